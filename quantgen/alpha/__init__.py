@@ -1,0 +1,1 @@
+"""Formulas, feature sets, factor evaluation and the look-ahead check."""

@@ -1,0 +1,1 @@
+"""Strategies, rules, costs and results."""

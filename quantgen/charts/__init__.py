@@ -1,0 +1,1 @@
+"""Plotly figures. Internal: results offer them as `plot()`, and import them only then."""

@@ -1,0 +1,7 @@
+"""Panels, markets, readers and sample data."""
+
+from quantgen.data import datasets
+from quantgen.data.markets import Market
+from quantgen.data.panel import Panel
+
+__all__ = ["Market", "Panel", "datasets"]

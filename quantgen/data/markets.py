@@ -1,0 +1,155 @@
+"""Markets: when an exchange trades, and under which rules."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from datetime import date
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from quantgen.data.calendars import calendar_code, calendar_timezone, exchange_sessions
+from quantgen.errors import InputError, check_number, suggestion
+
+DateLike = str | date | np.datetime64
+LimitRule = Callable[[pd.DatetimeIndex, pd.Index], np.ndarray]
+
+
+def china_price_limits(days: pd.DatetimeIndex, symbols: pd.Index) -> np.ndarray:
+    """Daily limits of mainland shares by board. The 5% limit of ST stocks cannot be told from a symbol."""
+    limits = np.full((len(days), len(symbols)), 0.10)
+    for column, symbol in enumerate(symbols):
+        digits = re.search(r"\d{6}", symbol)
+        code = digits.group() if digits else ""
+        if code.startswith(("688", "689")):  # STAR
+            limits[:, column] = 0.20
+        elif code.startswith("30"):  # ChiNext
+            limits[days >= "2020-08-24", column] = 0.20
+        elif code.startswith(("43", "83", "87", "92")):  # Beijing
+            limits[:, column] = 0.30
+    return limits
+
+
+_COMMON: dict[str, Any] = {"periods_per_year": 252, "lot_size": 1, "price_limit": 0.0, "shorts": True}
+_PRESETS: dict[str, dict[str, Any]] = {
+    "us": {"calendar": "XNYS", "timezone": "America/New_York"},
+    "cn": {
+        "calendar": "XSHG",
+        "timezone": "Asia/Shanghai",
+        "periods_per_year": 242,
+        "lot_size": 100,
+        "price_limit": china_price_limits,
+        "shorts": False,
+    },
+    "uk": {"calendar": "XLON", "timezone": "Europe/London"},
+    "de": {"calendar": "XETR", "timezone": "Europe/Berlin"},
+    "jp": {"calendar": "XTKS", "timezone": "Asia/Tokyo", "periods_per_year": 245, "lot_size": 100},
+    "in": {"calendar": "XBOM", "timezone": "Asia/Kolkata", "periods_per_year": 248},
+    "br": {"calendar": "BVMF", "timezone": "America/Sao_Paulo", "periods_per_year": 248},
+    "crypto": {"calendar": "24/7", "timezone": "UTC", "periods_per_year": 365, "lot_size": 0},
+}
+
+
+@dataclass(frozen=True, init=False)
+class Market:
+    """An exchange's calendar and trading rules. Keywords override the named market's own.
+
+    Args:
+        name: us, cn, uk, de, jp, in, br, crypto, or any exchange-calendars code such as "XASX".
+        holidays: closed days that the installed calendar lacks.
+        periods_per_year: trading days in a year.
+        lot_size: shares per lot; 0 allows fractions of a share.
+        price_limit: largest daily move as a fraction of the previous close; 0 for none. Or a function from
+            (trading days, symbols) to an array of them.
+        shorts: whether short sales are allowed.
+    """
+
+    name: str
+    calendar: str
+    timezone: str
+    holidays: tuple[date, ...]
+    periods_per_year: float
+    lot_size: float
+    price_limit: float | LimitRule
+    shorts: bool
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        holidays: Iterable[DateLike] = (),
+        periods_per_year: float | None = None,
+        lot_size: float | None = None,
+        price_limit: float | LimitRule | None = None,
+        shorts: bool | None = None,
+    ) -> None:
+        given = {
+            "periods_per_year": periods_per_year,
+            "lot_size": lot_size,
+            "price_limit": price_limit,
+            "shorts": shorts,
+        }
+        settings = _COMMON | _preset(name) | {key: value for key, value in given.items() if value is not None}
+        check_number("periods_per_year", settings["periods_per_year"], above=0)
+        check_number("lot_size", settings["lot_size"], at_least=0)
+        if not callable(settings["price_limit"]):
+            check_number("price_limit", settings["price_limit"], at_least=0, at_most=1)
+        days = [holidays] if isinstance(holidays, str | date) else holidays
+        settings["holidays"] = tuple(sorted({to_timestamp(day, "holiday").date() for day in days}))
+        vars(self).update(settings)
+
+    def sessions(self, start: DateLike, end: DateLike) -> pd.DatetimeIndex:
+        """Trading days from `start` to `end` inclusive. Outside the installed calendar: weekdays, with a warning."""
+        days = exchange_sessions(self.calendar, self._day(start), self._day(end))
+        return days[~days.isin(pd.DatetimeIndex(self.holidays))]
+
+    def next_session(self, after: DateLike) -> pd.Timestamp:
+        """The first trading day after the given day."""
+        day = self._day(after)
+        # One day at a time, so that the calendar's end is only warned about when the answer lies past it.
+        while True:
+            day += pd.Timedelta(days=1)
+            if len(self.sessions(day, day)):
+                return day
+
+    def price_limits(self, days: pd.DatetimeIndex, symbols: pd.Index) -> np.ndarray | None:
+        """Limits as fractions of the previous close, days x symbols (0 for none), or None in a market without any."""
+        limits = self.price_limit(days, symbols) if callable(self.price_limit) else self.price_limit or None
+        return None if limits is None else np.broadcast_to(np.asarray(limits, float), (len(days), len(symbols)))
+
+    def _day(self, moment: DateLike) -> pd.Timestamp:
+        stamp = to_timestamp(moment, "date")
+        return (stamp if stamp.tz is None else stamp.tz_convert(self.timezone).tz_localize(None)).normalize()
+
+
+def as_market(market: Market | str | None) -> Market | None:
+    """Accept a market or its name."""
+    return market if market is None or isinstance(market, Market) else Market(market)
+
+
+def to_timestamp(value: DateLike, role: str) -> pd.Timestamp:
+    """Read one date given as an option; `role` names the option in the error."""
+    try:
+        # pandas would read 2020 as nanoseconds after 1970.
+        stamp = pd.NaT if isinstance(value, int | float | np.number) else pd.Timestamp(value)
+    except (TypeError, ValueError):
+        stamp = pd.NaT
+    if not isinstance(stamp, pd.Timestamp):
+        raise InputError(f"{role} {value!r} is not a date. Write it as '2020-01-31'.")
+    return stamp
+
+
+def _preset(name: str) -> dict[str, Any]:
+    short = str(name).lower()
+    if short in _PRESETS:
+        return _PRESETS[short] | {"name": short}
+    code = calendar_code(str(name).upper())
+    if code is None:
+        raise InputError(
+            f"Unknown market {name!r}.{suggestion(name, _PRESETS)} Use one of {', '.join(_PRESETS)}, "
+            "or an exchange-calendars code such as XASX."
+        )
+    same_exchange = [preset for preset in _PRESETS.values() if preset["calendar"] == code]
+    rules = same_exchange[0] if same_exchange else {"calendar": code, "timezone": calendar_timezone(code)}
+    return rules | {"name": code}

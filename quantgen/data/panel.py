@@ -1,0 +1,262 @@
+"""The Panel: aligned, immutable fields of dates x symbols."""
+
+import copy
+from collections.abc import Iterable, Mapping
+from datetime import date, datetime
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from quantgen.data.markets import DateLike, Market, as_market, to_timestamp
+from quantgen.errors import DataError, InputError, listing, suggestion
+from quantgen.kernels.jit import readonly
+from quantgen.kernels.prices import gap_returns
+
+ISSUE_COLUMNS = ["kind", "file", "row", "date", "symbol", "action", "detail"]
+DELISTING_COLUMNS = ["date", "symbol", "return"]
+_DERIVED = ("raw_close", "returns")
+
+
+class Panel:
+    """Bars of many symbols on one time axis. Usually made by `qg.load`.
+
+    `panel["close"]` is a DataFrame of dates x symbols. `open`, `high`, `low` and `close` are adjusted where the source
+    allows it, `raw_close` is the close as traded, `returns` is the change in `close`, and `volume` is in shares.
+
+    Args:
+        fields: DataFrames with the same sorted dates and the same symbols. Only "close" is required.
+        market: calendar and trading rules. Without one there are no lots, limits or bans on shorts.
+        sectors: sector by symbol.
+        universe: True where a symbol is a member, dates x symbols. It masks scores, never a symbol's own history.
+        references: dates x names of series that signals may read and that are never traded.
+        delistings: columns date, symbol and return (on the last price, paid in cash on that date).
+        issues: what was found or changed while loading.
+        notes: caveats that every summary and report of this data repeats.
+    """
+
+    def __init__(
+        self,
+        fields: Mapping[str, pd.DataFrame],
+        *,
+        market: Market | str | None = None,
+        sectors: pd.Series | Mapping[str, str] | None = None,
+        universe: pd.DataFrame | None = None,
+        references: pd.DataFrame | None = None,
+        delistings: pd.DataFrame | None = None,
+        issues: pd.DataFrame | None = None,
+        notes: Iterable[str] = (),
+    ) -> None:
+        if "close" not in fields:
+            raise DataError(f"A panel needs a 'close' field, and got only: {listing(fields) or 'nothing'}.")
+        close = fields["close"]
+        self._dates, self._symbols = _axes(close)
+        self._market = as_market(market)
+        self._arrays = {name: _aligned(name, frame, close, np.float64) for name, frame in fields.items()}
+        self._members = None if universe is None else _aligned("universe", universe.fillna(False), close, np.bool_)
+        self._sectors = None if sectors is None else pd.Series(sectors, name="sector").reindex(self._symbols)
+        self._references = (pd.DataFrame() if references is None else references.astype(float)).reindex(self._dates)
+        self._delistings = pd.DataFrame(columns=DELISTING_COLUMNS) if delistings is None else delistings.copy()
+        self._issues = pd.DataFrame(columns=ISSUE_COLUMNS) if issues is None else issues.copy()
+        self._notes = tuple(notes)
+        self._memo: dict[str, Any] = {}
+
+    @property
+    def dates(self) -> pd.DatetimeIndex:
+        """Naive trading dates for daily and coarser bars; zone-aware times for intraday ones."""
+        return self._dates
+
+    @property
+    def symbols(self) -> pd.Index:
+        """Symbols, as text."""
+        return self._symbols
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Numbers of dates and of symbols."""
+        return len(self._dates), len(self._symbols)
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """Names that `panel[name]` accepts."""
+        return (*self._arrays, *(name for name in _DERIVED if name not in self._arrays))
+
+    @property
+    def market(self) -> Market | None:
+        """Calendar and trading rules, if any."""
+        return self._market
+
+    @property
+    def sectors(self) -> pd.Series | None:
+        """Sector by symbol (missing where unknown), or None."""
+        return None if self._sectors is None else self._sectors.copy()
+
+    @property
+    def universe(self) -> pd.DataFrame | None:
+        """Membership, dates x symbols, or None where every symbol always counts."""
+        return None if self._members is None else self.frame(self._members)
+
+    @property
+    def references(self) -> pd.DataFrame:
+        """Series that are read but never traded, dates x names."""
+        return self._references.copy(deep=False)
+
+    @property
+    def delistings(self) -> pd.DataFrame:
+        """Recorded delistings: date, symbol and return."""
+        return self._delistings.copy(deep=False)
+
+    @property
+    def issues(self) -> pd.DataFrame:
+        """Everything found or changed while loading."""
+        return self._issues.copy(deep=False)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Caveats about the data, such as that it is simulated."""
+        return self._notes
+
+    @property
+    def days(self) -> pd.DatetimeIndex:
+        """The naive local day of each bar."""
+        if "days" not in self._memo:
+            self._memo["days"] = self._dates.tz_localize(None).normalize()
+        return self._memo["days"]
+
+    @property
+    def periods_per_year(self) -> float:
+        """Bars in a year, from their spacing and the market's trading days (else 252, or 365 with weekend bars)."""
+        if "periods_per_year" not in self._memo:
+            self._memo["periods_per_year"] = _periods_per_year(self.days, self._market)
+        return self._memo["periods_per_year"]
+
+    def __contains__(self, field: object) -> bool:
+        return field in self._arrays or field in _DERIVED
+
+    def __getitem__(self, field: str) -> pd.DataFrame:
+        # A shallow copy of a frame that we keep, so that pandas copies on write and the panel never changes.
+        key = f"frame:{field}"
+        if key not in self._memo:
+            self._memo[key] = self.frame(self.array(field))
+        return self._memo[key].copy(deep=False)
+
+    def array(self, field: str) -> np.ndarray:
+        """A field as a read-only, C-ordered float64 array of dates x symbols."""
+        if not isinstance(field, str) or field not in self:
+            raise DataError(
+                f"The panel has no field {field!r}.{suggestion(field, self.fields)} It has: {listing(self.fields, 20)}."
+            )
+        if field in self._arrays:
+            return self._arrays[field]
+        if field == "raw_close":
+            return self._arrays["close"]
+        if "returns" not in self._memo:
+            self._memo["returns"] = readonly(gap_returns(self._arrays["close"]))
+        return self._memo["returns"]
+
+    def frame(self, values: np.ndarray) -> pd.DataFrame:
+        """Label an array of dates x symbols, without copying it."""
+        return pd.DataFrame(values, index=self._dates.view(), columns=self._symbols.view(), copy=False)
+
+    def rows(self, start: DateLike | None = None, end: DateLike | None = None) -> slice:
+        """Positions of the bars from `start` to `end`, both inclusive. A bare date, month or year counts whole."""
+        first = 0 if start is None else int(self._dates.searchsorted(self._bound(start, "start")))
+        stop = len(self._dates) if end is None else int(self._dates.searchsorted(self._bound(end, "end"), "right"))
+        if first >= stop:
+            raise InputError(
+                f"No bars lie between {start or 'the start'} and {end or 'the end'}: "
+                f"the panel runs from {describe_time(self._dates[0])} to {describe_time(self._dates[-1])}."
+            )
+        return slice(first, stop)
+
+    def until(self, date: DateLike) -> "Panel":
+        """The panel as it stood at `date`, inclusive."""
+        return self._cut(self.rows(end=date))
+
+    def since(self, date: DateLike) -> "Panel":
+        """The panel from `date` on, inclusive."""
+        return self._cut(self.rows(start=date))
+
+    def select(self, symbols: Iterable[str] | str) -> "Panel":
+        """The panel for these symbols only, in the order given."""
+        wanted = pd.Index(list(dict.fromkeys([symbols] if isinstance(symbols, str) else symbols)))
+        columns = self._symbols.get_indexer(wanted)
+        if (columns < 0).any():
+            unknown = wanted[columns < 0]
+            raise InputError(f"The panel has no symbol {listing(unknown)}.{suggestion(unknown[0], self._symbols)}")
+        if wanted.empty:
+            raise InputError("select() needs at least one symbol.")
+        return self._cut(slice(None), columns)
+
+    def __repr__(self) -> str:
+        market = f", market {self._market.name}" if self._market else ""
+        span = f"{describe_time(self._dates[0])} to {describe_time(self._dates[-1])}"
+        headline = f"Panel of {len(self._dates):,} bars x {len(self._symbols):,} symbols, {span}{market}"
+        return "\n".join([headline, f"Fields: {', '.join(self.fields)}", *self._notes])
+
+    def _bound(self, value: DateLike, role: str) -> pd.Timestamp:
+        stamp = to_timestamp(value, role)
+        whole_period = isinstance(value, str | date) and not isinstance(value, datetime)
+        if role == "end" and whole_period and stamp.tz is None and ":" not in str(value):
+            stamp = pd.Period(str(value)).end_time
+        zone = self._dates.tz
+        if stamp.tz is not None:
+            stamp = stamp.tz_convert(zone) if zone else stamp.tz_localize(None)
+        elif zone is not None:
+            stamp = stamp.tz_localize(zone, ambiguous=role == "start", nonexistent="shift_forward")
+        return stamp.as_unit(self._dates.unit)
+
+    def _cut(self, rows: slice, columns: np.ndarray | slice = slice(None)) -> "Panel":
+        part = copy.copy(self)
+        part._memo = {}
+        part._dates, part._symbols = self._dates[rows], self._symbols[columns]
+        arrays = dict(self._arrays)
+        if rows.start:  # the first bar keeps its return, which needs a price from before the cut
+            arrays["returns"] = self.array("returns")
+        part._arrays = {name: readonly(values[rows, columns]) for name, values in arrays.items()}
+        part._members = None if self._members is None else readonly(self._members[rows, columns])
+        part._sectors = None if self._sectors is None else self._sectors.iloc[columns]
+        part._references = self._references.iloc[rows]
+        if len(self._delistings):
+            known = self._delistings["date"] <= part._dates[-1].tz_localize(None)
+            part._delistings = self._delistings[known & self._delistings["symbol"].isin(part._symbols)]
+        return part
+
+
+def describe_time(moment: pd.Timestamp) -> str:
+    """A bar's date, with its time where it is intraday."""
+    return f"{moment:%Y-%m-%d}" if moment.tz is None and moment == moment.normalize() else str(moment)
+
+
+def _axes(close: pd.DataFrame) -> tuple[pd.DatetimeIndex, pd.Index]:
+    if not isinstance(close, pd.DataFrame) or not isinstance(close.index, pd.DatetimeIndex) or close.empty:
+        raise DataError("A panel's fields are non-empty DataFrames with a DatetimeIndex. qg.load reads other shapes.")
+    if not (close.index.is_monotonic_increasing and close.index.is_unique):
+        raise DataError("A panel's dates must increase, without repeats. qg.load sorts them and reports duplicates.")
+    symbols = pd.Index([str(symbol) for symbol in close.columns], name="symbol")
+    if not symbols.is_unique:
+        raise DataError(f"These symbols appear twice: {listing(symbols[symbols.duplicated()])}.")
+    return pd.DatetimeIndex(close.index, freq=None, name="date"), symbols
+
+
+def _aligned(name: str, frame: pd.DataFrame, close: pd.DataFrame, dtype: type) -> np.ndarray:
+    if not (
+        isinstance(frame, pd.DataFrame) and frame.index.equals(close.index) and frame.columns.equals(close.columns)
+    ):
+        raise DataError(f"{name!r} must be a DataFrame with the same dates and symbols as 'close'.")
+    try:
+        return readonly(np.array(frame.to_numpy(dtype), order="C"))
+    except (TypeError, ValueError) as error:
+        raise DataError(f"{name!r} holds a value that is not a number: {error}") from error
+
+
+def _periods_per_year(days: pd.DatetimeIndex, market: Market | None) -> float:
+    distinct, bars_per_day = np.unique(days.to_numpy(), return_counts=True)
+    gaps = np.diff(distinct) / np.timedelta64(1, "D")
+    spacing = float(np.median(gaps)) if len(gaps) else 1.0
+    if spacing > 4:
+        usual = [count for count in (52, 26, 12, 4, 2, 1) if abs(count * spacing / 365.25 - 1) < 0.1]
+        return float(usual[0]) if usual else 365.25 / spacing
+    trades_weekends = (pd.DatetimeIndex(distinct).dayofweek >= 5).mean() > 0.2
+    trading_days = market.periods_per_year if market else 365 if trades_weekends else 252
+    return float(trading_days * np.median(bars_per_day))

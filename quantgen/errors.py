@@ -1,0 +1,113 @@
+"""Errors and warnings. Each names the file, row, symbol or value at fault, and says what to do."""
+
+import difflib
+import importlib
+import math
+import sys
+import warnings
+from collections.abc import Collection, Iterable
+from numbers import Integral, Real
+from types import FrameType, ModuleType
+
+__all__ = [
+    "DataError",
+    "FormulaError",
+    "InputError",
+    "LookaheadError",
+    "MissingExtraError",
+    "QuantgenError",
+    "QuantgenWarning",
+]
+
+
+class QuantgenError(Exception):
+    """Base of every error that quantgen raises. The command line exits with `exit_code`."""
+
+    exit_code = 2
+
+
+class InputError(QuantgenError, ValueError):
+    """An argument that cannot be used as given."""
+
+
+class DataError(InputError):
+    """Data that is missing, malformed or ambiguous."""
+
+
+class FormulaError(InputError):
+    """A formula that does not parse or is over a limit."""
+
+
+class LookaheadError(QuantgenError):
+    """A signal whose past changes when its future is cut off."""
+
+
+class MissingExtraError(QuantgenError, ImportError):
+    """An optional dependency that is not installed."""
+
+
+class QuantgenWarning(UserWarning):
+    """The work went on under an assumption that the user should know about."""
+
+
+def warn(message: str) -> None:
+    """Issue a `QuantgenWarning` that points at the user's line, however deep in the library it arises."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "quantgen":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, QuantgenWarning, stacklevel=level)
+
+
+def require(module: str, *, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise MissingExtraError(
+            f'{module} could not be imported ({error}). In the quantgen checkout, run: pip install ".[{extra}]"'
+        ) from error
+
+
+def suggestion(name: object, known: Iterable[str]) -> str:
+    """Return " Did you mean 'x'?" for the nearest known name, or "" where none is near."""
+    spellings = {candidate.lower(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(str(name).lower(), spellings, n=1)
+    return f" Did you mean {spellings[nearest[0]]!r}?" if nearest else ""
+
+
+def listing(items: Iterable[object], limit: int = 5) -> str:
+    """Return the first few items for a message, and how many more there are."""
+    texts = [str(item) for item in items]
+    more = f" and {len(texts) - limit} more" if len(texts) > limit else ""
+    return ", ".join(texts[:limit]) + more
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
+    """Refuse an option that is not one of `choices`."""
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name}={value!r} is not one of {', '.join(choices)}.{suggestion(value, choices)}")
+
+
+def check_number(
+    name: str,
+    value: object,
+    *,
+    above: float | None = None,
+    at_least: float | None = None,
+    at_most: float | None = None,
+    whole: bool = False,
+) -> None:
+    """Refuse an option that is not a finite number within the given bounds."""
+    if isinstance(value, Integral if whole else Real) and not isinstance(value, bool):
+        number = float(value)
+        if (
+            math.isfinite(number)
+            and (above is None or number > above)
+            and (at_least is None or number >= at_least)
+            and (at_most is None or number <= at_most)
+        ):
+            return
+    bounds = {"above": above, "at least": at_least, "at most": at_most}
+    wanted = " and".join(f" {words} {bound:g}" for words, bound in bounds.items() if bound is not None)
+    raise InputError(f"{name} must be a {'whole' if whole else 'finite'} number{wanted}, not {value!r}.")

@@ -1,0 +1,1 @@
+"""Numba loops on bare arrays of dates x symbols. Internal: callers check inputs before they get here."""

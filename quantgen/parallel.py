@@ -1,0 +1,55 @@
+"""The one way to run work side by side: an ordered map over threads.
+
+Kernels release the GIL, so threads scale. A pool lives for one call, which keeps forked children safe.
+"""
+
+import itertools
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from quantgen.errors import InputError
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+_WORKER_NAME = "quantgen-worker"
+
+
+def thread_count() -> int:
+    """Threads that a map started here would use: `QUANTGEN_THREADS`, else the usable cores; 1 inside a map."""
+    if threading.current_thread().name.startswith(_WORKER_NAME):
+        return 1
+    setting = os.environ.get("QUANTGEN_THREADS")
+    if not setting:
+        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if not setting.isdecimal() or int(setting) < 1:
+        raise InputError(f"QUANTGEN_THREADS must be a whole number of at least 1, not {setting!r}.")
+    return int(setting)
+
+
+def imap(function: Callable[[Item], Outcome], items: Iterable[Item]) -> Iterator[Outcome]:
+    """Yield `function(item)` in order, with only a few items in flight, so memory does not grow with their number."""
+    threads = thread_count()
+    remaining = iter(items)
+    first = list(itertools.islice(remaining, 2 * threads))
+    if threads == 1 or len(first) < 2:
+        yield from (function(item) for item in itertools.chain(first, remaining))
+        return
+    pool = ThreadPoolExecutor(threads, thread_name_prefix=_WORKER_NAME)
+    try:
+        pending = deque(pool.submit(function, item) for item in first)
+        while pending:
+            outcome = pending.popleft().result()
+            pending.extend(pool.submit(function, item) for item in itertools.islice(remaining, 1))
+            yield outcome
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def map(function: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
+    """Return `[function(item) for item in items]`, computed on threads. A nested map runs inline."""
+    return list(imap(function, items))

@@ -1,0 +1,1 @@
+"""Slow, obvious oracles. They share no code with the library."""
