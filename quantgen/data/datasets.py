@@ -35,6 +35,7 @@ def sp500() -> Panel:
         sectors={symbol: sector for sector, symbols in _SECTORS.items() for symbol in symbols.split()},
         references=_skfolio_table("sp500_index"),
         notes=["Survivors only: these 20 stocks were picked with hindsight, which flatters long positions."],
+        rescaled=True,
     )
 
 

@@ -33,6 +33,7 @@ class Panel:
         delistings: columns date, symbol and return (on the last price, paid in cash on that date).
         issues: what was found or changed while loading.
         notes: caveats that every summary and report of this data repeats.
+        rescaled: whether a vendor may have rescaled earlier prices for later splits and dividends.
     """
 
     def __init__(
@@ -46,6 +47,7 @@ class Panel:
         delistings: pd.DataFrame | None = None,
         issues: pd.DataFrame | None = None,
         notes: Iterable[str] = (),
+        rescaled: bool = False,
     ) -> None:
         if "close" not in fields:
             raise DataError(f"A panel needs a 'close' field, and got only: {listing(fields) or 'nothing'}.")
@@ -59,6 +61,7 @@ class Panel:
         self._delistings = pd.DataFrame(columns=DELISTING_COLUMNS) if delistings is None else delistings.copy()
         self._issues = pd.DataFrame(columns=ISSUE_COLUMNS) if issues is None else issues.copy()
         self._notes = tuple(notes)
+        self._rescaled = bool(rescaled)
         self._memo: dict[str, Any] = {}
 
     @property
@@ -115,6 +118,11 @@ class Panel:
     def notes(self) -> tuple[str, ...]:
         """Caveats about the data, such as that it is simulated."""
         return self._notes
+
+    @property
+    def rescaled(self) -> bool:
+        """Whether a vendor may have rescaled history, so that price levels can reflect later splits and dividends."""
+        return self._rescaled
 
     @property
     def days(self) -> pd.DatetimeIndex:
