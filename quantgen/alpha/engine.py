@@ -1,0 +1,136 @@
+"""Runs a `Program` on arrays, reusing each intermediate's memory as soon as nothing needs it."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import cast
+
+import numpy as np
+import pandas as pd
+
+from quantgen import parallel
+from quantgen.alpha.operators import OPERATORS
+from quantgen.alpha.program import FIELD, NUMBER, Program, Step
+from quantgen.data import Panel
+from quantgen.errors import listing, suggestion, warn
+from quantgen.kernels import arithmetic
+from quantgen.kernels.jit import readonly
+from quantgen.kernels.lanes import WIDTH
+
+TYPICAL_PRICE_NOTE = "The panel has no vwap, so the typical price (high + low + close) / 3 stands in for it."
+_CELLS_PER_THREAD = 500_000  # below this, starting a thread costs more than it saves
+_CACHE_LINE = 64
+
+
+def members(panel: Panel) -> np.ndarray | None:
+    """The panel's universe as an array, or None where every symbol always counts."""
+    universe = panel.universe
+    return None if universe is None else universe.to_numpy()
+
+
+def masked(values: np.ndarray, universe: np.ndarray | None) -> np.ndarray:
+    """Read-only `values`, NaN outside the universe."""
+    return readonly(values if universe is None else np.where(universe, values, np.nan))
+
+
+def read_fields(program: Program, panel: Panel) -> dict[str, np.ndarray]:
+    """Everything that the program reads from the panel, as arrays of dates x symbols."""
+    fields = {}
+    for name in program.fields:
+        values = read_field(panel, name)
+        if values is None:
+            raise program.places[name].error(_missing(panel, name))
+        fields[name] = values
+    return fields
+
+
+def read_field(panel: Panel, name: str) -> np.ndarray | None:
+    """A field, else a reference, else the stand-in for `vwap` or the codes for `sector`; None if there is none."""
+    if name in panel:
+        return panel.array(name)
+    if name in panel.references:
+        return readonly(np.broadcast_to(panel.references[name].to_numpy(float)[:, None], panel.shape))
+    if name == "vwap" and "high" in panel and "low" in panel:
+        warn(TYPICAL_PRICE_NOTE)
+        return readonly((panel.array("high") + panel.array("low") + panel.array("close")) / 3)
+    if name == "sector" and panel.sectors is not None:
+        codes = pd.factorize(panel.sectors, sort=True)[0]
+        return readonly(np.broadcast_to(np.where(codes < 0, np.nan, codes), panel.shape))
+    return None
+
+
+def run(
+    program: Program, fields: Mapping[str, np.ndarray], shape: tuple[int, int], universe: np.ndarray | None
+) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield the number and the values of each step that is a result. Values last until the next one is asked for."""
+    threads = min(parallel.thread_count(), shape[0] * shape[1] // _CELLS_PER_THREAD) if _is_large(shape) else 1
+    values: dict[int, np.ndarray] = {}
+    buffers: dict[int, np.ndarray] = {}
+    spare: list[np.ndarray] = []
+    for number, step in program.needed():
+        is_result = number in program.results
+        if step.inputs or is_result:
+            out = buffers[number] = spare.pop() if spare else _allocate(shape)
+        if step.inputs:
+            _compute(step, [values[source] for source in step.inputs], out, universe, threads)
+            values[number] = readonly(out)
+        else:
+            constant = step.constants[0]
+            values[number] = readonly(np.full((1, 1), constant)) if step.operator == NUMBER else fields[constant]
+            if is_result:
+                arithmetic.combine(arithmetic.COPY, out, values[number])
+        if is_result:
+            yield number, out
+        for source in {number, *step.inputs}:
+            if program.last_use[source] == number and source in buffers:
+                spare.append(buffers.pop(source))
+
+
+def crosses_symbols(program: Program) -> bool:
+    """Whether any symbol's result depends on other symbols."""
+    steps = (step for _, step in program.needed() if step.operator not in (FIELD, NUMBER))
+    return any(OPERATORS[step.operator].axis == "symbols" for step in steps)
+
+
+def _compute(step: Step, inputs: list[np.ndarray], out: np.ndarray, universe: np.ndarray | None, threads: int) -> None:
+    operator = OPERATORS[step.operator]
+    kernel = cast(Callable[..., None], operator.definition)
+    if operator.axis != "cell":
+        inputs = [x if x.shape == out.shape else readonly(np.broadcast_to(x, out.shape)) for x in inputs]
+    if operator.axis == "symbols":
+        inputs = [masked(x, universe) for x in inputs]
+
+    def on_columns(columns: tuple[int, int]) -> None:
+        kernel(out, columns, *inputs, *step.constants)
+
+    def on_rows(bounds: tuple[int, int]) -> None:
+        rows = slice(*bounds)
+        kernel(out[rows], *[x[rows] if x.size > 1 else x for x in inputs], *step.constants)
+
+    work, size = (on_columns, out.shape[1]) if operator.axis == "time" else (on_rows, len(out))
+    if threads == 1:
+        work((0, size))
+    else:
+        share = -(-size // (threads * WIDTH)) * WIDTH
+        parallel.map(work, [(first, min(first + share, size)) for first in range(0, size, share)])
+
+
+def _is_large(shape: tuple[int, int]) -> bool:
+    return shape[0] * shape[1] >= 2 * _CELLS_PER_THREAD
+
+
+def _allocate(shape: tuple[int, int]) -> np.ndarray:
+    if shape[1] % WIDTH:
+        return np.empty(shape)
+    # Rows of whole cache lines are worth starting on one.
+    size = shape[0] * shape[1]
+    memory = np.empty(size + WIDTH)
+    start = -memory.ctypes.data % _CACHE_LINE // memory.itemsize
+    return memory[start : start + size].reshape(shape)
+
+
+def _missing(panel: Panel, name: str) -> str:
+    if name == "sector":
+        return "The panel has no sectors. Attach them with qg.load(..., sectors=...)."
+    if name in OPERATORS:
+        return f"The panel has no field {name!r}. The operator is called as {OPERATORS[name].signature}."
+    known = [*panel.fields, *map(str, panel.references.columns)]
+    return f"The panel has no field {name!r}.{suggestion(name, known)} It has: {listing(known, 20)}."

@@ -1,0 +1,237 @@
+"""The look-ahead check: cut off the future, recompute, and see whether the past changed."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from quantgen.alpha.formula import Formula
+from quantgen.alpha.signals import Signal, aligned_scores, describe_signal, score_array
+from quantgen.data import Panel
+from quantgen.data.panel import describe_time
+from quantgen.errors import LookaheadError, QuantgenWarning, check_number, warn
+
+_PRICES = ("open", "high", "low", "close", "vwap")
+_CUT_EVERYWHERE_UP_TO = 12  # bars
+
+
+@dataclass(frozen=True, repr=False)
+class LookaheadCheck:
+    """What `check_lookahead` found.
+
+    Attributes:
+        ok: no leak was found, and the check was able to look for one.
+        message: the finding, in words.
+        date, symbol: the first score that differed, or None.
+        cuts: the last dates of the shortened panels that the signal ran on.
+        depends_on_price_level: scores change when one symbol's prices are rescaled, on data whose history may have been.
+    """
+
+    ok: bool
+    message: str
+    date: pd.Timestamp | None = None
+    symbol: str | None = None
+    cuts: tuple[pd.Timestamp, ...] = ()
+    depends_on_price_level: bool = False
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        return self.message
+
+    def summary(self) -> pd.Series:
+        """The finding as a Series."""
+        return pd.Series({**vars(self), "cuts": len(self.cuts)})
+
+
+def check_lookahead(signal: Signal, panel: Panel, *, cuts: int = 20) -> LookaheadCheck:
+    """Test whether a signal's score for a date depends on later bars.
+
+    The signal is run again on the panel cut off at about `cuts` evenly spread dates, and at those most likely to
+    show a leak: where scores start, jump or are rare, and where gaps in the data end. Passing is evidence, not proof.
+
+    It also warns if scores depend on the level of prices that a vendor may have adjusted for later splits and dividends.
+    """
+    check_number("cuts", cuts, at_least=1, whole=True)
+    function = Formula(signal) if isinstance(signal, str) else signal
+    scores = score_array(function, panel)
+    result = _check(function, panel, scores, spread=cuts, each_kind=3)
+    if getattr(panel, "rescaled", True) and (symbol := _level_dependent_symbol(function, panel, scores)) is not None:
+        caution = (
+            f"The scores of {describe_signal(function)} change when the prices of {symbol} are multiplied by a "
+            "constant. Adjusted price levels depend on later splits and dividends: use ratios, or a real raw_close."
+        )
+        warn(caution)
+        return replace(result, message=f"{result.message}\n{caution}", depends_on_price_level=True)
+    return result
+
+
+def refuse_lookahead(signal: Signal, panel: Panel, scores: np.ndarray) -> None:
+    """The quick check before a backtest, given `score_array(signal, panel)`. Warns where it cannot check.
+
+    Raises:
+        LookaheadError: naming the first date and symbol that differ.
+    """
+    if isinstance(signal, str | Formula):
+        return
+    result = _check(signal, panel, scores, spread=2, each_kind=1)
+    if result.date is not None:
+        raise LookaheadError(f"{result.message} To run it regardless, pass check=False.")
+    if not result.ok:
+        warn(f"{result.message} check=False skips the check.")
+
+
+def _check(signal: Callable, panel: Panel, scores: np.ndarray, *, spread: int, each_kind: int) -> LookaheadCheck:
+    name = describe_signal(signal)
+    scored = np.flatnonzero(~np.isnan(scores).all(axis=1))
+    tolerance = _tolerance(scores)
+    cuts: list[pd.Timestamp] = []
+    failure = "there is no bar to cut off"
+    for row in _cut_rows(panel, scores, spread, each_kind):
+        cut = panel.dates[row]
+        past = panel.until(cut)
+        try:
+            returned = _quietly(signal, past)
+            later = None
+            if isinstance(returned, pd.DataFrame | pd.Series) and isinstance(returned.index, pd.DatetimeIndex):
+                later, returned = returned[returned.index > cut], returned[returned.index <= cut]
+            again = aligned_scores(returned, past, name)
+        except Exception as error:  # most often a function that needs more history
+            failure = f"it raised {error!r} on the bars up to {describe_time(cut)}"
+            continue
+        if later is not None and len(scored) and scored[-1] > row and _foretells(later, panel, scores, scored[-1]):
+            message = (
+                f"{name} still returns scores up to {describe_time(panel.dates[scored[-1]])} when its panel ends on "
+                f"{describe_time(cut)}, so they come from elsewhere and may use the future. Compute them from the "
+                "panel that it is given."
+            )
+            first = scored[scored > row][0]
+            symbol = panel.symbols[np.argmax(~np.isnan(scores[first]))]
+            return LookaheadCheck(False, message, panel.dates[first], symbol, (*cuts, cut))
+        if np.isnan(again).all() and not np.nan_to_num(scores[: row + 1]).any():
+            failure = "it has no scores until the last bar"
+            continue
+        cuts.append(cut)
+        differs = _differences(scores[: row + 1], again, tolerance)
+        if differs.any():
+            t, i = np.unravel_index(np.argmax(differs), differs.shape)
+            finding = (
+                f"its score for {panel.symbols[i]} on {describe_time(panel.dates[t])} is {scores[t, i]:.9g} on the "
+                f"whole panel, and {again[t, i]:.9g} when the bars after {describe_time(cut)} are cut off."
+            )
+            repeatable = not _differences(scores, score_array(signal, panel), tolerance).any()
+            verdict = "looks ahead" if repeatable else "gives other scores on every call (seed it), and may look ahead"
+            return LookaheadCheck(False, f"{name} {verdict}: {finding}", panel.dates[t], panel.symbols[i], tuple(cuts))
+
+    if not isinstance(signal, Formula) and len(scored):
+        if not cuts and len(scores) > 1:
+            return LookaheadCheck(False, f"{name} could not be checked for look-ahead: {failure}.")
+        if _ignores_data(signal, panel, scores):
+            reason = "its scores do not respond to the panel's values, so they may have been computed beforehand"
+            return LookaheadCheck(False, f"{name} could not be checked for look-ahead: {reason}.", cuts=tuple(cuts))
+    return LookaheadCheck(True, f"No look-ahead found in {name} at {len(cuts)} cut-off dates.", cuts=tuple(cuts))
+
+
+def _cut_rows(panel: Panel, scores: np.ndarray, spread: int, each_kind: int) -> list[int]:
+    """Rows to end the panel on. A short leak shows only in the last rows, and only if something happens there."""
+    last = len(scores) - 2
+    if len(scores) <= max(_CUT_EVERYWHERE_UP_TO, spread):
+        return list(range(last + 1))
+    active = np.nan_to_num(scores, posinf=1.0, neginf=-1.0)
+    rises, falls = np.zeros((2, len(scores)), int)
+    rises[1:], falls[1:] = (active[1:] > active[:-1]).sum(axis=1), (active[1:] < active[:-1]).sum(axis=1)
+    gap_ends = np.zeros(len(scores), int)
+    for values in [*map(panel.array, panel.fields), panel.references.to_numpy()]:
+        resumes = np.isnan(values[:-1]) & ~np.isnan(values[1:])
+        if values.shape == scores.shape:
+            resumes &= ~np.isnan(scores[:-1])
+        gap_ends[1:-1] += resumes[1:].sum(axis=1)
+
+    first = int(np.argmax(active.any(axis=1)))
+    rows = {first, *np.linspace(first, last, spread + 1)[1:].astype(int).tolist()}
+    for promise in (rises, falls, gap_ends, active.max(axis=1), -active.min(axis=1)):
+        best = np.argsort(-promise[: last + 1], kind="stable")[:each_kind]
+        rows.update(best[promise[best] > 0].tolist())
+    return sorted(row for row in rows if row <= last)
+
+
+def _quietly(signal: Callable, panel: Panel) -> Any:
+    """Run the signal on a panel of our making, whose warnings would only confuse."""
+    with warnings.catch_warnings():
+        for category in (QuantgenWarning, RuntimeWarning):
+            warnings.simplefilter("ignore", category)
+        return signal(panel)
+
+
+def _tolerance(scores: np.ndarray) -> float:
+    """A millionth of the scores' usual spread: above rounding, and far below any leak that could matter."""
+    sample = scores.ravel()[:: scores.size // 20_000 | 1]
+    sample = sample[np.isfinite(sample)]
+    return 1e-6 * float(np.median(np.abs(sample - np.median(sample)))) if len(sample) else 0.0
+
+
+def _differences(a: np.ndarray, b: np.ndarray, tolerance: float) -> np.ndarray:
+    differs = a != b
+    differs[differs] = ~np.isclose(a[differs], b[differs], rtol=1e-9, atol=tolerance, equal_nan=True)
+    return differs
+
+
+def _foretells(later: pd.DataFrame | pd.Series, panel: Panel, scores: np.ndarray, row: int) -> bool:
+    """Whether scores dated after a cut are the ones that the whole panel gives, unlike a mere label for month-end."""
+    if panel.dates[row] not in later.index or len(later) < min(2, len(scores) - 1):
+        return False
+    foretold = aligned_scores(later.loc[[panel.dates[row]]], panel, "the signal")
+    return np.array_equal(foretold[row], scores[row], equal_nan=True) and bool(
+        np.nan_to_num(later.to_numpy(float)).any()
+    )
+
+
+def _ignores_data(signal: Callable, panel: Panel, scores: np.ndarray) -> bool:
+    priced = np.where(np.isnan(panel.array("close")), np.nan, scores)
+    varies = [(np.fmax.reduce(priced, axis) > np.fmin.reduce(priced, axis)).any() for axis in (0, 1)]
+    if not varies[0] or not (varies[1] or panel.shape[1] == 1):
+        return False  # fixed or equal weights need no data
+    rng = np.random.default_rng(0)
+    fields = {name: panel.array(name) * rng.uniform(0.1, 4.0, panel.shape) for name in panel.fields}
+    references = panel.references * rng.uniform(0.1, 4.0, panel.references.shape)
+    # Signs are kept by the noise, so time is reversed too.
+    noisy = _with_values(panel, {name: values[::-1] for name, values in fields.items()}, references[::-1].to_numpy())
+    again = _try_scores(signal, noisy)
+    return again is not None and np.array_equal(again, scores, equal_nan=True)
+
+
+def _level_dependent_symbol(signal: Callable, panel: Panel, scores: np.ndarray) -> str | None:
+    column = int(np.argmax((~np.isnan(scores) & ~np.isnan(panel.array("close"))).sum(axis=0)))
+    fields = {name: panel.array(name) for name in panel.fields}
+    traded = fields["raw_close"]
+    is_traded_price = not np.array_equal(traded, fields["close"], equal_nan=True)
+    prices = [name for name in (*_PRICES, *([] if is_traded_price else ["raw_close"])) if name in fields]
+    for factor in (2.0**8, 2.0**-8):  # powers of two leave every ratio the same to the bit
+        factors = np.where(np.arange(panel.shape[1]) == column, factor, 1.0)
+        rescaled = fields | {name: fields[name] * factors for name in prices}
+        again = _try_scores(signal, _with_values(panel, rescaled, panel.references.to_numpy()))
+        if again is not None and _differences(scores, again, _tolerance(scores)).any():
+            return panel.symbols[column]
+    return None
+
+
+def _try_scores(signal: Callable, panel: Panel) -> np.ndarray | None:
+    try:
+        return aligned_scores(_quietly(signal, panel), panel, describe_signal(signal))
+    except Exception:  # a function may refuse data that we distorted
+        return None
+
+
+def _with_values(panel: Panel, fields: Mapping[str, np.ndarray], references: np.ndarray) -> Panel:
+    return Panel(
+        {name: panel.frame(values) for name, values in fields.items()},
+        market=panel.market,
+        sectors=panel.sectors,
+        universe=panel.universe,
+        references=pd.DataFrame(references, panel.dates, panel.references.columns),
+        delistings=panel.delistings,
+    )

@@ -1,0 +1,99 @@
+"""Statistics across the symbols of each row. Values that are not finite are left out, and come back as NaN.
+
+Sums are taken about one of the row's own values, so that a constant row has exactly no spread.
+"""
+
+import numpy as np
+
+from quantgen.kernels.jit import kernel
+from quantgen.kernels.ranking import doubled_ranks
+
+MEAN, DEVIATION, DEMEAN, ZSCORE, UNIT_GROSS = range(5)
+
+
+@kernel(reorder=True, allocates=False)
+def pair_moments(x: np.ndarray, y: np.ndarray) -> tuple[int, float, float, float, float, float]:
+    """Over the cells where both are finite: count, both means, and the sums xx, yy and xy of deviations' products."""
+    pivot_x = pivot_y = np.nan
+    for i in range(len(x)):
+        if np.isfinite(x[i]) and np.isfinite(y[i]):
+            pivot_x, pivot_y = x[i], y[i]
+            break
+    count = 0
+    sx = sy = xx = yy = xy = 0.0
+    for i in range(len(x)):
+        both = (abs(x[i]) < np.inf) & (abs(y[i]) < np.inf)
+        dx, dy = x[i] - pivot_x, y[i] - pivot_y
+        dx, dy = (dx if both else 0.0), (dy if both else 0.0)
+        count += both
+        sx, sy, xx, yy, xy = sx + dx, sy + dy, xx + dx * dx, yy + dy * dy, xy + dx * dy
+    mean_x, mean_y = sx / count, sy / count
+    return count, pivot_x + mean_x, pivot_y + mean_y, xx - sx * mean_x, yy - sy * mean_y, xy - sx * mean_y
+
+
+@kernel(allocates=False)
+def standardize(statistic: int, out: np.ndarray, x: np.ndarray) -> None:
+    """Each row's mean or sample deviation in every cell, or the row centred, z-scored or scaled to gross 1."""
+    for t in range(len(x)):
+        count, centre, _, squares, _, _ = pair_moments(x[t], x[t])
+        deviation = np.sqrt(squares / (count - 1)) if squares < np.inf else np.nan
+        divisor = deviation if statistic == ZSCORE else 1.0
+        if statistic == UNIT_GROSS:
+            centre = divisor = 0.0
+            for value in x[t]:
+                divisor += abs(value) if abs(value) < np.inf else 0.0
+            divisor = divisor or 1.0  # a row of zeros stays flat
+        for i in range(x.shape[1]):
+            result = (
+                centre if statistic == MEAN else deviation if statistic == DEVIATION else (x[t, i] - centre) / divisor
+            )
+            out[t, i] = result if abs(result) < np.inf else np.nan
+
+
+@kernel(allocates=False)
+def residual(out: np.ndarray, y: np.ndarray, x: np.ndarray) -> None:
+    """What is left of `y` after least squares on `x` and a constant. A constant `x` explains nothing."""
+    for t in range(len(x)):
+        _, mean_x, mean_y, xx, _, xy = pair_moments(x[t], y[t])
+        slope = xy / xx if xx > 0.0 else 0.0
+        for i in range(x.shape[1]):
+            result = (y[t, i] - mean_y) - slope * (x[t, i] - mean_x)
+            out[t, i] = result if abs(result) < np.inf else np.nan
+
+
+def neutralize(out: np.ndarray, x: np.ndarray, groups: np.ndarray) -> None:
+    """`x` less the mean of the symbols that have the same value of `groups`."""
+    _neutralize(out, x, doubled_ranks(groups), np.empty((2 * x.shape[1] + 1, 3)))
+
+
+def winsorize(out: np.ndarray, x: np.ndarray, share: float) -> None:
+    """`x` clipped to its row's `share` and `1 - share` quantiles, interpolated linearly."""
+    finite = np.isfinite(x)
+    ordered = np.where(finite, x, np.inf)
+    ordered.sort(axis=1)
+    last = np.maximum(finite.sum(axis=1, keepdims=True) - 1, 0)
+    position = last * np.array([share, 1 - share])
+    low, high = (np.take_along_axis(ordered, side(position).astype(int), axis=1) for side in (np.floor, np.ceil))
+    with np.errstate(invalid="ignore"):  # rows with no values
+        bounds = low + (high - low) * (position % 1)
+    np.clip(x, bounds[:, :1], bounds[:, 1:], out=out)
+    out[~finite] = np.nan
+
+
+@kernel(allocates=False)
+def _neutralize(out: np.ndarray, x: np.ndarray, groups: np.ndarray, sums: np.ndarray) -> None:
+    count, pivot, total = sums[:, 0], sums[:, 1], sums[:, 2]
+    for t in range(len(x)):
+        for group in groups[t]:
+            count[group] = total[group] = 0.0
+        for i in range(x.shape[1]):
+            if np.isfinite(x[t, i]):
+                group = groups[t, i]
+                if count[group] == 0.0:
+                    pivot[group] = x[t, i]
+                count[group] += 1.0
+                total[group] += x[t, i] - pivot[group]
+        for i in range(x.shape[1]):
+            group = groups[t, i]
+            result = x[t, i] - pivot[group] - total[group] / count[group]
+            out[t, i] = result if group > 0 and abs(result) < np.inf else np.nan

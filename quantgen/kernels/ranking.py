@@ -1,0 +1,112 @@
+"""Ranks within each row.
+
+Numpy sorts integers with vector instructions, several times faster than any argsort. So each value becomes an integer
+that sorts as it does, with its column in the lowest bits. The few values that this makes look alike are put right after.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from quantgen.kernels.jit import kernel
+
+_CACHED_CELLS = 16_384
+_LARGEST = np.iinfo(np.int64).max
+
+
+def doubled_ranks(x: np.ndarray) -> np.ndarray:
+    """Twice each value's rank in its row, from 2 up, so that averaged ties are whole numbers. 0 where not finite."""
+    out = np.empty(x.shape, np.int32)
+    for rows, keys in _sorted_keys(x):
+        _unpack(out[rows], keys, x[rows])
+    return out
+
+
+def percentiles(out: np.ndarray, x: np.ndarray) -> None:
+    """Rank over the row's count of finite values, with ties averaged."""
+    for rows, keys in _sorted_keys(x):
+        ranks = np.empty(keys.shape, np.int32)
+        _unpack(ranks, keys, x[rows])
+        _divide(out[rows], ranks)
+
+
+def _sorted_keys(x: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+    height = max(1, _CACHED_CELLS // x.shape[1])
+    buffer = np.empty((height, x.shape[1]), np.int64)
+    for start in range(0, len(x), height):
+        rows = slice(start, start + height)
+        keys = buffer[: len(x) - start]
+        _pack(keys, x[rows].view(np.int64))
+        keys.sort(axis=1)
+        yield rows, keys
+
+
+@kernel(inline=True, allocates=False)
+def _column_bits(width: int) -> int:
+    mask = 1
+    while mask < width:
+        mask = 2 * mask + 1
+    return mask
+
+
+@kernel(allocates=False)
+def _pack(keys: np.ndarray, bits: np.ndarray) -> None:
+    low = _column_bits(keys.shape[1])
+    for t in range(keys.shape[0]):
+        for i in range(keys.shape[1]):
+            magnitude = bits[t, i] & _LARGEST
+            key = -magnitude if bits[t, i] < 0 else magnitude
+            keys[t, i] = ((key if magnitude < 0x7FF0_0000_0000_0000 else _LARGEST) & ~low) | i
+
+
+@kernel(allocates=False)
+def _unpack(out: np.ndarray, keys: np.ndarray, x: np.ndarray) -> None:
+    width = keys.shape[1]
+    low = _column_bits(width)
+    for t in range(keys.shape[0]):
+        row, values, ranks = keys[t], x[t], out[t]
+        count = width
+        while count > 0 and row[count - 1] | low == _LARGEST:
+            count -= 1
+            ranks[row[count] & low] = 0
+        start = 0
+        while start < count:
+            stop = start + 1
+            while stop < count and row[stop] | low == row[start] | low:
+                stop += 1
+            if stop == start + 1:
+                ranks[row[start] & low] = 2 * stop
+            else:
+                _rank_lookalikes(ranks, row, values, start, stop, low)
+            start = stop
+
+
+@kernel(allocates=False)
+def _rank_lookalikes(ranks: np.ndarray, row: np.ndarray, values: np.ndarray, start: int, stop: int, low: int) -> None:
+    # Shell sort: true ties, which these mostly are, move nothing, and a long run stays quick.
+    gap = stop - start
+    while gap > 1:
+        gap = gap // 5 + 1
+        for k in range(start + gap, stop):
+            key, slot = row[k], k
+            while slot - gap >= start and values[row[slot - gap] & low] > values[key & low]:
+                row[slot] = row[slot - gap]
+                slot -= gap
+            row[slot] = key
+    while start < stop:
+        end = start + 1
+        while end < stop and values[row[end] & low] == values[row[start] & low]:
+            end += 1
+        for k in range(start, end):
+            ranks[row[k] & low] = start + end + 1
+        start = end
+
+
+@kernel(allocates=False)
+def _divide(out: np.ndarray, ranks: np.ndarray) -> None:
+    for t in range(ranks.shape[0]):
+        count = 0
+        for i in range(ranks.shape[1]):
+            count += ranks[t, i] > 0
+        for i in range(ranks.shape[1]):
+            out[t, i] = ranks[t, i] / (2.0 * count) if ranks[t, i] > 0 else np.nan
