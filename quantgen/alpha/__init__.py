@@ -1,7 +1,23 @@
 """Formulas, feature sets, factor evaluation and the look-ahead check."""
 
+from quantgen.alpha.evaluation import Evaluation, Evaluations
+from quantgen.alpha.features import FeatureSet
 from quantgen.alpha.formula import Formula
+from quantgen.alpha.libraries import alpha158, alpha360
 from quantgen.alpha.lookahead import LookaheadCheck, check_lookahead
+from quantgen.alpha.scoring import evaluate, rank_ic
 from quantgen.alpha.signals import Signal
 
-__all__ = ["Formula", "LookaheadCheck", "Signal", "check_lookahead"]
+__all__ = [
+    "Evaluation",
+    "Evaluations",
+    "FeatureSet",
+    "Formula",
+    "LookaheadCheck",
+    "Signal",
+    "alpha158",
+    "alpha360",
+    "check_lookahead",
+    "evaluate",
+    "rank_ic",
+]

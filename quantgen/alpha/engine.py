@@ -61,7 +61,8 @@ def run(
     program: Program, fields: Mapping[str, np.ndarray], shape: tuple[int, int], universe: np.ndarray | None
 ) -> Iterator[tuple[int, np.ndarray]]:
     """Yield the number and the values of each step that is a result. Values last until the next one is asked for."""
-    threads = min(parallel.thread_count(), shape[0] * shape[1] // _CELLS_PER_THREAD) if _is_large(shape) else 1
+    worthwhile = shape[0] * shape[1] // _CELLS_PER_THREAD
+    threads = min(parallel.thread_count(), worthwhile) if worthwhile > 1 else 1
     values: dict[int, np.ndarray] = {}
     buffers: dict[int, np.ndarray] = {}
     spare: list[np.ndarray] = []
@@ -111,10 +112,6 @@ def _compute(step: Step, inputs: list[np.ndarray], out: np.ndarray, universe: np
     else:
         share = -(-size // (threads * WIDTH)) * WIDTH
         parallel.map(work, [(first, min(first + share, size)) for first in range(0, size, share)])
-
-
-def _is_large(shape: tuple[int, int]) -> bool:
-    return shape[0] * shape[1] >= 2 * _CELLS_PER_THREAD
 
 
 def _allocate(shape: tuple[int, int]) -> np.ndarray:

@@ -40,8 +40,8 @@ class Formula:
 
     def __call__(self, panel: Panel) -> pd.DataFrame:
         """Scores, dates x symbols."""
-        scores = formula_scores(self, panel)
-        return panel.frame(scores)
+        check_panel(panel)
+        return panel.frame(formula_scores(self, panel))
 
     def __str__(self) -> str:
         return self._text
@@ -58,7 +58,6 @@ class Formula:
 
 def formula_scores(formula: Formula, panel: Panel) -> np.ndarray:
     """The formula's scores in a new array."""
-    check_panel(panel)
     program, universe = formula._program, engine.members(panel)
     _, scores = next(engine.run(program, engine.read_fields(program, panel), panel.shape, universe))
     if universe is not None:

@@ -27,7 +27,7 @@ class LookaheadCheck:
         message: the finding, in words.
         date, symbol: the first score that differed, or None.
         cuts: the last dates of the shortened panels that the signal ran on.
-        depends_on_price_level: scores change when one symbol's prices are rescaled, on data whose history may have been.
+        depends_on_price_level: scores change with the scale of a symbol's prices, which a vendor may have changed.
     """
 
     ok: bool
@@ -54,13 +54,13 @@ def check_lookahead(signal: Signal, panel: Panel, *, cuts: int = 20) -> Lookahea
     The signal is run again on the panel cut off at about `cuts` evenly spread dates, and at those most likely to
     show a leak: where scores start, jump or are rare, and where gaps in the data end. Passing is evidence, not proof.
 
-    It also warns if scores depend on the level of prices that a vendor may have adjusted for later splits and dividends.
+    It also warns if scores depend on price levels that a vendor may have adjusted for later splits and dividends.
     """
     check_number("cuts", cuts, at_least=1, whole=True)
     function = Formula(signal) if isinstance(signal, str) else signal
     scores = score_array(function, panel)
     result = _check(function, panel, scores, spread=cuts, each_kind=3)
-    if getattr(panel, "rescaled", True) and (symbol := _level_dependent_symbol(function, panel, scores)) is not None:
+    if panel.rescaled and (symbol := _level_dependent_symbol(function, panel, scores)) is not None:
         caution = (
             f"The scores of {describe_signal(function)} change when the prices of {symbol} are multiplied by a "
             "constant. Adjusted price levels depend on later splits and dividends: use ratios, or a real raw_close."
@@ -234,4 +234,5 @@ def _with_values(panel: Panel, fields: Mapping[str, np.ndarray], references: np.
         universe=panel.universe,
         references=pd.DataFrame(references, panel.dates, panel.references.columns),
         delistings=panel.delistings,
+        rescaled=panel.rescaled,
     )

@@ -66,8 +66,8 @@ def _cell(
     parameters = tuple(map(Parameter, inputs.split()))
     if isinstance(definition, str):
         return Operator(name, "cell", parameters, definition, summary)
-    kernel = partial(arithmetic.combine if isinstance(definition, int) else arithmetic.apply, definition)
-    return Operator(name, "cell", parameters, kernel, summary, commutative)
+    family: Callable[..., None] = arithmetic.combine if isinstance(definition, int) else arithmetic.apply
+    return Operator(name, "cell", parameters, partial(family, definition), summary, commutative)
 
 
 def _rolling(name: str, inputs: str, family: Callable[..., None], statistic: int, summary: str) -> Operator:

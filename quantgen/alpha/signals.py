@@ -23,11 +23,11 @@ def score_array(signal: Signal, panel: Panel) -> np.ndarray:
 
     Dates and symbols that a function leaves out are NaN. Infinities that it returns are kept.
     """
+    check_panel(panel)
     if isinstance(signal, str):
         signal = Formula(signal)
     if isinstance(signal, Formula):
         return readonly(formula_scores(signal, panel))
-    check_panel(panel)
     if not callable(signal):
         raise InputError(f"A signal is a formula or a function of the panel, not {type(signal).__name__}.")
     return aligned_scores(signal(panel), panel, describe_signal(signal))

@@ -1,7 +1,7 @@
 """Ranks within each row.
 
 Numpy sorts integers with vector instructions, several times faster than any argsort. So each value becomes an integer
-that sorts as it does, with its column in the lowest bits. The few values that this makes look alike are put right after.
+that sorts as it does, with its column in the lowest bits. Values that this makes look alike are then put right.
 """
 
 from collections.abc import Iterator
@@ -83,9 +83,14 @@ def _unpack(out: np.ndarray, keys: np.ndarray, x: np.ndarray) -> None:
 
 @kernel(allocates=False)
 def _rank_lookalikes(ranks: np.ndarray, row: np.ndarray, values: np.ndarray, start: int, stop: int, low: int) -> None:
-    # Shell sort: true ties, which these mostly are, move nothing, and a long run stays quick.
+    tied = True
+    for k in range(start, stop):
+        tied &= values[row[k] & low] == values[row[start] & low]
+        ranks[row[k] & low] = start + stop + 1
+    if tied:
+        return
     gap = stop - start
-    while gap > 1:
+    while gap > 1:  # Shell sort, so that a long run stays quick
         gap = gap // 5 + 1
         for k in range(start + gap, stop):
             key, slot = row[k], k

@@ -1,0 +1,206 @@
+"""Scoring signals against the returns that followed them."""
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import overload
+
+import numpy as np
+import pandas as pd
+
+from quantgen import parallel
+from quantgen.alpha import engine
+from quantgen.alpha.evaluation import Evaluation, Evaluations
+from quantgen.alpha.features import FeatureSet
+from quantgen.alpha.formula import Formula, check_panel
+from quantgen.alpha.labels import fill_lag, label_array, resolve_fill
+from quantgen.alpha.signals import Signal, aligned_scores, describe_signal, score_array
+from quantgen.data import Panel
+from quantgen.data.markets import DateLike
+from quantgen.errors import InputError, check_number
+from quantgen.kernels import information
+from quantgen.kernels.jit import readonly
+from quantgen.kernels.ranking import doubled_ranks
+from quantgen.metrics.significance import mean_test
+
+_DECAY_HORIZONS = (1, 2, 5, 10, 20)
+_FEW_SYMBOLS = 10
+
+
+class Target:
+    """The labels of a span of dates, prepared once for any number of signals. No price after `end` is read."""
+
+    def __init__(
+        self, panel: Panel, horizon: int, fill: str | None, start: DateLike | None, end: DateLike | None
+    ) -> None:
+        check_panel(panel)
+        self.fill, self.rows = resolve_fill(panel, fill), panel.rows(start, end)
+        self.dates, self.symbols = panel.dates[self.rows], panel.symbols
+        self._panel, self._known = panel, panel if end is None else panel.until(end)
+        self.labels = self._labels(horizon)
+        self.horizon = int(horizon)
+        if len(self.dates) <= (reach := self.horizon + fill_lag(self.fill)):
+            raise InputError(
+                f"A label at horizon={horizon} and fill={self.fill!r} needs {reach + 1} bars, "
+                f"and there are {len(self.dates)}. Shorten the horizon or widen the dates."
+            )
+        self.ranks = doubled_ranks(self.labels)
+
+    @cached_property
+    def ranks_by_horizon(self) -> dict[int, np.ndarray]:
+        """Label ranks for each horizon of the decay table."""
+        others = [h for h in _DECAY_HORIZONS if h != self.horizon and h + fill_lag(self.fill) < len(self.dates)]
+        return dict(sorted({self.horizon: self.ranks, **{h: doubled_ranks(self._labels(h)) for h in others}}.items()))
+
+    @cached_property
+    def labels_by_symbol(self) -> np.ndarray:
+        """The labels as symbols x dates."""
+        return readonly(self.labels.T)
+
+    @cached_property
+    def scorable(self) -> np.ndarray:
+        """True where a symbol is a member and has a price."""
+        return np.isfinite(engine.masked(self._panel.array("close"), engine.members(self._panel))[self.rows])
+
+    def scores(self, signal: Signal | pd.DataFrame, name: str) -> np.ndarray:
+        """The span's scores. The signal sees the bars before it too."""
+        if isinstance(signal, pd.DataFrame):
+            return aligned_scores(signal, self._panel, name)[self.rows]
+        return score_array(signal, self._panel)[self.rows]
+
+    def _labels(self, horizon: int) -> np.ndarray:
+        return label_array(self._known, horizon=horizon, fill=self.fill)[self.rows]
+
+
+def rank_ic(
+    signal: Signal | pd.DataFrame,
+    panel: Panel,
+    *,
+    horizon: int = 1,
+    fill: str | None = None,
+    start: DateLike | None = None,
+    end: DateLike | None = None,
+) -> pd.Series:
+    """Each date's RankIC alone: `evaluate(...).daily["rank_ic"]`, without the cost of the other measures."""
+    target = Target(panel, horizon, fill, start, end)
+    ranks = doubled_ranks(target.scores(signal, _name(signal)))
+    return pd.Series(information.spearman(ranks, target.ranks), target.dates, name="rank_ic")
+
+
+@overload
+def evaluate(
+    signal: Signal,
+    panel: Panel,
+    *,
+    horizon: int = ...,
+    fill: str | None = ...,
+    start: DateLike | None = ...,
+    end: DateLike | None = ...,
+    quantiles: int = ...,
+) -> Evaluation: ...
+@overload
+def evaluate(
+    signal: Mapping[str, Signal | pd.DataFrame] | list[Signal] | tuple[Signal, ...],
+    panel: Panel,
+    *,
+    horizon: int = ...,
+    fill: str | None = ...,
+    start: DateLike | None = ...,
+    end: DateLike | None = ...,
+    quantiles: int = ...,
+) -> Evaluations: ...
+def evaluate(
+    signal: Signal | pd.DataFrame | Mapping[str, Signal | pd.DataFrame] | Iterable[Signal],
+    panel: Panel,
+    *,
+    horizon: int = 1,
+    fill: str | None = None,
+    start: DateLike | None = None,
+    end: DateLike | None = None,
+    quantiles: int = 5,
+) -> Evaluation | Evaluations:
+    """Measure how well scores predict the returns that could have been traded on them, before costs.
+
+    It takes the scores on trust: run `check_lookahead` on a function of your own.
+
+    Args:
+        signal: a signal or a DataFrame of scores; or a list, dict or feature set of them, to compare.
+        horizon: bars that a return spans.
+        fill: where it starts: "next_open" (the default), "next_close" (the default without opens) or "same_close".
+        start, end: the dates to score, inclusive. The signal still sees earlier bars, and no return runs past `end`.
+        quantiles: how many equal groups the symbols are sorted into.
+    """
+    check_number("quantiles", quantiles, at_least=2, at_most=100, whole=True)
+    target = Target(panel, horizon, fill, start, end)
+    notes = tuple(dict.fromkeys([*panel.notes, *(signal.notes if isinstance(signal, FeatureSet) else ())]))
+
+    def measure(name: str, one: Signal | pd.DataFrame, scores: np.ndarray | None = None) -> Evaluation:
+        scores = target.scores(one, name) if scores is None else scores
+        return _measure(name, scores, target, int(quantiles), (*notes, *_formula_notes(one, panel)))
+
+    if isinstance(signal, str | pd.DataFrame | pd.Series | np.ndarray) or not isinstance(signal, Iterable):
+        return measure(_name(signal), signal)
+    signals = signal if isinstance(signal, Mapping) else _named(signal)
+    if not signals:
+        raise InputError("There are no signals to evaluate.")
+    # A user's function may not be safe on threads, so those run here, one at a time, as the workers ask for more.
+    jobs = (
+        (str(name), one, None if isinstance(one, str | Formula | pd.DataFrame) else target.scores(one, str(name)))
+        for name, one in signals.items()
+    )
+    return Evaluations(parallel.map(lambda job: measure(*job), jobs))
+
+
+def _measure(name: str, scores: np.ndarray, target: Target, quantiles: int, notes: tuple[str, ...]) -> Evaluation:
+    ranks = doubled_ranks(scores)
+    rank_ics = {horizon: information.spearman(ranks, other) for horizon, other in target.ranks_by_horizon.items()}
+    by_quantile = information.quantile_returns(ranks, target.labels, quantiles)
+    by_symbol = readonly(scores.T)
+    covered = np.count_nonzero(target.scorable & (ranks > 0), axis=1)
+    scorable = np.count_nonzero(target.scorable, axis=1)
+    daily = {
+        "ic": np.clip(information.pearson(scores, target.labels), -1, 1),
+        "rank_ic": rank_ics[target.horizon],
+        "spread": by_quantile[:, -1] - by_quantile[:, 0],
+        "turnover": information.rank_turnover(ranks),
+        "coverage": covered / np.where(scorable, scorable, np.nan),
+        "timing": information.timing_products(by_symbol, target.labels_by_symbol),
+    }
+    tests = [mean_test(values, horizon=horizon) for horizon, values in rank_ics.items()]
+    decay = [
+        {"rank_ic": test.mean, "margin": test.margin, "t_stat": test.t_stat, "p_value": test.p_value} for test in tests
+    ]
+    if not covered.any():
+        notes += ("There are no scores on these dates. Is a window longer than the data?",)
+    elif np.median(covered[covered > 0]) < _FEW_SYMBOLS:
+        notes += (f"With under {_FEW_SYMBOLS} symbols a date, ranks across them say little: read ts_ic and ts_t_stat.",)
+    return Evaluation(
+        name=name,
+        horizon=target.horizon,
+        fill=target.fill,
+        daily=pd.DataFrame(daily, target.dates),
+        decay=pd.DataFrame(decay, pd.Index(list(rank_ics), name="horizon")),
+        quantile_returns=pd.DataFrame(by_quantile, target.dates, pd.RangeIndex(1, quantiles + 1, name="quantile")),
+        ts_ic=pd.Series(information.pearson(by_symbol, target.labels_by_symbol), target.symbols, name="ts_ic"),
+        notes=notes,
+    )
+
+
+def _formula_notes(signal: Signal | pd.DataFrame, panel: Panel) -> tuple[str, ...]:
+    formula = Formula(signal) if isinstance(signal, str) else signal
+    stands_in = isinstance(formula, Formula) and "vwap" in formula.fields and "vwap" not in panel
+    return (engine.TYPICAL_PRICE_NOTE,) if stands_in else ()
+
+
+def _name(signal: Signal | pd.DataFrame) -> str:
+    return "the table" if isinstance(signal, pd.DataFrame) else describe_signal(signal)
+
+
+def _named(signals: Iterable[Signal]) -> dict[str, Signal]:
+    named: dict[str, Signal] = {}
+    for signal in signals:
+        name, repeat = _name(signal), 1
+        while name in named:
+            repeat += 1
+            name = f"{_name(signal)} ({repeat})"
+        named[name] = signal
+    return named

@@ -1,0 +1,87 @@
+"""Figures of how well scores predict returns. Titles, names and notes are plain text."""
+
+import textwrap
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+from plotly.subplots import make_subplots
+
+from quantgen.charts.style import GAIN, LOSS, MAIN, MUTED, styled, text
+
+_MOST_BARS = 30
+
+
+def overview(
+    rank_ic: pd.Series, quantiles: pd.Series, decay: pd.DataFrame, yearly: pd.Series, title: str, notes: Sequence[str]
+) -> go.Figure:
+    """One signal: its daily RankIC summed, mean return by quantile, and RankIC by horizon and by year."""
+    titles = [
+        "RankIC, summed over dates",
+        "Return over the average, by quantile of score",
+        "RankIC by horizon in bars, with 95% intervals",
+        "RankIC by year",
+    ]
+    figure = make_subplots(rows=2, cols=2, subplot_titles=titles, vertical_spacing=0.16)
+    figure.add_trace(_running_sum(rank_ic), 1, 1).add_trace(_bars(quantiles), 1, 2)
+    figure.add_trace(_bars(decay["rank_ic"]).update(error_y=_interval(decay["margin"])), 2, 1)
+    figure.add_trace(_bars(yearly), 2, 2)
+    figure.update_layout(yaxis2_tickformat=".2~%", xaxis2_type="category", xaxis3_type="category")
+    return _finished(figure.update_layout(xaxis4_type="category"), title, notes, 600)
+
+
+def timing(products: pd.Series, by_symbol: pd.Series, title: str, notes: Sequence[str]) -> go.Figure:
+    """A signal that does not rank symbols against each other: its timing summed, and each symbol's IC over time."""
+    figure = make_subplots(rows=1, cols=2, subplot_titles=["Timing, summed over dates", "Time-series IC by symbol"])
+    figure.add_trace(_running_sum(products), 1, 1).add_trace(_bars(by_symbol), 1, 2)
+    return _finished(figure.update_layout(xaxis2_type="category"), title, notes, 360)
+
+
+def comparison(tests: pd.DataFrame, title: str, notes: Sequence[str]) -> go.Figure:
+    """Many signals: the `rank_ic` column with its `margin`, for the rows furthest from zero."""
+    shown = tests.loc[tests["rank_ic"].abs().fillna(0).nlargest(_MOST_BARS).index].sort_values("rank_ic")
+    rows = list(range(len(shown)))  # positions, since two long names can shorten to the same label
+    bars = go.Bar(
+        x=shown["rank_ic"],
+        y=rows,
+        orientation="h",
+        marker_color=_signed(shown["rank_ic"]),
+        error_x=_interval(shown["margin"]),
+        hovertext=[text(name) for name in shown.index],
+        hoverinfo="x+text",
+    )
+    part = f", the {len(shown)} furthest from zero" if len(shown) < len(tests) else ""
+    figure = go.Figure(bars).update_xaxes(title_text=f"Mean RankIC with 95% intervals{part}")
+    figure.update_yaxes(tickvals=rows, ticktext=[text(_shortened(name, 48)) for name in shown.index], showgrid=False)
+    return _finished(figure, title, notes, 200 + 20 * len(shown))
+
+
+def _running_sum(daily: pd.Series) -> go.Scatter:
+    return go.Scatter(x=daily.index, y=daily.cumsum(), mode="lines", line_color=MAIN, name="")
+
+
+def _bars(values: pd.Series) -> go.Bar:
+    return go.Bar(x=[text(label) for label in values.index], y=values, marker_color=_signed(values), name="")
+
+
+def _signed(values: pd.Series) -> list[str]:
+    return np.where(values < 0, LOSS, GAIN).tolist()
+
+
+def _interval(margins: pd.Series) -> dict[str, object]:
+    return {"array": margins, "color": "#222b36", "thickness": 1, "width": 3}
+
+
+def _shortened(label: str, width: int) -> str:
+    line = " ".join(label.split())
+    return line if len(line) <= width else f"{line[: width // 2 - 3]}...{line[-width // 2 :]}"
+
+
+def _finished(figure: go.Figure, title: str, notes: Sequence[str], height: int) -> go.Figure:
+    lines = [text(line) for note in notes for line in textwrap.wrap(note, 130)]
+    styled(figure.update_annotations(font_size=13), _shortened(title, 130), height=height + 16 * len(lines))
+    if lines:
+        corner = {"xref": "paper", "yref": "paper", "x": 1, "y": 0, "xanchor": "right", "yanchor": "top", "yshift": -52}
+        figure.add_annotation(text="<br>".join(lines), align="right", showarrow=False, font_color=MUTED, **corner)
+    return figure.update_layout(showlegend=False, margin={"t": 80, "b": 64 + 16 * len(lines)})

@@ -1,0 +1,48 @@
+"""Whether the mean of an autocorrelated series differs from zero."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+class MeanTest(NamedTuple):
+    """A mean and its standard error. The p-value is two-sided, from Student's t with `degrees` of freedom."""
+
+    mean: float
+    standard_error: float
+    t_stat: float
+    p_value: float
+    degrees: int
+
+    @property
+    def margin(self) -> float:
+        """Half the width of the mean's 95% interval."""
+        from scipy.special import stdtrit
+
+        return float(stdtrit(self.degrees, 0.975)) * self.standard_error
+
+
+def mean_test(series: ArrayLike, *, horizon: int = 1) -> MeanTest:
+    """Test a mean whose terms overlap, such as daily ICs against returns over `horizon` bars. NaN is left out.
+
+    The long-run variance is the equal-weighted cosine estimator, the mean square of the series' slowest few cosine
+    components. Unlike Newey-West, it keeps false alarms near their nominal rate at long horizons. With few degrees of
+    freedom a t-statistic of 2 is not significant, so read the p-value.
+    """
+    from scipy.special import stdtr  # slow to import, and a backtest never needs it
+
+    values = np.asarray(series, float)
+    values = values[np.isfinite(values)]
+    count = len(values)
+    mean = float(values.mean()) if count else np.nan
+    if count <= max(2, horizon) or values.min() == values.max():
+        return MeanTest(mean, np.nan, np.nan, np.nan, 0)
+
+    degrees = max(2, int(min(0.4 * count ** (2 / 3), count / (3 * horizon)) + 1e-9))
+    # A cosine transform, by way of the Fourier transform of the series padded to twice its length.
+    orders = np.arange(1, degrees + 1)
+    components = (np.fft.rfft(values - mean, 2 * count)[orders] * np.exp(-0.5j * np.pi * orders / count)).real
+    error = float(np.sqrt(2 * np.mean(components**2)) / count)
+    t_stat = mean / error if error else np.nan
+    return MeanTest(mean, error, t_stat, float(2 * stdtr(degrees, -abs(t_stat))), degrees)
