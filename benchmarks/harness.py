@@ -1,6 +1,7 @@
 """Timing that every benchmark shares. Import it first: it holds every library to one thread."""
 
 import gc
+import importlib.util
 import os
 import subprocess
 import sys
@@ -62,3 +63,8 @@ def peer_python(name: str, *requirements: str) -> Path:
         subprocess.run([python, "-m", "pip", "install", "--quiet", *requirements], check=True)
         ready.touch()
     return python
+
+
+def vectorbt_engines() -> list[str]:
+    """The engines that vectorbt has here. A benchmark takes the faster."""
+    return ["numba", "rust"] if importlib.util.find_spec("vectorbt_rust") else ["numba"]

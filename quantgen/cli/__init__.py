@@ -1,1 +1,5 @@
 """The command line."""
+
+from quantgen.cli.application import main
+
+__all__ = ["main"]

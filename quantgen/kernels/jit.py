@@ -33,6 +33,7 @@ def kernel(*, reorder: bool = False, inline: bool = False, allocates: bool = Tru
             "fastmath": {"reassoc", "nsz"} if reorder else False,
             "forceinline": inline,
             "_nrt": allocates,
+            "no_cfunc_wrapper": True,
         }
         # Numba's cache misses edits to callees in other files, so their checksum goes into the cached name.
         function.__qualname__ += f"_{_checksum(Path(function.__code__.co_filename)):08x}"

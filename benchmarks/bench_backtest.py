@@ -1,0 +1,90 @@
+"""A daily rebalance with fees, from target weights to equity and Sharpe, beside vectorbt: time, and memory added."""
+
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from benchmarks.harness import ROOT, Row, best_time, vectorbt_engines
+
+# isort: split
+import numpy as np
+import pandas as pd
+
+import quantgen as qg
+
+DAYS, FEE = 2520, 0.001
+
+
+def jobs(symbols: int, days: int = DAYS) -> dict[str, Callable[[], tuple[pd.Series, float]]]:
+    """The same work for each side, on simulated closes and fresh random weights every day."""
+    close = qg.datasets.simulate(symbols=symbols, days=days)["close"].copy()
+    weights = pd.DataFrame(np.random.default_rng(0).random(close.shape), close.index, close.columns)
+    weights = weights.div(weights.sum(axis=1), axis=0)
+    panel = qg.Panel({"close": close})
+
+    def ours() -> tuple[pd.Series, float]:
+        result = qg.backtest(weights, panel, costs=qg.Costs(bps=1e4 * FEE), fill="same_close")
+        return result.equity, result.summary()["sharpe"]
+
+    def theirs(engine: str) -> tuple[pd.Series, float]:
+        import vectorbt as vbt
+
+        portfolio = vbt.Portfolio.from_orders(
+            close,
+            weights,
+            size_type="targetpercent",
+            fees=FEE,
+            init_cash=1e6,
+            group_by=True,
+            cash_sharing=True,
+            call_seq="auto",
+            freq="1D",
+            engine=engine,
+        )
+        return portfolio.value(), portfolio.sharpe_ratio(year_freq="252 days")
+
+    return {"quantgen": ours} | {engine: lambda engine=engine: theirs(engine) for engine in vectorbt_engines()}
+
+
+def run() -> Iterator[Row]:
+    for symbols, target in [(500, 40), (3000, 60)]:
+        sides = jobs(symbols)
+        ours = sides.pop("quantgen")
+        times = {engine: best_time(job, repeats=3 if symbols == 500 else 1) for engine, job in sides.items()}
+        engine = min(times, key=times.__getitem__)
+        # vectorbt sizes before fees and leaves the last buys short of cash, so the curves are close, not equal.
+        np.testing.assert_allclose(ours()[0], sides[engine]()[0], rtol=0.02)
+        work, peer = f"daily rebalance, {symbols:,} symbols", f"vectorbt ({engine})"
+        yield Row(work, best_time(ours, repeats=9), peer, times[engine], target)
+        if sys.platform == "linux":
+            least = min(_memory_in_a_new_process(symbols, engine) for engine in sides)
+            yield Row(
+                "the memory that call adds", _memory_in_a_new_process(symbols, "quantgen"), "vectorbt", least, 3, "MB"
+            )
+
+
+def _memory_in_a_new_process(symbols: int, side: str) -> float:
+    command = [sys.executable, "-m", __name__, str(symbols), side]
+    return float(subprocess.run(command, cwd=ROOT, check=True, capture_output=True, text=True).stdout)
+
+
+def _memory_added(symbols: int, side: str) -> float:
+    """Peak resident MB during the call, less what was resident before it."""
+    import ctypes
+
+    def megabytes(entry: str) -> float:
+        lines = Path("/proc/self/status").read_text().splitlines()
+        return next(int(line.split()[1]) for line in lines if line.startswith(entry)) / 1024
+
+    jobs(5, 50)[side]()  # imports and compiled code are not the call's
+    job = jobs(symbols)[side]
+    ctypes.CDLL(None).malloc_trim(0)  # or the call would reuse freed pages unseen
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before = megabytes("VmRSS")
+    job()
+    return megabytes("VmHWM") - before
+
+
+if __name__ == "__main__":
+    print(_memory_added(int(sys.argv[1]), sys.argv[2]))

@@ -1,0 +1,63 @@
+"""What a result is compared with."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from quantgen.backtesting.frames import as_dates
+from quantgen.backtesting.venue import Venue
+from quantgen.data import Panel
+from quantgen.data.panel import describe_time
+from quantgen.errors import InputError, suggestion
+from quantgen.kernels.jit import readonly
+from quantgen.kernels.performance import equal_weight_returns
+
+
+class Benchmark(NamedTuple):
+    """A name, and the returns from each bar of the backtest to the next."""
+
+    name: str
+    returns: np.ndarray
+
+
+def find_benchmark(benchmark: str | pd.Series | None, venue: Venue, bars: slice) -> Benchmark:
+    """Equal weights by default; else a symbol or reference of the panel, or a Series of prices."""
+    panel = venue.panel
+    if benchmark is None:
+        universe = panel.universe
+        members = readonly(np.empty((0, 0), bool) if universe is None else universe.to_numpy())
+        returns = equal_weight_returns(panel.array("close"), members, *venue.delistings)
+        return Benchmark("equal weights", readonly(returns[bars][1:]))
+    prices = _prices(benchmark, panel)
+    name = "benchmark" if prices.name is None else str(prices.name)
+    if not (prices > 0).all() or np.isinf(prices).any():
+        raise InputError(f"The benchmark {name!r} must hold positive prices. From returns: (1 + returns).cumprod().")
+    dates = panel.dates[bars]
+    # A few days may be missing at either end, as with another exchange's holidays.
+    slack = pd.Timedelta(days=5)
+    if prices.empty or prices.index[0] > dates[0] + slack or prices.index[-1] < dates[-1] - slack:
+        known = (
+            f"from {describe_time(prices.index[0])} to {describe_time(prices.index[-1])}" if len(prices) else "never"
+        )
+        raise InputError(
+            f"The benchmark {name!r} has prices {known}, and the backtest runs from {describe_time(dates[0])} "
+            f"to {describe_time(dates[-1])}. Narrow it with start= and end=."
+        )
+    levels = prices.reindex(dates, method="ffill").fillna(prices.iloc[0]).to_numpy(float)
+    return Benchmark(name, readonly(levels[1:] / levels[:-1] - 1.0))
+
+
+def _prices(benchmark: object, panel: Panel) -> pd.Series:
+    if isinstance(benchmark, str):
+        for table in (panel.references, panel["close"]):
+            if benchmark in table:
+                return table[benchmark].dropna()
+        hint = suggestion(benchmark, [*map(str, panel.references), *panel.symbols])
+        raise InputError(f"The benchmark {benchmark!r} is neither a symbol nor a reference of the panel.{hint}")
+    if not isinstance(benchmark, pd.Series):
+        raise InputError(f"A benchmark is a symbol or a Series of prices, not a {type(benchmark).__name__}.")
+    dates = as_dates(benchmark.index, "The benchmark")
+    if (dates.tz is None) != (panel.dates.tz is None):
+        raise InputError("The benchmark's dates and the panel's must both have a time zone, or neither.")
+    return benchmark.set_axis(dates).dropna().sort_index()

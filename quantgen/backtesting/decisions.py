@@ -1,0 +1,86 @@
+"""What a rule hands the ledger."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from quantgen.data import Panel
+from quantgen.data.panel import describe_time
+from quantgen.errors import InputError
+from quantgen.kernels.accounts import KEEP, REBALANCE, Plan
+from quantgen.kernels.jit import readonly
+from quantgen.kernels.selection import scan_rows
+
+# From a row of `Decisions` and the holdings at its close (as shares of equity) to target weights, or None to hold.
+# A name whose target is exactly its holding is left untraded.
+Step = Callable[[int, np.ndarray], np.ndarray | None]
+
+
+@dataclass
+class Decisions:
+    """Target weights by decision: row k is decided at the close of bar `bars[k]`. NaN is 0.
+
+    With a `step`, the rows are filled in as the ledger reaches them, since they depend on the holdings.
+    """
+
+    bars: np.ndarray
+    weights: np.ndarray
+    active: np.ndarray  # False where the row means "hold"
+    modes: np.ndarray = field(default_factory=lambda: np.empty((0, 0), np.int8))
+    step: Step | None = None
+
+    @classmethod
+    def stepwise(cls, bars: np.ndarray, active: np.ndarray, width: int, step: Step) -> "Decisions":
+        """Decisions that `step` makes one at a time."""
+        return cls(bars, np.zeros((len(bars), width)), active, np.zeros((len(bars), width), np.int8), step)
+
+    def take_step(self, row: int, holdings: np.ndarray) -> None:
+        """Fill in one row from the holdings at its close."""
+        assert self.step is not None
+        targets = self.step(row, holdings)
+        if targets is None:
+            self.active[row] = False
+        else:
+            self.weights[row] = targets
+            self.modes[row] = np.where(targets == holdings, KEEP, REBALANCE)
+
+    def plan(self, bar_count: int) -> Plan:
+        """The kernels' view of these decisions. It sees rows that are filled in later."""
+        row = np.full(bar_count, -1)
+        row[self.bars[self.active]] = np.flatnonzero(self.active)
+        return Plan(readonly(self.weights), readonly(self.modes), row)
+
+
+class Rule(ABC):
+    """Turns the scores at a bar, and the holdings at its close, into target weights. It keeps no other state."""
+
+    @abstractmethod
+    def _decide(self, scores: np.ndarray, panel: Panel, bars: np.ndarray) -> Decisions:
+        """Decisions at the given bars, from scores for the whole panel."""
+
+
+def rows_at(values: np.ndarray, bars: np.ndarray) -> np.ndarray:
+    """The rows at these increasing positions, without a copy where they are consecutive."""
+    consecutive = len(bars) and bars[-1] - bars[0] == len(bars) - 1
+    return values[bars[0] : bars[-1] + 1] if consecutive else values[bars]
+
+
+def given_weights(weights: np.ndarray, panel: Panel, bars: np.ndarray) -> Decisions:
+    """Decisions from ready weights, one row per bar. An all-NaN row holds, and an infinity is refused."""
+    active = np.empty(len(bars), bool)
+    row = scan_rows(readonly(weights), active)
+    if row >= 0:
+        symbol = panel.symbols[np.isinf(weights[row]).argmax()]
+        raise InputError(
+            f"The weight of {symbol} on {describe_time(panel.dates[bars[row]])} is infinite. "
+            "Look for a division by zero; NaN means no position."
+        )
+    return Decisions(bars, weights, active)
+
+
+def candidate_scores(scores: np.ndarray, panel: Panel, bars: np.ndarray) -> np.ndarray:
+    """The scores at these bars, NaN unless finite and for a name that has a price there."""
+    chosen = rows_at(scores, bars)
+    return np.where(np.isfinite(chosen) & (rows_at(panel.array("close"), bars) > 0), chosen, np.nan)

@@ -1,0 +1,85 @@
+"""A user's table of weights, lined up with a panel. What does not line up is refused, never dropped."""
+
+import numpy as np
+import pandas as pd
+
+from quantgen.backtesting.decisions import Decisions, given_weights
+from quantgen.data import Panel
+from quantgen.data.panel import describe_time
+from quantgen.errors import InputError, listing, suggestion
+from quantgen.kernels.selection import copy_in_tiles
+
+
+def frame_decisions(weights: pd.DataFrame | pd.Series, panel: Panel, wanted: np.ndarray) -> Decisions:
+    """Decisions from target weights by date and symbol, at the bars where `wanted` is True."""
+    bars, values = aligned_rows(weights, panel, "The table of weights")
+    decisions = given_weights(values, panel, bars)
+    decisions.active &= wanted[bars]
+    return decisions
+
+
+def aligned_rows(table: pd.DataFrame | pd.Series, panel: Panel, source: str) -> tuple[np.ndarray, np.ndarray]:
+    """The bars that a table names, in order, and a copy of its rows with the panel's columns (NaN where absent)."""
+    if isinstance(table, pd.Series):
+        if len(panel.symbols) > 1:
+            raise InputError(f"{source} is one Series for {len(panel.symbols)} symbols. Give a DataFrame by symbol.")
+        table = table.to_frame(panel.symbols[0])
+    if table.empty:
+        raise InputError(f"{source} is empty.")
+    bars, columns = _bar_positions(table.index, panel, source), symbol_positions(table.columns, panel, source)
+    try:
+        values = table.to_numpy(float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{source} holds a value that is not a number: {error}") from error
+    if (np.diff(bars) < 0).any():
+        order = np.argsort(bars)
+        bars, values = bars[order], values[order]
+    if not np.array_equal(columns, np.arange(len(panel.symbols))):
+        aligned = np.full((len(bars), len(panel.symbols)), np.nan)
+        aligned[:, columns] = values
+        return bars, aligned
+    if values.flags.f_contiguous and not values.flags.c_contiguous:  # as pandas usually stores a table
+        return bars, copy_in_tiles(values.T)
+    return bars, np.array(values, order="C")
+
+
+def symbol_positions(labels: pd.Index, panel: Panel, source: str) -> np.ndarray:
+    """The panel's column for each label."""
+    if labels.equals(panel.symbols):
+        return np.arange(len(labels))
+    names = pd.Index([str(label) for label in labels], dtype="str")
+    columns = panel.symbols.get_indexer(names)
+    if (columns < 0).any():
+        unknown = names[columns < 0]
+        hint = suggestion(unknown[0], panel.symbols)
+        raise InputError(f"{source} names symbols that the panel lacks: {listing(unknown)}.{hint}")
+    if names.has_duplicates:
+        raise InputError(f"{source} names a symbol twice: {listing(names[names.duplicated()])}.")
+    return columns
+
+
+def _bar_positions(index: pd.Index, panel: Panel, source: str) -> np.ndarray:
+    if index.equals(panel.dates):
+        return np.arange(len(index))
+    dates = as_dates(index, source)
+    if (dates.tz is None) != (panel.dates.tz is None):
+        zones = f"time zone {dates.tz}, and the panel's have {panel.dates.tz}"
+        raise InputError(f"{source} has dates with {zones}. Use tz_localize to make them agree.")
+    bars = panel.dates.get_indexer(dates)
+    if (bars < 0).any():
+        raise InputError(
+            f"{source} has dates that are not bars of the panel: {listing(map(describe_time, dates[bars < 0]))}. "
+            "Move each to the bar on whose close it is decided."
+        )
+    return bars
+
+
+def as_dates(index: pd.Index, source: str) -> pd.DatetimeIndex:
+    """An index of distinct dates, from dates or their ISO spellings."""
+    dates = None if pd.api.types.is_numeric_dtype(index) else pd.to_datetime(index, format="ISO8601", errors="coerce")
+    if dates is None or dates.hasnans:
+        label = index[0] if dates is None else index[dates.isna()][0]
+        raise InputError(f"{source} must be indexed by date, and {label!r} is not one.")
+    if dates.has_duplicates:
+        raise InputError(f"{source} has a date twice: {listing(map(describe_time, dates[dates.duplicated()]))}.")
+    return dates

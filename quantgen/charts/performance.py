@@ -1,0 +1,130 @@
+"""Figures of a backtest."""
+
+import calendar
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from quantgen.charts.style import DIVERGING, GAIN, LOSS, MAIN, MUTED, styled, text
+
+_MOST_POINTS = 10_000
+
+
+def equity(curve: pd.Series, benchmark: pd.Series) -> go.Figure:
+    """Equity beside the benchmark."""
+    axis = _equity_axis(curve, benchmark)
+    title = "Equity against the benchmark" + (" (log scale)" if axis["type"] == "log" else "")
+    return _over_time(_equity_lines(curve, benchmark), title, axis, height=420)
+
+
+def drawdown(depth: pd.Series) -> go.Figure:
+    """The fall from each peak."""
+    return _over_time([_drawdown_area(depth)], "Drawdown", {"tickformat": ".1~%"})
+
+
+def overview(curve: pd.Series, benchmark: pd.Series, depth: pd.Series, title: str, notes: Iterable[str]) -> go.Figure:
+    """Equity over drawdown in one figure, with the data's caveats under the title."""
+    traces = [*_equity_lines(curve, benchmark), _drawdown_area(depth) | {"yaxis": "y2"}]
+    axis = _equity_axis(curve, benchmark) | {"domain": [0.3, 1], "title": "Equity"}
+    return _over_time(traces, title, axis, height=520).update_layout(
+        yaxis2={"domain": [0, 0.24], "tickformat": ".1~%", "title": "Drawdown"},
+        xaxis_anchor="y2",
+        title_subtitle_text=text(" ".join(notes)),
+        margin_t=90,
+    )
+
+
+def monthly_returns(curve: pd.Series, capital: float) -> go.Figure:
+    """Compounded returns by month, with each year's beside them."""
+    times = curve.index.tz_localize(None)
+    months, years = (curve.groupby(keys).last() for keys in ([times.year, times.month], times.year))
+    months, years = (levels / levels.shift(fill_value=capital) - 1 for levels in (months, years))
+    table = months.unstack().reindex(columns=range(1, 13))
+    values = np.column_stack([table, years])
+    reach = max(float(np.quantile(months.abs(), 0.97)), 1e-4)
+    heat = {
+        "type": "heatmap",
+        "x": [*calendar.month_abbr[1:], "Year"],
+        "y": [str(year) for year in table.index],
+        "z": values / np.r_[np.ones(12), np.sqrt(12)],  # a year is coloured on a month's scale
+        "text": [["" if np.isnan(value) else f"{value:.1%}" for value in row] for row in values],
+        "texttemplate": "%{text}",
+        "textfont": {"size": 11, "color": "#222b36"},
+        "hovertemplate": "%{x} %{y}: %{text}<extra></extra>",
+        "colorscale": DIVERGING,
+        "opacity": 0.75,
+        "zmin": -reach,
+        "zmax": reach,
+        "showscale": False,
+        "xgap": 2,
+        "ygap": 2,
+    }
+    layout = {"yaxis": {"autorange": "reversed", "type": "category", "showgrid": False}, "xaxis": {"showgrid": False}}
+    return styled(go.Figure([heat], layout), "Monthly returns", height=120 + 22 * len(table))
+
+
+def rolling_sharpe(returns: pd.Series, periods_per_year: float) -> go.Figure:
+    """Sharpe over a trailing year, or over a quarter of a run that is too short for that."""
+    year = round(periods_per_year)
+    window = max(year if len(returns) >= 2 * year else len(returns) // 4, 3)
+    trailing = returns.rolling(window)
+    ratio = trailing.mean() / trailing.std().where(lambda spread: spread > 1e-9) * np.sqrt(periods_per_year)
+    span = "one year" if window == year else f"{window:,} bars"
+    return _over_time([_line(ratio, "Sharpe", MAIN)], f"Rolling Sharpe ({span})", {"tickformat": ".1f"})
+
+
+def exposure(table: pd.DataFrame) -> go.Figure:
+    """Long, short and net positions as shares of equity."""
+    traces = [_line(table[side], side, color) for side, color in {"long": GAIN, "short": LOSS, "net": MAIN}.items()]
+    return _over_time(traces, "Exposure", {"tickformat": ".0%"})
+
+
+def turnover(per_bar: pd.Series) -> go.Figure:
+    """Turnover summed by month, or by day in a short run."""
+    times = per_bar.index.tz_localize(None)
+    code, period = ("M", "month") if times[-1] - times[0] > pd.Timedelta(days=200) else ("D", "day")
+    sums = per_bar.groupby(times.to_period(code).to_timestamp()).sum()
+    bars = {"type": "bar", "x": _times(sums.index), "y": sums.to_numpy(), "name": "turnover", "marker": {"color": MAIN}}
+    return _over_time([bars], f"Turnover per {period}", {"tickformat": ".1~%"})
+
+
+def _over_time(traces: list[dict], title: str, axis: dict, height: int = 260) -> go.Figure:
+    layout = {"yaxis": axis, "xaxis": {"type": "date"}, "hovermode": "x unified"}
+    return styled(go.Figure(traces, layout), title, height=height)
+
+
+def _equity_lines(curve: pd.Series, benchmark: pd.Series) -> list[dict]:
+    return [_line(benchmark, str(benchmark.name), MUTED), _line(curve, "strategy", MAIN)]
+
+
+def _equity_axis(*curves: pd.Series) -> dict:
+    low, high = min(curve.min() for curve in curves), max(curve.max() for curve in curves)
+    if low > 0 and high > 5 * low:
+        return {"type": "log", "tickformat": ".3~s", "dtick": "D2" if high < 1000 * low else 1}
+    return {"type": "linear", "tickformat": ".4~s"}
+
+
+def _drawdown_area(depth: pd.Series) -> dict:
+    return _line(depth, "drawdown", LOSS) | {"fill": "tozeroy", "showlegend": False}
+
+
+def _line(series: pd.Series, name: str, color: str) -> dict:
+    shown = _thinned(series)
+    line = {"color": color, "width": 1.4}
+    return {"mode": "lines", "x": _times(shown.index), "y": shown.to_numpy(), "name": text(name), "line": line}
+
+
+def _thinned(series: pd.Series) -> pd.Series:
+    """A long series cut to its ends and the highs and lows of short stretches, which draw the same picture."""
+    if len(series) <= _MOST_POINTS:
+        return series
+    stretch = np.arange(len(series)) * (_MOST_POINTS // 2) // len(series)
+    groups = series.reset_index(drop=True).dropna().groupby(stretch[series.notna().to_numpy()])
+    return series.iloc[np.unique(np.r_[0, groups.idxmin(), groups.idxmax(), len(series) - 1].astype(int))]
+
+
+def _times(index: pd.DatetimeIndex) -> np.ndarray:
+    """Local times as milliseconds, which plotly packs into far less text than dates."""
+    return index.tz_localize(None).as_unit("ms").asi8.astype(float)

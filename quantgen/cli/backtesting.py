@@ -1,0 +1,94 @@
+"""`quantgen backtest`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from quantgen import backtesting
+from quantgen.backtesting import AsWeights, LongShort, Proportional, Strategy, TopK, TopkDropout
+from quantgen.backtesting.decisions import Rule
+from quantgen.backtesting.strategy import describe_failure, read_strategy
+from quantgen.data import Panel, datasets, load
+from quantgen.errors import InputError, QuantgenError, check_choice
+
+_RULES = {
+    "long-short": LongShort,
+    "top": TopK,
+    "dropout": TopkDropout,
+    "proportional": Proportional,
+    "weights": AsWeights,
+}
+_RULE_HELP = "long-short:0.2, top:10, dropout:50,5, proportional or weights"
+
+
+def backtest(
+    strategy: Annotated[Path | None, typer.Argument(help="A Python file that defines `strategy`.")] = None,
+    *,
+    out: Annotated[Path, typer.Option(help="Folder for summary.json, equity.csv, fills.csv and report.html.")],
+    formula: Annotated[str | None, typer.Option(help="A formula to trade, in place of a strategy file.")] = None,
+    data: Annotated[str | None, typer.Option(help="Prices: a file, folder or glob. Default: 20 US stocks.")] = None,
+    market: Annotated[str | None, typer.Option(help="us, cn, uk, de, jp, in, br, crypto, or a calendar code.")] = None,
+    rule: Annotated[str | None, typer.Option(help=f"{_RULE_HELP}.")] = None,
+    rebalance: Annotated[str | None, typer.Option(help="bar, daily, weekly, monthly, month_end, ...")] = None,
+    fill: Annotated[str | None, typer.Option(help="next_open, next_close or same_close.")] = None,
+    bps: Annotated[float | None, typer.Option(help="Commission per side, in basis points.")] = None,
+    capital: Annotated[float, typer.Option(help="Starting cash.")] = 1e6,
+    start: Annotated[str | None, typer.Option(help="First date; the signal still sees earlier ones.")] = None,
+    end: Annotated[str | None, typer.Option(help="Last date.")] = None,
+    benchmark: Annotated[str | None, typer.Option(help="A symbol or reference. Default: equal weights.")] = None,
+    check: Annotated[bool, typer.Option(help="Check a function for look-ahead first.")] = True,
+) -> None:
+    """Backtest a strategy file or a formula, print the summary, and write the report.
+
+    Options override the file's. A formula trades long-short fifths by default, or the best fifth where the market
+    allows no shorts.
+    """
+    if (strategy is None) == (formula is None):
+        raise InputError("Give either a strategy file or --formula.")
+    chosen = read_strategy(strategy) if strategy else Strategy(formula or "")
+    panel = _prices(data, market)
+    if rule is not None:
+        chosen = replace(chosen, rule=_parse_rule(rule))
+    elif formula is not None and panel.market and not panel.market.shorts:
+        chosen = replace(chosen, rule=TopK(max(len(panel.symbols) // 5, 1)))
+    try:
+        result = backtesting.backtest(
+            chosen,
+            panel,
+            capital=capital,
+            costs=None if bps is None else replace(chosen.costs, bps=bps),
+            fill=fill,
+            rebalance=rebalance,
+            start=start,
+            end=end,
+            benchmark=benchmark,
+            check=check,
+        )
+    except Exception as error:
+        failure = strategy and not isinstance(error, QuantgenError) and describe_failure(error, strategy)
+        if not failure:
+            raise
+        raise InputError(failure) from error
+    report = result.save(out)
+    print(result, f"Report: {report}", sep="\n")
+
+
+def _prices(data: str | None, market: str | None) -> Panel:
+    if data is not None:
+        return load(data, market=market)
+    if market is not None and market.lower() != "us":
+        raise InputError(f"--market {market} needs --data: the sample prices are US stocks.")
+    return datasets.sp500()
+
+
+def _parse_rule(text: str) -> Rule:
+    name, _, numbers = text.partition(":")
+    check_choice("--rule", name, _RULES)
+    try:
+        return _RULES[name](*(int(part) if part.isdecimal() else float(part) for part in numbers.split(",") if part))
+    except QuantgenError:
+        raise
+    except (TypeError, ValueError) as error:
+        raise InputError(f"--rule {text!r} is not like {_RULE_HELP}.") from error

@@ -1,0 +1,99 @@
+"""What the ledger's kernels pass around.
+
+Holdings are kept in *units* priced at the adjusted close, so that splits and dividends need no bookkeeping. A real
+share is `scale` units. Orders are signed values in currency, before costs. An array that does not apply is empty.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+# What a plan asks of one name.
+REBALANCE, KEEP = range(2)
+
+# Why an order was not filled in full. The first five are also values of `Tape.halts`.
+OPEN, NO_VOLUME, LIMIT_UP, LIMIT_DOWN, DELISTED, NO_PRICE, NO_SHORTS, VOLUME_CAP, NO_CASH, UNDER_A_LOT = range(10)
+
+# Why a fill happened.
+BY_REBALANCE, BY_DELISTING = range(2)
+
+# Columns of `Records.journal`. SHORT is negative; FINANCING is a cost when positive.
+CASH, LONG, SHORT, TURNOVER, FEES, SLIPPAGE, FINANCING = range(7)
+JOURNAL_WIDTH = 7
+
+# Entries of `Records.counts`. From REASON_COUNTS on there is one per reason for a block.
+FILL_COUNT, BLOCKED_COUNT, REASON_COUNTS = range(3)
+COUNTS_WIDTH = REASON_COUNTS + UNDER_A_LOT + 1
+
+FILL_COLUMNS = ("bar", "column", "reason", "units", "price", "scale", "fee", "slippage")
+BLOCKED_COLUMNS = ("bar", "column", "reason", "value", "share_price")
+
+
+class Tape(NamedTuple):
+    """The market, as bars x symbols unless stated."""
+
+    close: np.ndarray
+    fill: np.ndarray  # the adjusted price at which orders fill
+    raw_close: np.ndarray
+    volume: np.ndarray
+    halts: np.ndarray
+    impact: np.ndarray  # price concession per square root of traded value
+    nights: np.ndarray  # per bar: calendar days since the previous one
+    delisting_bar: np.ndarray  # per symbol; -1 for none
+    delisting_return: np.ndarray  # per symbol
+
+
+class Terms(NamedTuple):
+    """Costs and trading rules, as fractions of value unless stated."""
+
+    fee: float
+    min_fee: float  # currency per fill
+    sell_tax: float
+    slippage: np.ndarray  # per symbol
+    borrow: np.ndarray  # per symbol and night
+    volume_share: float
+    lot: float  # shares
+    shorts: bool
+    lag: int  # bars from a decision to its fill
+    at_close: bool
+
+
+class Plan(NamedTuple):
+    """Target weights. `row[t]` is the row of `weights` and `modes` decided at bar t's close, or -1 for none."""
+
+    weights: np.ndarray
+    modes: np.ndarray
+    row: np.ndarray
+
+
+class Account(NamedTuple):
+    """The state that carries from bar to bar, per symbol."""
+
+    cash: np.ndarray  # one entry
+    units: np.ndarray
+    price: np.ndarray  # the last known adjusted price; 0 before the first
+    scale: np.ndarray
+
+
+class Orders(NamedTuple):
+    """Working space of one rebalance, per symbol."""
+
+    target: np.ndarray
+    held: np.ndarray
+    low: np.ndarray  # the largest sale allowed, negative
+    high: np.ndarray
+    impact: np.ndarray
+    allowed: np.ndarray  # the order after bounds, before lots and cash
+    value: np.ndarray
+
+
+class Records(NamedTuple):
+    """What a run writes. Only `journal` and `counts` are always there."""
+
+    journal: np.ndarray
+    counts: np.ndarray
+    fills: np.ndarray
+    blocked: np.ndarray
+    units: np.ndarray
+    prices: np.ndarray
+    shares: np.ndarray

@@ -1,0 +1,146 @@
+"""Entries in the books: fills, and the orders that did not fill."""
+
+import numpy as np
+
+from quantgen.kernels.accounts import (
+    BLOCKED_COUNT,
+    BY_DELISTING,
+    DELISTED,
+    FEES,
+    FILL_COUNT,
+    LIMIT_DOWN,
+    LIMIT_UP,
+    NO_CASH,
+    NO_PRICE,
+    NO_SHORTS,
+    NO_VOLUME,
+    OPEN,
+    REASON_COUNTS,
+    SLIPPAGE,
+    TURNOVER,
+    UNDER_A_LOT,
+    VOLUME_CAP,
+    Account,
+    Orders,
+    Records,
+    Tape,
+    Terms,
+)
+from quantgen.kernels.jit import kernel
+from quantgen.kernels.sizing import charges, is_price
+
+
+@kernel(allocates=False)
+def record_fill(
+    t: int, i: int, reason: int, units: float, price: float, scale: float, fee: float, slippage: float, records: Records
+) -> None:
+    """Count a fill and, in a detailed run, write it down. `price` is adjusted, and includes the slippage."""
+    if records.counts[FILL_COUNT] < len(records.fills):
+        entry = records.fills[records.counts[FILL_COUNT]]
+        entry[0], entry[1], entry[2], entry[3] = t, i, reason, units
+        entry[4], entry[5], entry[6], entry[7] = price, scale, fee, slippage
+    records.counts[FILL_COUNT] += 1
+
+
+@kernel(allocates=False)
+def _record_orders(t: int, reason: int, terms: Terms, account: Account, orders: Orders, records: Records) -> None:
+    for side in (-1.0, 1.0):  # sales go first
+        for i in range(len(orders.value)):
+            order = orders.value[i]
+            if order * side > 0.0:
+                fee, concession = charges(order, terms.slippage[i], orders.impact[i], terms)
+                units = -account.units[i] if order == -orders.held[i] else order / account.price[i]
+                price = account.price[i] * (1.0 + concession / order)
+                record_fill(t, i, reason, units, price, account.scale[i], fee, concession, records)
+
+
+@kernel(inline=True, reorder=True, allocates=False)
+def book_orders(
+    t: int, reason: int, equity: float, terms: Terms, account: Account, orders: Orders, records: Records
+) -> None:
+    """Fill every order at the account's current prices."""
+    if len(records.fills):
+        _record_orders(t, reason, terms, account, orders, records)
+    spent = traded = fees = concessions = 0.0
+    count = 0
+    for i in range(len(orders.value)):
+        order, units = orders.value[i], account.units[i]
+        fee, concession = charges(order, terms.slippage[i], orders.impact[i], terms)
+        bought = order / account.price[i]
+        account.units[i] = units if order == 0.0 else 0.0 if order == -orders.held[i] else units + bought
+        spent += order
+        traded += abs(order)
+        fees += fee
+        concessions += concession
+        count += order != 0.0
+    account.cash[0] -= spent + fees + concessions
+    records.journal[t, TURNOVER] += 0.5 * traded / equity
+    records.journal[t, FEES] += fees
+    records.journal[t, SLIPPAGE] += concessions
+    if not len(records.fills):
+        records.counts[FILL_COUNT] += count
+
+
+@kernel(allocates=False)
+def pay_delistings(t: int, tape: Tape, account: Account, records: Records) -> None:
+    """Turn the names delisted at bar t into cash, free of costs."""
+    for i in range(len(account.units)):
+        if tape.delisting_bar[i] == t and account.units[i] != 0.0:
+            last = tape.close[t, i] if is_price(tape.close[t, i]) else account.price[i]
+            payout = last * (1.0 + tape.delisting_return[i])
+            record_fill(t, i, BY_DELISTING, -account.units[i], payout, account.scale[i], 0.0, 0.0, records)
+            account.cash[0] += account.units[i] * payout
+            account.units[i] = 0.0
+
+
+@kernel(inline=True, allocates=False)
+def _why_bounded(t: int, i: int, wanted: float, tape: Tape, terms: Terms, orders: Orders) -> int:
+    halt = tape.halts[t, i] if len(tape.halts) else OPEN
+    if halt == DELISTED:
+        return DELISTED
+    if not terms.shorts and wanted < 0.0 and orders.low[i] == -orders.held[i]:
+        return NO_SHORTS
+    if not is_price(tape.fill[t, i]):
+        return NO_PRICE
+    if len(tape.impact) and np.isnan(tape.impact[t, i]):
+        return NO_VOLUME
+    other_side = (halt == LIMIT_UP and wanted < 0.0) or (halt == LIMIT_DOWN and wanted > 0.0)
+    return VOLUME_CAP if halt == OPEN or other_side else halt
+
+
+@kernel(allocates=False)
+def record_blocked(
+    t: int, left: float, tape: Tape, terms: Terms, account: Account, orders: Orders, records: Records
+) -> None:
+    """List the orders that fell short of their targets. Rounding counts only where it leaves no position at all."""
+    noticeable = 1e-9 * left
+    for i in range(len(orders.value)):
+        wanted = orders.target[i] * left - orders.held[i]
+        missing = wanted - orders.value[i]
+        if not abs(missing) > noticeable:
+            continue
+        share_price = account.price[i] * account.scale[i]
+        lot_value = terms.lot * share_price
+        if not orders.low[i] - noticeable <= wanted <= orders.high[i] + noticeable:
+            reason = _why_bounded(t, i, wanted, tape, terms, orders)
+        elif abs(missing) >= lot_value:
+            reason = NO_CASH
+        elif orders.held[i] + orders.value[i] == 0.0:
+            reason = UNDER_A_LOT
+        else:
+            continue
+        if records.counts[BLOCKED_COUNT] < len(records.blocked):
+            entry = records.blocked[records.counts[BLOCKED_COUNT]]
+            entry[0], entry[1], entry[2], entry[3] = t, i, reason, missing
+            entry[4] = share_price if share_price > 0.0 else np.nan
+        records.counts[BLOCKED_COUNT] += 1
+        records.counts[REASON_COUNTS + reason] += 1
+
+
+@kernel(inline=True, allocates=False)
+def any_shortfall(left: float, orders: Orders) -> bool:
+    """A quick look at whether `record_blocked` has anything to find."""
+    count = 0
+    for i in range(len(orders.value)):
+        count += abs(orders.target[i] * left - orders.held[i] - orders.value[i]) > 1e-9 * left
+    return count > 0

@@ -1,0 +1,117 @@
+"""The cash-and-shares ledger, bar by bar."""
+
+import numpy as np
+
+from quantgen.kernels.accounts import (
+    BY_REBALANCE,
+    CASH,
+    FINANCING,
+    LONG,
+    SHORT,
+    Account,
+    Orders,
+    Plan,
+    Records,
+    Tape,
+    Terms,
+)
+from quantgen.kernels.booking import any_shortfall, book_orders, pay_delistings, record_blocked
+from quantgen.kernels.jit import kernel
+from quantgen.kernels.sizing import DUST, bound_orders, fit_orders, is_price, leave_kept, open_orders, solve_orders
+
+
+@kernel(allocates=False)
+def advance(
+    first_step: int,
+    stop_step: int,
+    tape: Tape,
+    terms: Terms,
+    plan: Plan,
+    account: Account,
+    orders: Orders,
+    records: Records,
+) -> int:
+    """Run the steps from `first_step` up to `stop_step`. Returns the bar of ruin, or -1.
+
+    Step 2t takes bar t from the previous close to the moment before its own; step 2t + 1 is its close. A rule that
+    needs the holdings runs between two calls.
+    """
+    for step in range(first_step, stop_step):
+        t, closing = step >> 1, step & 1 == 1
+        if not closing:
+            _start_bar(t, tape, terms, account, records)
+        row = plan.row[t - terms.lag] if closing == terms.at_close and t >= terms.lag else -1
+        solvent = row < 0 or _rebalance(t, row, tape, terms, plan, account, orders, records)
+        if solvent and not closing:
+            if len(tape.delisting_bar):
+                pay_delistings(t, tape, account, records)
+        elif _mark(t, tape.close if solvent else tape.fill, account, records) <= 0.0 or not solvent:
+            return t
+    return -1
+
+
+@kernel(inline=True, reorder=True, allocates=False)
+def _start_bar(t: int, tape: Tape, terms: Terms, account: Account, records: Records) -> None:
+    if len(terms.borrow) and tape.nights[t] > 0.0:
+        cost = 0.0
+        for i in range(len(account.units)):
+            cost -= min(account.units[i], 0.0) * account.price[i] * terms.borrow[i]
+        account.cash[0] -= cost * tape.nights[t]
+        records.journal[t, FINANCING] += cost * tape.nights[t]
+    if len(tape.raw_close):
+        for i in range(len(account.units)):
+            scale = tape.raw_close[t, i] / tape.close[t, i]
+            account.scale[i] = scale if is_price(scale) else account.scale[i]
+
+
+@kernel(inline=True, allocates=False)
+def _rebalance(
+    t: int, row: int, tape: Tape, terms: Terms, plan: Plan, account: Account, orders: Orders, records: Records
+) -> bool:
+    """Trade to one row of the plan. Returns False, without trading, if no equity is left at the fill prices."""
+    equity, net = open_orders(t, row, tape, plan, account, orders)
+    if equity <= 0.0:
+        return False
+    bound_orders(t, tape, terms, account, orders)
+    leave_kept(row, plan, orders)
+    left, spent = solve_orders(equity, terms, orders)
+    # Cash may go no lower than the targets imply, so a blocked sale funds no purchase.
+    budget = account.cash[0] - min(0.0, left * (1.0 - net)) + DUST * equity
+    if terms.lot > 0.0 or spent > budget:
+        fit_orders(budget, terms, account, orders)
+    if any_shortfall(left, orders):
+        record_blocked(t, left, tape, terms, account, orders, records)
+    book_orders(t, BY_REBALANCE, equity, terms, account, orders, records)
+    return True
+
+
+@kernel(inline=True, reorder=True, allocates=False)
+def _mark(t: int, quotes: np.ndarray, account: Account, records: Records) -> float:
+    """Write bar t's line of the journal. A missing price leaves a position at its last one. Returns equity."""
+    long = short = 0.0
+    for i in range(len(account.units)):
+        quote = quotes[t, i]
+        price = quote if is_price(quote) else account.price[i]
+        account.price[i] = price
+        value = account.units[i] * price
+        long += max(value, 0.0)
+        short += min(value, 0.0)
+    records.journal[t, CASH], records.journal[t, LONG], records.journal[t, SHORT] = account.cash[0], long, short
+    if len(records.units):
+        for i in range(len(account.units)):
+            records.units[t, i], records.prices[t, i] = account.units[i], account.price[i]
+            records.shares[t, i] = account.units[i] / account.scale[i]
+    return account.cash[0] + long + short
+
+
+@kernel()
+def weights_held(close: np.ndarray, account: Account) -> np.ndarray:
+    """Holdings as shares of equity at one bar's closing prices."""
+    values = np.empty(len(close))
+    equity = account.cash[0]
+    for i in range(len(close)):
+        values[i] = account.units[i] * (close[i] if is_price(close[i]) else account.price[i])
+        equity += values[i]
+    for i in range(len(close)):
+        values[i] = values[i] / equity if equity > 0.0 else 0.0
+    return values

@@ -1,0 +1,154 @@
+"""From target weights to orders that the market allows and the account can pay for."""
+
+import numpy as np
+
+from quantgen.kernels.accounts import KEEP, LIMIT_DOWN, LIMIT_UP, OPEN, Account, Orders, Plan, Tape, Terms
+from quantgen.kernels.jit import kernel
+
+# An order below this share of equity is rounding error, and would only attract a minimum fee.
+DUST = 1e-12
+
+
+@kernel(inline=True, allocates=False)
+def is_price(price: float) -> bool:
+    return (price > 0.0) & (price < np.inf)
+
+
+@kernel(inline=True, allocates=False)
+def charges(order: float, slippage: float, impact: float, terms: Terms) -> tuple[float, float]:
+    """Fee (with tax) and price concession of one order, in currency. Fees apply to the value as executed."""
+    size = abs(order)
+    concession = size * min(slippage + impact * np.sqrt(size), 1.0)
+    executed = size + concession if order > 0.0 else size - concession
+    fee = max(executed * terms.fee, terms.min_fee) + (executed * terms.sell_tax if order < 0.0 else 0.0)
+    return (fee if order != 0.0 else 0.0), concession
+
+
+@kernel(inline=True, reorder=True, allocates=False)
+def open_orders(t: int, row: int, tape: Tape, plan: Plan, account: Account, orders: Orders) -> tuple[float, float]:
+    """Value the holdings at bar t's fill prices. Returns equity, and the sum of the target weights."""
+    held = net = 0.0
+    for i in range(len(account.units)):
+        quote = tape.fill[t, i]
+        price = quote if is_price(quote) else account.price[i]
+        account.price[i] = price
+        orders.held[i] = value = account.units[i] * price
+        held += value
+    for i in range(len(account.units)):
+        weight = plan.weights[row, i]
+        orders.target[i] = weight = weight if weight == weight else 0.0
+        orders.high[i] = bound = np.inf if is_price(tape.fill[t, i]) else 0.0
+        orders.low[i] = -bound
+        net += weight
+    return account.cash[0] + held, net
+
+
+@kernel(inline=True, allocates=False)
+def bound_orders(t: int, tape: Tape, terms: Terms, account: Account, orders: Orders) -> None:
+    """Narrow each name's allowed order to what the market would take at bar t."""
+    count = len(account.units)
+    if len(tape.halts):
+        for i in range(count):
+            halt = tape.halts[t, i]
+            orders.high[i] = orders.high[i] if (halt == OPEN) | (halt == LIMIT_DOWN) else 0.0
+            orders.low[i] = orders.low[i] if (halt == OPEN) | (halt == LIMIT_UP) else 0.0
+    if terms.volume_share > 0.0:
+        for i in range(count):
+            cap = terms.volume_share * tape.volume[t, i] * account.price[i] * account.scale[i]
+            cap = cap if cap > 0.0 else 0.0
+            orders.high[i] = min(orders.high[i], cap)
+            orders.low[i] = max(orders.low[i], -cap)
+    if not terms.shorts:
+        for i in range(count):
+            orders.low[i] = max(orders.low[i], -orders.held[i])
+    if len(tape.impact):
+        for i in range(count):
+            known = tape.impact[t, i] == tape.impact[t, i]  # a name without any volume so far has no depth to trade
+            orders.impact[i] = tape.impact[t, i] if known else 0.0
+            orders.high[i], orders.low[i] = (orders.high[i], orders.low[i]) if known else (0.0, 0.0)
+
+
+@kernel(inline=True, allocates=False)
+def leave_kept(row: int, plan: Plan, orders: Orders) -> None:
+    """A name to be left untraded counts as neither held nor wanted, so it needs no order."""
+    if len(plan.modes):
+        for i in range(len(orders.held)):
+            if plan.modes[row, i] == KEEP:
+                orders.target[i] = orders.held[i] = 0.0
+
+
+@kernel(inline=True, reorder=True, allocates=False)
+def solve_orders(equity: float, terms: Terms, orders: Orders) -> tuple[float, float]:
+    """Size the orders on the equity that is left after their own costs. Returns that equity, and the cash needed.
+
+    Newton's method on `left + cost(left) = equity`, kept inside a bracket because a minimum fee makes the cost jump.
+    """
+    dust = DUST * equity
+    left, below, above, spent = equity, 0.0, equity, 0.0
+    for _ in range(60):
+        cost = slope = spent = 0.0
+        for i in range(len(orders.value)):
+            target = orders.target[i]
+            wanted = target * left - orders.held[i]
+            order = min(max(wanted, orders.low[i]), orders.high[i])
+            order = order if (abs(order) > dust) | (target == 0.0) else 0.0
+            orders.value[i] = order
+            fee, concession = charges(order, terms.slippage[i], orders.impact[i], terms)
+            cost += fee + concession
+            spent += order
+            rate = terms.fee + terms.slippage[i] + 1.5 * orders.impact[i] * np.sqrt(abs(order))
+            marginal = rate * (1.0 + terms.fee) if order > 0.0 else -(rate + terms.sell_tax)
+            slope += target * marginal if order == wanted else 0.0
+        spent += cost
+        excess = left + cost - equity
+        if abs(excess) <= 0.1 * dust or above - below <= 0.1 * dust:
+            break
+        below, above = (below, left) if excess > 0.0 else (left, above)
+        left -= excess / (1.0 + slope)
+        if not below < left < above:
+            left = 0.5 * (below + above)
+    return left, spent
+
+
+@kernel(inline=True, allocates=False)
+def _in_lots(order: float, held: float, lot_value: float) -> float:
+    """Round towards no trade. A position closes whole, odd lot included, and its other side opens in lots."""
+    if lot_value == 0.0 or order == 0.0:
+        return order
+    closes = (held + order) * held <= 0.0
+    part = held + order if closes else order
+    rounded = np.floor(abs(part) / lot_value + 1e-9) * lot_value * np.sign(part)
+    return rounded - held if closes else rounded
+
+
+@kernel(allocates=False)
+def _scale_buys(share: float, terms: Terms, account: Account, orders: Orders) -> float:
+    """Set the orders to all sales and this share of each purchase, in lots. Returns the cash needed."""
+    spent = 0.0
+    for i in range(len(orders.value)):
+        order = orders.allowed[i] * share if orders.allowed[i] > 0.0 else orders.allowed[i]
+        order = _in_lots(order, orders.held[i], terms.lot * account.price[i] * account.scale[i])
+        orders.value[i] = order
+        if order != 0.0:
+            fee, concession = charges(order, terms.slippage[i], orders.impact[i], terms)
+            spent += order + fee + concession
+    return spent
+
+
+@kernel(allocates=False)
+def fit_orders(budget: float, terms: Terms, account: Account, orders: Orders) -> None:
+    """Round to lots, and shrink purchases pro rata until the cash needed is within `budget`."""
+    for i in range(len(orders.value)):
+        orders.allowed[i] = orders.value[i]
+    if _scale_buys(1.0, terms, account, orders) <= budget:
+        return
+    if _scale_buys(0.0, terms, account, orders) >= budget:
+        return
+    affordable, too_much = 0.0, 1.0
+    for _ in range(24 if terms.lot > 0.0 else 48):  # lots make the cost a staircase, with no finer answer to find
+        share = 0.5 * (affordable + too_much)
+        if _scale_buys(share, terms, account, orders) <= budget:
+            affordable = share
+        else:
+            too_much = share
+    _scale_buys(affordable, terms, account, orders)

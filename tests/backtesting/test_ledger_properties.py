@@ -1,0 +1,109 @@
+"""The ledger against a naive one, on random markets with gaps, splits, jumps and every friction."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import quantgen as qg
+from tests.naive.ledger import Ledger
+
+# Random weights go short where the market may not allow it.
+pytestmark = pytest.mark.filterwarnings("ignore:The market allows no short sales")
+
+COSTS = {
+    "bps": 20,
+    "min_fee": 3,
+    "sell_tax_bps": 10,
+    "slippage_bps": 15,
+    "impact": 0.7,
+    "borrow_rate": 0.05,
+    "max_volume_share": 0.1,
+}
+RULES = {"lot_size": 10, "price_limit": 0.1, "shorts": False}
+
+
+class Case:
+    def __init__(self, seed, length=30, width=5):
+        rng = np.random.default_rng(seed)
+        shape = (length, width)
+        dates, symbols = pd.bdate_range("2024-01-08", periods=length), list("ABCDEFGH"[:width])
+
+        def frame(values):
+            return pd.DataFrame(values, dates, symbols)
+
+        def sometimes(chance):
+            return rng.random(shape) < chance
+
+        close = 30 * np.exp(np.cumsum(rng.normal(0, 0.04, shape) * np.where(sometimes(0.02), 20, 1), axis=0))
+        opens = close * np.exp(rng.normal(0, 0.03, shape))
+        gaps = sometimes(0.08)
+        close, opens = np.where(gaps, np.nan, close), np.where(gaps | sometimes(0.03), np.nan, opens)
+        self.bars = {
+            "close": frame(close),
+            "open": frame(opens),
+            "high": frame(np.fmax(opens, close) * rng.uniform(1, 1.04, shape)),
+            "low": frame(np.fmin(opens, close) * rng.uniform(0.96, 1, shape)),
+            "raw_close": frame(close * np.cumprod(np.where(sometimes(0.05), 0.7, 1), axis=0)),
+            "volume": frame(rng.integers(1000, 20_000, shape) * (~sometimes(0.05) | (np.arange(length) < 8)[:, None])),
+        }
+        weights = rng.normal(0.15, 0.3, shape) * ~sometimes(0.2)
+        if seed % 2:  # fully invested, where cash binds
+            weights = np.abs(weights) / np.maximum(np.abs(weights).sum(axis=1, keepdims=True), 1e-9)
+        self.weights = frame(weights).mask(sometimes(0.1)).mask(np.repeat(rng.random((length, 1)) < 0.3, width, axis=1))
+        self.costs = {name: value for name, value in COSTS.items() if rng.random() < 0.5}
+        self.rules = {"lot_size": 0} | {name: value for name, value in RULES.items() if rng.random() < 0.4}
+        self.fill = str(rng.choice(["next_open", "next_close", "same_close"]))
+        self.delistings = {"B": (int(rng.integers(5, length)), -0.4)} if rng.random() < 0.4 else {}
+
+    def panel(self):
+        dates = self.weights.index
+        records = [(dates[bar], symbol, change) for symbol, (bar, change) in self.delistings.items()]
+        delistings = pd.DataFrame(records, columns=["date", "symbol", "return"])
+        return qg.Panel(self.bars, market=qg.Market("us", **self.rules), delistings=delistings)
+
+    def run(self, panel=None, **options):
+        panel = panel or self.panel()
+        return qg.backtest(self.weights, panel, capital=1e5, costs=qg.Costs(**self.costs), fill=self.fill, **options)
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_the_ledger_agrees_with_a_naive_one(seed):
+    case = Case(seed)
+    naive = Ledger(case.bars, 1e5, case.fill, delistings=case.delistings, **case.costs, **case.rules)
+    equity, positions = naive.run(case.weights)
+    result = case.run()
+    assert_allclose(result.equity, equity, rtol=1e-9)
+    assert_allclose(result.positions, positions, rtol=1e-7, atol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_cash_plus_positions_is_equity_and_the_fills_explain_the_cash(seed):
+    case = Case(seed)
+    result = case.run()
+    closes = result.equity.index[: len(result.equity) - result.ruined]  # ruin may strike at an open
+    held = (result.positions * case.bars["raw_close"].ffill()).sum(axis=1)
+    assert_allclose((result.cash + held)[closes], result.equity[closes], rtol=1e-12)
+
+    fills = result.fills
+    paid = (fills["shares"] * fills["price"] + fills["fee"]).groupby(fills["date"]).sum()
+    outflow = paid.reindex(result.cash.index, fill_value=0) + result.costs["financing"]
+    assert_allclose(1e5 - outflow.cumsum(), result.cash, atol=1e-6)
+    assert result.summary()[["fill_count", "blocked_orders"]].tolist() == [len(fills), len(result.blocked)]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_column_order_and_later_bars_change_nothing(seed):
+    case = Case(seed)
+    whole, panel = case.run().equity, case.panel()
+    assert_allclose(case.run(panel.select(panel.symbols[::-1])).equity, whole, rtol=1e-11)
+    assert case.run(end=panel.dates[17]).equity.equals(whole.iloc[:18])
+
+
+@pytest.mark.parametrize("bad", [np.inf, -np.inf, 0.0, -5.0])
+def test_an_impossible_price_counts_as_missing(bad):
+    case = Case(3)
+    expected = case.run().equity
+    for name in ("open", "close", "raw_close"):
+        case.bars[name] = case.bars[name].fillna(bad)
+    assert_allclose(case.run().equity, expected, rtol=1e-12)

@@ -1,0 +1,39 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import quantgen
+
+
+@pytest.fixture
+def install(tmp_path):
+    shutil.copytree(Path(quantgen.__file__).parent, tmp_path / "quantgen", ignore=shutil.ignore_patterns("__pycache__"))
+    return tmp_path
+
+
+def run(install, script, **environment):
+    env = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"} | environment
+    command = [sys.executable, "-B", "-c", script]
+    return subprocess.run(command, cwd=install, env=env, capture_output=True, text=True, check=True).stdout.strip()
+
+
+def test_kernels_run_where_nothing_can_be_cached(install):
+    # Files where the cache folders would go, since permissions do not stop root.
+    blocker = install / "quantgen" / "kernels" / "__pycache__"
+    blocker.touch()
+    script = "import quantgen as qg; print(qg.metrics.total_return([1.0, 1.0]))"
+    assert run(install, script, HOME=str(blocker), XDG_CACHE_HOME=str(blocker)) == "3.0"
+
+
+def test_the_cache_is_used_until_a_callee_in_another_file_changes(install):
+    kernels = install / "quantgen" / "kernels"
+    header = "from quantgen.kernels.jit import kernel\n"
+    (kernels / "outer.py").write_text(f"{header}from quantgen.kernels.inner import g\n@kernel()\ndef f(): return g()")
+    script = "from quantgen.kernels.outer import f; print(f(), len(f.stats.cache_hits))"
+    for value, expected in [(1, "1 0"), (1, "1 1"), (2, "2 0")]:
+        (kernels / "inner.py").write_text(f"{header}@kernel()\ndef g(): return {value}")
+        assert run(install, script) == expected

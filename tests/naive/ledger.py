@@ -1,0 +1,177 @@
+"""A ledger in real shares, one order at a time, written from the rules in docs/backtesting.md."""
+
+import math
+import statistics
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Ledger:
+    """`bars` maps a field to a table of prices; the other options are named as in Costs and Market."""
+
+    bars: dict
+    capital: float
+    fill: str
+    bps: float = 0.0
+    min_fee: float = 0.0
+    sell_tax_bps: float = 0.0
+    slippage_bps: float = 0.0
+    impact: float = 0.0
+    borrow_rate: float = 0.0
+    max_volume_share: float | None = None
+    lot_size: float = 0
+    price_limit: float = 0.0
+    shorts: bool = True
+    delistings: dict = field(default_factory=dict)  # symbol -> (bar, return)
+
+    def run(self, weights):
+        """Returns equity and positions at each close."""
+        close = self.bars["close"]
+        self.symbols = list(close)
+        self.cash = self.capital
+        self.shares = dict.fromkeys(self.symbols, 0.0)
+        self.price = dict.fromkeys(self.symbols, 0.0)  # of one real share
+        self.scale = dict.fromkeys(self.symbols, 1.0)
+        equity, positions = [], []
+        for t in range(len(close)):
+            if t:
+                self.finance((close.index[t] - close.index[t - 1]).days)
+            self.apply_actions(t)
+            decided = t if self.fill == "same_close" else t - 1
+            targets = weights.iloc[decided].dropna().to_dict() if decided >= 0 else {}
+            solvent = self.trade_bar(t, targets)
+            equity.append(self.equity())
+            positions.append(list(self.shares.values()))
+            if not solvent or equity[-1] <= 0:
+                break
+        return equity, positions
+
+    def trade_bar(self, t, targets):
+        if targets and self.fill == "next_open" and not self.rebalance(t, "open", targets):
+            return False
+        self.quote(t, "close")
+        for symbol, (bar, final_return) in self.delistings.items():
+            if bar == t:
+                self.cash += self.shares[symbol] * self.price[symbol] * (1 + final_return)
+                self.shares[symbol] = 0.0
+        return not targets or self.fill == "next_open" or self.rebalance(t, "close", targets)
+
+    def at(self, name, t, symbol):
+        return self.bars[name][symbol].iloc[t]
+
+    def equity(self):
+        return self.cash + sum(self.shares[symbol] * self.price[symbol] for symbol in self.symbols)
+
+    def finance(self, nights):
+        for symbol in self.symbols:
+            if self.shares[symbol] < 0:
+                self.cash += self.shares[symbol] * self.price[symbol] * self.borrow_rate * nights / 360
+
+    def apply_actions(self, t):
+        for symbol in self.symbols:
+            scale = self.at("raw_close", t, symbol) / self.at("close", t, symbol)
+            if not math.isnan(scale):
+                self.shares[symbol] *= self.scale[symbol] / scale
+                self.price[symbol] *= scale / self.scale[symbol]
+                self.scale[symbol] = scale
+
+    def quote(self, t, name):
+        for symbol in self.symbols:
+            if not math.isnan(self.at(name, t, symbol)):
+                self.price[symbol] = self.at(name, t, symbol) * self.scale[symbol]
+
+    def allowed(self, t, name, symbol, shares):
+        """The part of an order that the market takes."""
+        volume = self.bars["volume"][symbol]
+        if volume.iloc[t] == 0 and (volume.iloc[:t] > 0).any():
+            return 0.0
+        if symbol in self.delistings and t >= self.delistings[symbol][0] + (name == "open"):
+            return 0.0
+        earlier = self.bars["close"][symbol].iloc[:t].dropna()
+        if self.price_limit and len(earlier):
+            move = self.at(name, t, symbol) / earlier.iloc[-1] - 1
+            if abs(move) >= self.price_limit - 0.003 and move * shares > 0:
+                return 0.0
+        if not self.shorts:
+            shares = max(shares, -self.shares[symbol])
+        if self.max_volume_share:
+            shares = math.copysign(min(abs(shares), self.max_volume_share * volume.iloc[t]), shares)
+        return shares
+
+    def in_lots(self, symbol, shares):
+        held = self.shares[symbol]
+        if not self.lot_size or shares == 0:
+            return shares
+        if abs(held + shares) < 1e-9:
+            return -held
+        kept = -held if (held + shares) * held <= 0 else 0.0
+        return kept + math.copysign(int(abs(shares - kept) / self.lot_size + 1e-9) * self.lot_size, shares - kept)
+
+    def impact_rate(self, t, symbol):
+        if not self.impact:
+            return 0.0
+        traded = (self.bars["volume"][symbol] * self.bars["raw_close"][symbol]).tolist()
+        known = self.bars["close"][symbol].reset_index(drop=True).dropna()
+        returns = (known / known.shift() - 1).dropna()
+        usual, volatility = traded[t], 0.3 / math.sqrt(252)
+        for end in range(1, t + 1):
+            values = [value for value in traded[max(end - 20, 0) : end] if value > 0]
+            moves = [move for bar, move in returns.items() if end - 20 <= bar < end]
+            usual = statistics.mean(values) if values else usual
+            volatility = statistics.stdev(moves) if len(moves) > 1 else volatility
+        return self.impact * volatility / math.sqrt(usual)
+
+    def outlay(self, symbol, shares, impact_rate):
+        """Cash paid for an order; negative for a sale."""
+        if shares == 0:
+            return 0.0
+        worse = min(self.slippage_bps / 1e4 + impact_rate * math.sqrt(abs(shares) * self.price[symbol]), 1)
+        value = shares * self.price[symbol] * (1 + math.copysign(worse, shares))
+        return value + max(abs(value) * self.bps / 1e4, self.min_fee) + max(-value, 0) * self.sell_tax_bps / 1e4
+
+    def rebalance(self, t, name, targets):
+        self.quote(t, name)
+        equity = self.equity()
+        if equity <= 0:
+            return False
+        priced = [symbol for symbol in self.symbols if not math.isnan(self.at(name, t, symbol))]
+        # What the market takes does not depend on an order's size beyond its sign, so ask once.
+        bounds = {s: (self.allowed(t, name, s, -math.inf), self.allowed(t, name, s, math.inf)) for s in priced}
+        rates = {s: self.impact_rate(t, s) if any(bounds[s]) else 0.0 for s in priced}
+
+        def orders_for(left):
+            wanted = {s: targets.get(s, 0) * left / self.price[s] - self.shares[s] for s in priced}
+            orders = {s: min(max(shares, bounds[s][0]), bounds[s][1]) for s, shares in wanted.items()}
+            return {s: shares for s, shares in orders.items() if abs(shares * self.price[s]) > 1e-12 * equity}
+
+        def fits(left):
+            cost = sum(self.outlay(s, n, rates[s]) - n * self.price[s] for s, n in orders_for(left).items())
+            return left + cost <= equity
+
+        left = largest(fits, equity)
+        orders = orders_for(left)
+
+        def shrunk(share):
+            return {s: self.in_lots(s, shares * share if shares > 0 else shares) for s, shares in orders.items()}
+
+        def affordable(share):
+            cash = self.cash - sum(self.outlay(s, shares, rates[s]) for s, shares in shrunk(share).items())
+            return cash >= min(0, left * (1 - sum(targets.values()))) - 1e-12 * equity
+
+        for symbol, shares in shrunk(largest(affordable, 1.0)).items():
+            self.cash -= self.outlay(symbol, shares, rates[symbol])
+            self.shares[symbol] += shares
+            if abs(self.shares[symbol]) < 1e-10:
+                self.shares[symbol] = 0.0
+        return True
+
+
+def largest(holds, high):
+    """The largest number from 0 to `high` for which a condition holds, by bisection."""
+    if holds(high):
+        return high
+    low = 0.0
+    for _ in range(60):
+        middle = (low + high) / 2
+        low, high = (middle, high) if holds(middle) else (low, middle)
+    return low
