@@ -49,7 +49,7 @@ class Decisions:
     def plan(self, bar_count: int) -> Plan:
         """The kernels' view of these decisions. It sees rows that are filled in later."""
         row = np.full(bar_count, -1)
-        row[self.bars[self.active]] = np.flatnonzero(self.active)
+        row[self.bars] = np.where(self.active, np.arange(len(self.bars)), -1)
         return Plan(readonly(self.weights), readonly(self.modes), row)
 
 

@@ -62,6 +62,7 @@ class Venue:
             min_fee=float(costs.min_fee),
             sell_tax=costs.sell_tax_bps * BASIS_POINT,
             slippage=slippage_by_symbol(costs, symbols),
+            has_impact=costs.impact > 0,
             borrow=borrow_by_symbol(costs, symbols),
             volume_share=float(costs.max_volume_share or 0),
             lot=float(market.lot_size if market else 0),

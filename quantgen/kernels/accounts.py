@@ -50,6 +50,7 @@ class Terms(NamedTuple):
     min_fee: float  # currency per fill
     sell_tax: float
     slippage: np.ndarray  # per symbol
+    has_impact: bool
     borrow: np.ndarray  # per symbol and night
     volume_share: float
     lot: float  # shares

@@ -88,7 +88,7 @@ def pay_delistings(t: int, tape: Tape, account: Account, records: Records) -> No
         if tape.delisting_bar[i] == t and account.units[i] != 0.0:
             last = tape.close[t, i] if is_price(tape.close[t, i]) else account.price[i]
             payout = last * (1.0 + tape.delisting_return[i])
-            record_fill(t, i, BY_DELISTING, -account.units[i], payout, account.scale[i], 0.0, 0.0, records)
+            record_fill(t, i, np.int64(BY_DELISTING), -account.units[i], payout, account.scale[i], 0.0, 0.0, records)
             account.cash[0] += account.units[i] * payout
             account.units[i] = 0.0
 

@@ -17,7 +17,7 @@ from quantgen.kernels.accounts import (
 )
 from quantgen.kernels.booking import any_shortfall, book_orders, pay_delistings, record_blocked
 from quantgen.kernels.jit import kernel
-from quantgen.kernels.sizing import DUST, bound_orders, fit_orders, is_price, leave_kept, open_orders, solve_orders
+from quantgen.kernels.sizing import DUST, bound_orders, fit_orders, is_price, leave_kept, on_target, open_orders, solve_orders
 
 
 @kernel(allocates=False)
@@ -72,8 +72,10 @@ def _rebalance(
     equity, net = open_orders(t, row, tape, plan, account, orders)
     if equity <= 0.0:
         return False
-    bound_orders(t, tape, terms, account, orders)
     leave_kept(row, plan, orders)
+    if on_target(equity, orders):
+        return True
+    bound_orders(t, tape, terms, account, orders)
     left, spent = solve_orders(equity, terms, orders)
     # Cash may go no lower than the targets imply, so a blocked sale funds no purchase.
     budget = account.cash[0] - min(0.0, left * (1.0 - net)) + DUST * equity

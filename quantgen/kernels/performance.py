@@ -65,25 +65,18 @@ def equal_weight_returns(
     """Mean return at each bar of the names that were members at the bar before; a gap's return counts at its end."""
     out = np.zeros(len(close))
     last = np.zeros(close.shape[1])
-    growth = np.empty(close.shape[1])
     for t in range(len(close)):
-        if len(delisting_bar):
-            for i in range(len(last)):
-                price = close[t, i] if is_price(close[t, i]) else last[i] if delisting_bar[i] == t else np.nan
-                price *= 1.0 + delisting_return[i] if delisting_bar[i] == t else 1.0
-                growth[i] = np.nan if 0 <= delisting_bar[i] < t else price / last[i]
-        else:
-            for i in range(len(last)):
-                growth[i] = close[t, i] / last[i] if is_price(close[t, i]) else np.nan
-        if len(members) and t > 0:
-            for i in range(len(last)):
-                growth[i] = growth[i] if members[t - 1, i] else np.nan
         total, count = 0.0, 0
         for i in range(len(last)):
-            counts = growth[i] < np.inf
-            total += growth[i] - 1.0 if counts else 0.0
+            price = close[t, i] if is_price(close[t, i]) else np.nan
+            change = price / last[i] - 1.0
+            if len(delisting_bar) and 0 <= delisting_bar[i] <= t:
+                final = (price if price == price else last[i]) * (1.0 + delisting_return[i])
+                change = final / last[i] - 1.0 if delisting_bar[i] == t else np.nan
+            counts = (change < np.inf) & (len(members) == 0 or members[max(t - 1, 0), i])
+            total += change if counts else 0.0
             count += counts
-            last[i] = close[t, i] if is_price(close[t, i]) else last[i]
+            last[i] = price if price == price else last[i]
         out[t] = total / count if count else 0.0
     return out
 

@@ -18,7 +18,7 @@ def is_price(price: float) -> bool:
 def charges(order: float, slippage: float, impact: float, terms: Terms) -> tuple[float, float]:
     """Fee (with tax) and price concession of one order, in currency. Fees apply to the value as executed."""
     size = abs(order)
-    concession = size * min(slippage + impact * np.sqrt(size), 1.0)
+    concession = size * (min(slippage + impact * np.sqrt(size), 1.0) if terms.has_impact else slippage)
     executed = size + concession if order > 0.0 else size - concession
     fee = max(executed * terms.fee, terms.min_fee) + (executed * terms.sell_tax if order < 0.0 else 0.0)
     return (fee if order != 0.0 else 0.0), concession
@@ -33,20 +33,20 @@ def open_orders(t: int, row: int, tape: Tape, plan: Plan, account: Account, orde
         price = quote if is_price(quote) else account.price[i]
         account.price[i] = price
         orders.held[i] = value = account.units[i] * price
-        held += value
-    for i in range(len(account.units)):
         weight = plan.weights[row, i]
         orders.target[i] = weight = weight if weight == weight else 0.0
-        orders.high[i] = bound = np.inf if is_price(tape.fill[t, i]) else 0.0
-        orders.low[i] = -bound
+        held += value
         net += weight
     return account.cash[0] + held, net
 
 
 @kernel(inline=True, allocates=False)
 def bound_orders(t: int, tape: Tape, terms: Terms, account: Account, orders: Orders) -> None:
-    """Narrow each name's allowed order to what the market would take at bar t."""
+    """Bound each name's order by what the market would take at bar t."""
     count = len(account.units)
+    for i in range(count):
+        orders.high[i] = bound = np.inf if is_price(tape.fill[t, i]) else 0.0
+        orders.low[i] = -bound
     if len(tape.halts):
         for i in range(count):
             halt = tape.halts[t, i]
@@ -61,7 +61,7 @@ def bound_orders(t: int, tape: Tape, terms: Terms, account: Account, orders: Ord
     if not terms.shorts:
         for i in range(count):
             orders.low[i] = max(orders.low[i], -orders.held[i])
-    if len(tape.impact):
+    if terms.has_impact:
         for i in range(count):
             known = tape.impact[t, i] == tape.impact[t, i]  # a name without any volume so far has no depth to trade
             orders.impact[i] = tape.impact[t, i] if known else 0.0
@@ -75,6 +75,15 @@ def leave_kept(row: int, plan: Plan, orders: Orders) -> None:
         for i in range(len(orders.held)):
             if plan.modes[row, i] == KEEP:
                 orders.target[i] = orders.held[i] = 0.0
+
+
+@kernel(inline=True, allocates=False)
+def on_target(equity: float, orders: Orders) -> bool:
+    """Whether there is nothing to trade, as on most bars of a timing strategy."""
+    for i in range(len(orders.held)):
+        if abs(orders.target[i] * equity - orders.held[i]) > DUST * equity * (orders.target[i] != 0.0):
+            return False
+    return True
 
 
 @kernel(inline=True, reorder=True, allocates=False)
@@ -96,8 +105,9 @@ def solve_orders(equity: float, terms: Terms, orders: Orders) -> tuple[float, fl
             fee, concession = charges(order, terms.slippage[i], orders.impact[i], terms)
             cost += fee + concession
             spent += order
-            rate = terms.fee + terms.slippage[i] + 1.5 * orders.impact[i] * np.sqrt(abs(order))
-            marginal = rate * (1.0 + terms.fee) if order > 0.0 else -(rate + terms.sell_tax)
+            worse = terms.slippage[i] + (1.5 * orders.impact[i] * np.sqrt(abs(order)) if terms.has_impact else 0.0)
+            buying, selling = terms.fee * (1.0 + worse), (terms.fee + terms.sell_tax) * (1.0 - worse)
+            marginal = worse + buying if order > 0.0 else -worse - selling
             slope += target * marginal if order == wanted else 0.0
         spent += cost
         excess = left + cost - equity
