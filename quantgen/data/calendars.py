@@ -1,11 +1,19 @@
 """Trading days from exchange-calendars, which is imported only when a calendar is needed."""
 
 import functools
+import importlib.util
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from quantgen.errors import warn
+from quantgen import storage
+from quantgen.errors import QuantgenError, warn
+
+_CACHE = Path(__file__).with_name("__pycache__")
+_EARLIEST, _LATEST = pd.Timestamp("1700-01-01"), pd.Timestamp("2200-12-31")
 
 
 def calendar_code(name: str) -> str | None:
@@ -22,20 +30,33 @@ def calendar_timezone(code: str) -> str:
 
 def exchange_sessions(code: str, start: pd.Timestamp, end: pd.Timestamp) -> pd.DatetimeIndex:
     """Trading days from `start` to `end` inclusive, with weekdays standing in outside the calendar's range."""
-    calendar = _calendar_class(code)
-    first, last = calendar.bound_min() or start, calendar.bound_max() or end
-    days = pd.date_range(start, end, name="date", unit="ns")
-    known = (days >= first) & (days <= last)
-    is_open = (days.dayofweek < 5) & ~known
-    if known.any():
-        is_open |= days.isin(_sessions_of_years(code, days[known][0].year, days[known][-1].year))
-    if (is_open & ~known).any():
+    sessions, first, last = known_sessions(code, start, end)
+    days = pd.date_range(start, end, name="date", unit="us")
+    guessed = (days.day_of_week < 5) & ((days < first) | (days > last))
+    if guessed.any():
         edge = f"ends on {last:%Y-%m-%d}" if end > last else f"starts on {first:%Y-%m-%d}"
         warn(
             f"The installed {code} calendar {edge}, so every weekday beyond it counts as a trading day. "
             "Pass the closed days as Market(..., holidays=[...]), or upgrade exchange-calendars."
         )
-    return days[is_open]
+    return days[guessed | days.isin(sessions)]
+
+
+def known_sessions(
+    code: str, start: pd.Timestamp, end: pd.Timestamp
+) -> tuple[pd.DatetimeIndex, pd.Timestamp, pd.Timestamp]:
+    """The calendar's own trading days from `start` to `end`, and the first and last days that it covers."""
+    days = _days_of_years(code, start.year, max(start.year, end.year))
+    sessions = days[2:]
+    return sessions[(sessions >= start) & (sessions <= end)], days[0], days[1]
+
+
+def session_closes(code: str, start: pd.Timestamp, end: pd.Timestamp) -> pd.Series:
+    """The naive local time of each trading day's close, over the years of `start` to `end` that the calendar covers."""
+    calendar = _build(code, start.year, end.year)
+    if calendar is None:
+        return pd.Series(index=pd.DatetimeIndex([]), dtype="datetime64[us]")
+    return calendar.closes.dt.tz_convert(calendar.tz).dt.tz_localize(None)
 
 
 def _calendar_class(code: str) -> Any:
@@ -45,8 +66,30 @@ def _calendar_class(code: str) -> Any:
     return global_calendar_dispatcher._calendar_factories[code]
 
 
-@functools.lru_cache(maxsize=32)
-def _sessions_of_years(code: str, first_year: int, last_year: int) -> pd.DatetimeIndex:
+def _bounds(code: str) -> tuple[pd.Timestamp, pd.Timestamp]:
     calendar = _calendar_class(code)
-    start, end = pd.Timestamp(first_year, 1, 1), pd.Timestamp(last_year, 12, 31)
-    return calendar(start=max(start, calendar.bound_min() or start), end=min(end, calendar.bound_max() or end)).sessions
+    return calendar.bound_min() or _EARLIEST, calendar.bound_max() or _LATEST
+
+
+def _build(code: str, first_year: int, last_year: int) -> Any:
+    first, last = _bounds(code)
+    start, end = max(pd.Timestamp(first_year, 1, 1), first), min(pd.Timestamp(last_year, 12, 31), last)
+    return _calendar_class(code)(start=start, end=end) if start < end else None
+
+
+@functools.lru_cache(maxsize=32)
+def _days_of_years(code: str, first_year: int, last_year: int) -> pd.DatetimeIndex:
+    """The calendar's two bounds, then its sessions in these years.
+
+    Kept on disk beside the compiled kernels, since building a calendar takes longer than reading most files.
+    """
+    spec = importlib.util.find_spec("exchange_calendars")
+    installed = Path(spec.origin).stat().st_mtime_ns if spec and spec.origin else 0
+    path = _CACHE / f"sessions-{code.replace('/', '')}-{first_year}-{last_year}-{installed:x}.npy"
+    with suppress(OSError, ValueError, EOFError):
+        return pd.DatetimeIndex(np.load(path))
+    calendar = _build(code, first_year, last_year)
+    days = pd.DatetimeIndex([*_bounds(code), *(() if calendar is None else calendar.sessions)]).as_unit("us")
+    with suppress(QuantgenError), storage.atomic_path(path) as temporary, temporary.open("wb") as file:
+        np.save(file, days.to_numpy())
+    return days

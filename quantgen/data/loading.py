@@ -1,72 +1,65 @@
-"""`qg.load`: from the user's tables to a Panel."""
+"""`qg.load`: from whatever the user has to a Panel."""
 
-import os
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 
-import numpy as np
-import pandas as pd
-
-from quantgen.data.markets import Market, as_market
+from quantgen.data.building import build_panel
+from quantgen.data.issues import Issues, warn_once
+from quantgen.data.markets import Market
 from quantgen.data.panel import Panel
-from quantgen.errors import DataError, check_choice, check_number, listing
-
-Source = str | os.PathLike[str] | pd.DataFrame | pd.Series
+from quantgen.data.reading import MAX_AGE, Request, read_dataset
+from quantgen.data.tables import Source
 
 
 def load(
-    source: Source,
+    source: "Source | Panel",
     *,
     market: Market | str | None = None,
-    sectors: Source | Mapping[str, str] | None = None,
-    volume_unit: float = 1,
+    sectors: "Source | None" = None,
+    universe: "Source | None" = None,
+    actions: "Source | None" = None,
+    fundamentals: "Source | None" = None,
+    references: "Source | None" = None,
+    report_lag: float | None = None,
+    max_age: float = MAX_AGE,
+    volume_unit: float | None = None,
     on_duplicate: str = "error",
+    returns: str | None = None,
+    layout: str | None = None,
+    columns: Mapping[str, str | None] | Sequence[str | None] | None = None,
+    date_format: str | None = None,
+    decimal: str | None = None,
+    separator: str | None = None,
+    encoding: str | None = None,
+    table: str | int | None = None,
+    timezone: str | None = None,
 ) -> Panel:
-    """Read long or wide prices from a DataFrame, a Parquet or CSV file, or a folder with a bars.parquet."""
-    check_number("volume_unit", volume_unit, above=0)
-    check_choice("on_duplicate", on_duplicate, ("error", "first", "last"))
-    market = as_market(market)
-    if isinstance(source, str | os.PathLike) and Path(source).is_dir():
-        if sectors is None and (Path(source) / "sectors.csv").exists():
-            sectors = Path(source) / "sectors.csv"
-        source = Path(source) / "bars.parquet"
-    table = _read(source)
-    fields = _long(table, on_duplicate) if "symbol" in table else _wide(table)
-    fields = {name: frame if name == "volume" else frame.where(frame != 0) for name, frame in fields.items()}
-    if "adj_close" in fields:
-        raw = fields["raw_close"] = fields["close"]
-        factor = fields.pop("adj_close") / raw
-        fields |= {name: fields[name] * factor for name in ("open", "high", "low", "close") if name in fields}
-    if "volume" in fields:
-        fields["volume"] *= volume_unit
-    dates = pd.DatetimeIndex(fields["close"].index)
-    if dates.tz is None and (dates != dates.normalize()).any():
-        fields = {name: frame.tz_localize(market.timezone if market else "UTC") for name, frame in fields.items()}
-    if isinstance(sectors, str | os.PathLike | pd.DataFrame):
-        sectors = _read(sectors).set_index("symbol")["sector"]
-    return Panel(fields, market=market, sectors=sectors, rescaled=True)
+    """Read prices, and what is attached to them, into a Panel.
 
+    What the data cannot settle is an error that names the option that does. Everything dropped, repaired or suspicious
+    is in `panel.issues`, and one warning counts it.
 
-def _read(source: Source) -> pd.DataFrame:
-    if isinstance(source, pd.Series):
-        return source.to_frame(source.name or "asset")
-    if isinstance(source, pd.DataFrame):
-        return source
-    path = Path(source)
-    if not path.is_file():
-        raise DataError(f"There is no file {path}.")
-    return pd.read_parquet(path) if path.suffix == ".parquet" else pd.read_csv(path, converters={"symbol": str})
-
-
-def _long(table: pd.DataFrame, on_duplicate: str) -> dict[str, pd.DataFrame]:
-    table = table.assign(date=pd.to_datetime(table["date"])).drop_duplicates()
-    repeated = table.duplicated(["date", "symbol"], keep="last" if on_duplicate == "last" else "first")
-    if repeated.any() and on_duplicate == "error":
-        raise DataError(f"Bars conflict for {listing(table['symbol'][repeated])}. Pass on_duplicate='first' or 'last'.")
-    cells = table[~repeated].set_index(["date", "symbol"]).select_dtypes(np.number)
-    return {name: cells[name].unstack() for name in cells}
-
-
-def _wide(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    table = table.set_index("date") if "date" in table else table
-    return {"close": table.set_axis(pd.to_datetime(table.index)).sort_index()}
+    Args:
+        source: a file (CSV and the like, Parquet, Excel, or an archive of them), glob, folder, qlib folder, store,
+            DataFrame, Series or Panel; or a list of files or frames, or a dict of them by symbol or by field.
+        market: calendar and trading rules: a `Market` or its name.
+        sectors: the columns symbol and sector, or a dict.
+        universe: dated members: date and symbol; symbol, start and end; or flags of dates x symbols.
+        actions: date, symbol and any of split (new shares per old), dividend (cash per share) and delisting_return.
+            Prices are adjusted forward from the first bar.
+        fundamentals: symbol, when the report became known or its period ended, and a column for each figure. A figure
+            x becomes the fields x, x_previous and x_age (calendar days).
+        references: series that signals may read and that are never traded, laid out like prices.
+        report_lag: calendar days from a period's end until its figures count as known, where the file does not say.
+        max_age: calendar days after which a reported figure expires.
+        volume_unit: shares in one unit of volume, such as 100 for lots. By default what the header says, else 1.
+        on_duplicate: for bars that conflict: "error", or keep the "first" or "last".
+        returns: "percent" or "fraction", where the table holds returns. Closes then compound from 1.
+        layout: "long" (columns are fields) or "wide" (columns are symbols).
+        columns, date_format, decimal, separator, encoding, table, timezone: override the reader's guesses about
+            `source`, as `qg.data.File` describes. An attached table takes its own through `File`.
+    """
+    request = Request(**locals())
+    issues = Issues()
+    panel = build_panel(read_dataset(request, issues), issues)
+    warn_once(panel.issues, "panel.issues, or run `quantgen inspect`")
+    return panel

@@ -1,20 +1,24 @@
 """The Panel: aligned, immutable fields of dates x symbols."""
 
 import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import date, datetime
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from quantgen.data.issues import Issues
 from quantgen.data.markets import DateLike, Market, as_market, to_timestamp
-from quantgen.errors import DataError, InputError, listing, suggestion
+from quantgen.data.resampling import coarser_dates, coarser_fields
+from quantgen.errors import DataError, InputError, check_choice, listing, suggestion
 from quantgen.kernels.jit import readonly
 from quantgen.kernels.prices import gap_returns
 
-ISSUE_COLUMNS = ["kind", "file", "row", "date", "symbol", "action", "detail"]
-DELISTING_COLUMNS = ["date", "symbol", "return"]
+# A field that is worked out for given dates and symbols when it is first used.
+Computed = Callable[[pd.DatetimeIndex, pd.Index], np.ndarray]
+
+_DELISTING_TYPES = {"date": "datetime64[us]", "symbol": "str", "return": "float64"}
 _DERIVED = ("raw_close", "returns")
 
 
@@ -55,11 +59,12 @@ class Panel:
         self._dates, self._symbols = _axes(close)
         self._market = as_market(market)
         self._arrays = {name: _aligned(name, frame, close, np.float64) for name, frame in fields.items()}
+        self._computed: dict[str, Computed] = {}
         self._members = None if universe is None else _aligned("universe", universe.fillna(False), close, np.bool_)
         self._sectors = None if sectors is None else pd.Series(sectors, name="sector").reindex(self._symbols)
         self._references = (pd.DataFrame() if references is None else references.astype(float)).reindex(self._dates)
-        self._delistings = pd.DataFrame(columns=DELISTING_COLUMNS) if delistings is None else delistings.copy()
-        self._issues = pd.DataFrame(columns=ISSUE_COLUMNS) if issues is None else issues.copy()
+        self._delistings = _delisting_table(delistings)
+        self._issues = Issues().frame() if issues is None else issues.copy()
         self._notes = tuple(notes)
         self._rescaled = bool(rescaled)
         self._memo: dict[str, Any] = {}
@@ -82,7 +87,7 @@ class Panel:
     @property
     def fields(self) -> tuple[str, ...]:
         """Names that `panel[name]` accepts."""
-        return (*self._arrays, *(name for name in _DERIVED if name not in self._arrays))
+        return (*self._arrays, *(name for name in _DERIVED if name not in self._arrays), *self._computed)
 
     @property
     def market(self) -> Market | None:
@@ -139,7 +144,7 @@ class Panel:
         return self._memo["periods_per_year"]
 
     def __contains__(self, field: object) -> bool:
-        return field in self._arrays or field in _DERIVED
+        return field in self._arrays or field in _DERIVED or field in self._computed
 
     def __getitem__(self, field: str) -> pd.DataFrame:
         # A shallow copy of a frame that we keep, so that pandas copies on write and the panel never changes.
@@ -156,6 +161,10 @@ class Panel:
             )
         if field in self._arrays:
             return self._arrays[field]
+        if field in self._computed:
+            if f"array:{field}" not in self._memo:
+                self._memo[f"array:{field}"] = readonly(self._computed[field](self._dates, self._symbols))
+            return self._memo[f"array:{field}"]
         if field == "raw_close":
             return self._arrays["close"]
         if "returns" not in self._memo:
@@ -196,11 +205,33 @@ class Panel:
             raise InputError("select() needs at least one symbol.")
         return self._cut(slice(None), columns)
 
+    def assign(self, **fields: pd.DataFrame) -> "Panel":
+        """The panel with these fields added or replaced. Each has the panel's dates and symbols."""
+        arrays = {name: _aligned(name, frame, self["close"], np.float64) for name, frame in fields.items()}
+        kept = {name: values for name, values in self._arrays.items() if name != "returns" or "close" not in fields}
+        return adopt(self, kept | arrays, {name: each for name, each in self._computed.items() if name not in fields})
+
+    def resample(self, every: str, *, stamped: str = "start") -> "Panel":
+        """Coarser bars: `every` is such as "15min", "1h", "1d", "1w" or "1mo".
+
+        Intraday bars are counted from local midnight, and stamped as the panel's own are: with their "start" or their
+        "end". Daily and coarser bars take the date of their last bar. Fields other than prices and volumes keep their
+        last value.
+        """
+        check_choice("stamped", stamped, ("start", "end"))
+        groups, dates = coarser_dates(self._dates, every, stamped)
+        last = np.diff(groups, append=-1) != 0
+        coarse = adopt(self, coarser_fields(self._arrays, groups), self._computed)
+        coarse._dates = dates.rename("date")
+        coarse._members = None if self._members is None else readonly(self._members[last])
+        coarse._references = self._references[last].set_axis(coarse._dates)
+        return coarse
+
     def __repr__(self) -> str:
         market = f", market {self._market.name}" if self._market else ""
         span = f"{describe_time(self._dates[0])} to {describe_time(self._dates[-1])}"
         headline = f"Panel of {len(self._dates):,} bars x {len(self._symbols):,} symbols, {span}{market}"
-        return "\n".join([headline, f"Fields: {', '.join(self.fields)}", *self._notes])
+        return "\n".join([headline, f"Fields: {listing(self.fields, 20)}", *self._notes])
 
     def _bound(self, value: DateLike, role: str) -> pd.Timestamp:
         stamp = to_timestamp(value, role)
@@ -225,10 +256,27 @@ class Panel:
         part._members = None if self._members is None else readonly(self._members[rows, columns])
         part._sectors = None if self._sectors is None else self._sectors.iloc[columns]
         part._references = self._references.iloc[rows]
+        first, last = part._dates[[0, -1]].tz_localize(None)
         if len(self._delistings):
-            known = self._delistings["date"] <= part._dates[-1].tz_localize(None)
+            known = self._delistings["date"] <= last
             part._delistings = self._delistings[known & self._delistings["symbol"].isin(part._symbols)]
+        if len(self._issues):
+            dates = self._issues["date"]
+            outside = (dates < first.normalize()) & bool(rows.start) | (dates > last) & (
+                part._dates[-1] < self._dates[-1]
+            )
+            part._issues = self._issues[
+                ~outside & ~self._issues["symbol"].isin(self._symbols.difference(part._symbols))
+            ]
         return part
+
+
+def adopt(panel: Panel, arrays: Mapping[str, np.ndarray], computed: Mapping[str, Computed]) -> Panel:
+    """The panel with other fields, without copying them: for arrays that nothing else will write to."""
+    other = copy.copy(panel)
+    other._arrays = {name: readonly(values) for name, values in arrays.items()}
+    other._computed, other._memo = dict(computed), {}
+    return other
 
 
 def describe_time(moment: pd.Timestamp) -> str:
@@ -245,6 +293,14 @@ def _axes(close: pd.DataFrame) -> tuple[pd.DatetimeIndex, pd.Index]:
     if not symbols.is_unique:
         raise DataError(f"These symbols appear twice: {listing(symbols[symbols.duplicated()])}.")
     return pd.DatetimeIndex(close.index, freq=None, name="date"), symbols
+
+
+def _delisting_table(records: pd.DataFrame | None) -> pd.DataFrame:
+    table = pd.DataFrame(columns=list(_DELISTING_TYPES)) if records is None else records
+    try:
+        return table[list(_DELISTING_TYPES)].astype(_DELISTING_TYPES)
+    except (KeyError, TypeError, ValueError) as error:
+        raise DataError(f"Delistings need the columns date (without a zone), symbol and return: {error}") from error
 
 
 def _aligned(name: str, frame: pd.DataFrame, close: pd.DataFrame, dtype: type) -> np.ndarray:
@@ -265,6 +321,6 @@ def _periods_per_year(days: pd.DatetimeIndex, market: Market | None) -> float:
     if spacing > 4:
         usual = [count for count in (52, 26, 12, 4, 2, 1) if abs(count * spacing / 365.25 - 1) < 0.1]
         return float(usual[0]) if usual else 365.25 / spacing
-    trades_weekends = (pd.DatetimeIndex(distinct).dayofweek >= 5).mean() > 0.2
+    trades_weekends = (pd.DatetimeIndex(distinct).day_of_week >= 5).mean() > 0.2
     trading_days = market.periods_per_year if market else 365 if trades_weekends else 252
     return float(trading_days * np.median(bars_per_day))

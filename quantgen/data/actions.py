@@ -1,0 +1,216 @@
+"""Split, dividend and delisting records, and the adjustment of prices for them."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from quantgen.data.dataset import Prices, carried_forward, cells
+from quantgen.data.issues import Issues
+from quantgen.data.tables import File, Table, read_tables
+from quantgen.data.tables.headers import DATE, SYMBOL, key, role_of
+from quantgen.data.timeline import trading_days
+from quantgen.data.vocabulary import PRICES
+from quantgen.errors import DataError, listing
+
+_KINDS = {
+    "split": "splits stocksplit stocksplits splitratio splitfactor splitcoefficient reversesplit aktiensplit 拆股",
+    "dividend": "dividends div divcash divamt cashdividend dividendamount dividende 分红 派息",
+    "delisting": "delistingreturn delistreturn dlret delist delisted 退市",
+}
+_NAMES = _KINDS | {
+    "date": f"exdate exdividenddate effectivedate executiondate delistingdate 除权除息日 {DATE}",
+    "symbol": SYMBOL,
+    "kind": "action type event actiontype art 类型",
+    "value": "wert",
+    "ratio": "factor",
+    "amount": "cashamount betrag",
+    "return": "",
+}
+_VALUE_ROLES = {"ratio": "split", "amount": "dividend", "return": "delisting"}
+_RATIO = re.compile(r"([\d.]+) ?(?::|/|-?for-?) ?([\d.]+)", re.IGNORECASE)
+# Below this, a day's ordinary move could pass for the split or hide it.
+_CLEAR_SPLIT = np.log(1.2)
+
+
+def read_actions(file: File, zone: str | None, issues: Issues) -> pd.DataFrame:
+    """Records with the columns date, symbol, kind and value.
+
+    A split's value is new shares per old share, a dividend's is cash per share on the ex-date, and a delisting's is
+    the return on the last price.
+    """
+    parts = [part for table in read_tables(file, _NAMES, issues, may_be_empty=True) for part in _records(table, zone)]
+    blank = pd.DataFrame({"date": [], "symbol": [], "kind": [], "value": []})
+    records = pd.concat(parts or [blank], ignore_index=True).astype(
+        {"date": "datetime64[us]", "symbol": "str", "kind": "str"}
+    )
+    repeated = records.duplicated()
+    issues.add(
+        "duplicate",
+        "dropped",
+        records["kind"][repeated],
+        date=records["date"][repeated],
+        symbol=records["symbol"][repeated],
+    )
+    records = records[~repeated]
+    for clash in records[records.duplicated(["date", "symbol", "kind"]) & (records["kind"] != "dividend")].itertuples():
+        raise DataError(f"{clash.symbol} has two different {clash.kind} records on {clash.date:%Y-%m-%d}. Keep one.")
+    return records.groupby(["date", "symbol", "kind"], as_index=False)["value"].sum()
+
+
+def adjust(prices: Prices, actions: pd.DataFrame | None, issues: Issues) -> tuple[Prices, bool]:
+    """Prices adjusted by the vendor's own series, and then forward from the first bar by the records.
+
+    Also returns whether a vendor may have rescaled the history.
+    """
+    fields = dict(prices.fields)
+    traded = fields["close"]
+    by_vendor = np.zeros(traded.shape, bool)
+    if "raw_close" in fields:
+        by_vendor = ~np.isnan(fields["raw_close"])
+        traded = np.where(by_vendor, fields["raw_close"], traded)
+    if "adj_close" in fields:
+        by_vendor |= ~np.isnan(fields["adj_close"])
+        adjusted = _vendor_close(prices, issues)
+        # Dividing first keeps a high that equals the close equal to it.
+        fields |= {
+            name: np.where(adjusted == fields["close"], fields[name], fields[name] / fields["close"] * adjusted)
+            for name in PRICES
+            if name in fields
+        }
+        del fields["adj_close"]
+    rescaled = True
+    if actions is not None and (actions.empty or (actions["kind"] != "delisting").any()):
+        factor, found_adjusted = _forward_factor(replace(prices, fields=fields), actions, by_vendor, issues)
+        fields |= {name: fields[name] * factor for name in PRICES if name in fields}
+        rescaled = found_adjusted or bool(by_vendor.any())
+    if fields["close"] is not traded:
+        fields["raw_close"] = traded
+    return replace(prices, fields=fields), rescaled
+
+
+def delistings(prices: Prices, actions: pd.DataFrame | None) -> pd.DataFrame | None:
+    """The delistings of these symbols that were known by the last bar."""
+    if actions is None:
+        return None
+    known = actions["date"] <= prices.dates[-1].tz_localize(None)
+    records = actions[(actions["kind"] == "delisting") & known & actions["symbol"].isin(prices.symbols)]
+    return records.rename(columns={"value": "return"})[["date", "symbol", "return"]].reset_index(drop=True)
+
+
+def _vendor_close(prices: Prices, issues: Issues) -> np.ndarray:
+    """`adj_close`, with its holes filled from `close` and the last known factor."""
+    close, adjusted = prices.fields["close"], prices.fields["adj_close"]
+    holes = np.isnan(adjusted) & ~np.isnan(close)
+    if not holes.any():
+        return np.where(np.isnan(close), np.nan, adjusted)
+    factor = carried_forward(adjusted / close)
+    has_factor = ~np.isnan(factor[-1])
+    issues.add("missing adjusted close", "took the close", **prices.place(*cells(holes & has_factor)))
+    # Where the series starts late it is joined on to the closes before it, which stay as they are.
+    late = has_factor & (holes & np.isnan(factor)).any(axis=0)
+    join = np.where(late, factor[np.isnan(factor).argmin(axis=0), np.arange(len(late))], 1.0)
+    filled = np.where(np.isnan(adjusted / close), close * factor, adjusted) / join
+    return np.where(np.isnan(factor), close, filled)
+
+
+def _forward_factor(
+    prices: Prices, actions: pd.DataFrame, by_vendor: np.ndarray, issues: Issues
+) -> tuple[np.ndarray, bool]:
+    """Shares that one first share has become, with dividends reinvested; and whether any split was already applied."""
+    close = prices.fields["close"]
+    steps = np.ones(close.shape)
+    days = prices.dates.tz_localize(None).normalize()
+    found_adjusted = False
+    unknown = actions["symbol"][~actions["symbol"].isin(prices.symbols)].unique()
+    issues.add("unknown symbol", "ignored", "has actions but no prices", symbol=unknown)
+    events = actions[(actions["kind"] != "delisting") & actions["symbol"].isin(prices.symbols)]
+    for symbol, records in events.sort_values(["date", "kind"], ascending=[True, False]).groupby("symbol"):
+        column = prices.symbols.get_loc(symbol)
+        priced = np.flatnonzero(~np.isnan(close[:, column]))
+        # An action takes effect on the first bar that has a price, and not at all on the symbol's very first.
+        places = days[priced].searchsorted(records["date"])
+        kinds, values = records["kind"].to_numpy(), records["value"].to_numpy()
+        was_applied = False
+        for place in np.unique(places[(places > 0) & (places < len(priced))]):
+            row, before = priced[place], priced[place - 1]
+            split, cash = 1.0, 0.0
+            for kind, value in zip(kinds[places == place], values[places == place], strict=True):
+                split, cash = (split * value, cash) if kind == "split" else (split, cash + split * value)
+            fall = np.log(close[before, column] / close[row, column])
+            if abs(np.log(split)) >= _CLEAR_SPLIT:
+                was_applied = abs(fall) < abs(fall - np.log(split))
+            vendor = by_vendor[row, column]
+            note = None
+            if split != 1 and (was_applied or (vendor and abs(np.log(split)) < _CLEAR_SPLIT)):
+                note = "already adjusted", "not applied", f"the closes show no {split:g}-for-1 split"
+                split, cash, found_adjusted = 1.0, cash / split, True
+            if cash and vendor:
+                note, cash = ("already adjusted", "not applied", "the adjusted close includes dividends"), 0.0
+            if cash > 0.25 * close[before, column]:
+                note = "large dividend", "applied", f"{cash:g} on a price of {close[before, column]:g}; check its unit"
+            if note:
+                issues.add(*note, **prices.place(np.array([row]), np.array([column])))
+            steps[row, column] = split + cash / close[row, column]
+    return np.cumprod(steps, axis=0, out=steps), found_adjusted
+
+
+def _records(table: Table, zone: str | None) -> Iterator[pd.DataFrame]:
+    roles = table.roles(required=["date"])
+    table, times = (table.named(roles["symbol"]) if "symbol" in roles else table).dated(roles["date"])
+    if "symbol" not in roles and not table.name:
+        raise table.lacks("symbol")
+    base = pd.DataFrame(
+        {
+            "date": trading_days(times, zone, table.options.timezone, table.file, table.issues)[times.codes],
+            "symbol": np.asarray(table.symbols(roles["symbol"])) if "symbol" in roles else table.name,
+        }
+    )
+    columns = {_VALUE_ROLES.get(role, role): roles[role] for role in (*_VALUE_ROLES, *_KINDS) if role in roles}
+    if "kind" in roles:
+        labels = table.symbols(roles["kind"]).astype(object)
+        kinds = np.array([role_of(str(label), _KINDS) for label in labels], object)
+        if unknown := sorted({str(label) for label, kind in zip(labels, kinds, strict=True) if kind is None}):
+            raise DataError(f"{table.file}: the actions {listing(unknown)} are not among {', '.join(_KINDS)}.")
+        fallback = next((roles[role] for role in ("value", *_VALUE_ROLES) if role in roles), None)
+        selections = {kind: (columns.get(kind, fallback), kinds == kind) for kind in dict.fromkeys(kinds)}
+    elif columns or key(table.names[roles["date"]]) == "delistingdate":
+        everything = np.ones(len(base), bool)
+        selections = {kind: (column, everything) for kind, column in columns.items()} or {
+            "delisting": (None, everything)
+        }
+    else:
+        raise DataError(
+            f"{table.file} needs a column named split, dividend or delisting_return, or the columns action and value. "
+            f"It has: {listing(map(repr, table.names), 12)}. Rename them with columns=."
+        )
+    for kind, (column, chosen) in selections.items():
+        part = table.take(chosen)
+        values = np.full(len(part.rows), np.nan) if column is None else _values(part, column, kind)
+        if kind == "delisting" and ("kind" in roles or len(selections) == 1):
+            values = np.nan_to_num(values)  # paid out at the last price
+        impossible = values < (-1 if kind == "delisting" else 0)
+        if (bad := impossible | (np.isnan(values) & ("kind" in roles))).any():
+            raise DataError(
+                f"{table.file}, row {part.rows[bad.argmax()]}: {values[bad][0]:g} cannot be the value of a {kind}. "
+                "Give new shares per old share, cash per share, or a delisting's return as a fraction such as -0.3."
+            )
+        # Vendors fill the days without an action with 0, or with 1 for a split.
+        happened = ~np.isnan(values) & ((values != 0) | (kind == "delisting")) & ((values != 1) | (kind != "split"))
+        yield base[chosen].assign(kind=kind, value=values)[happened]
+
+
+def _values(table: Table, column: int, kind: str) -> np.ndarray:
+    if kind != "split" or not len(table.rows):
+        return table.numbers(column)
+    ratios = [_RATIO.fullmatch(table.cell(column, position)) for position in range(len(table.rows))]
+    plain = np.array([ratio is None for ratio in ratios])
+    values = np.empty(len(ratios))
+    values[plain] = table.take(plain).numbers(column)
+    try:
+        values[~plain] = [float(ratio[1]) / float(ratio[2]) for ratio in ratios if ratio]
+    except (ValueError, ZeroDivisionError) as error:
+        raise DataError(f"{table.file}: a split in {table.names[column]!r} is not a ratio such as 3:1.") from error
+    return values

@@ -1,0 +1,191 @@
+"""Add to a store: atomically, under a lock, and with no effect the second time."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from quantgen import storage
+from quantgen.data import store as stores
+from quantgen.data.building import build_panel
+from quantgen.data.dataset import ATTACHMENTS, Dataset
+from quantgen.data.issues import Issues, warn_once
+from quantgen.data.merging import merge_prices
+from quantgen.data.panel import Panel
+from quantgen.data.reading import Request, read_dataset
+from quantgen.data.tables import Source
+from quantgen.errors import DataError, InputError, listing
+
+_KEYS = {
+    "sectors": ["symbol"],
+    "actions": ["date", "symbol", "kind"],
+    "fundamentals": ["symbol", "known", "period"],
+    "references": ["name", "date"],
+}
+_REVISED_TYPES = {"date": "datetime64[us]", "symbol": "str", "field": "str", "old": "float64", "new": "float64"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Appended:
+    """What an append did.
+
+    Attributes:
+        revision: how many appends have changed the store so far.
+        added: how many bars are new.
+        revised: stored values that changed: date, symbol, field, old and new.
+        rebased: by symbol, the factor that its stored adjusted closes were multiplied by to meet the vendor's.
+        issues: as `panel.issues`, for the appended dates and symbols.
+    """
+
+    revision: int
+    added: int
+    revised: pd.DataFrame
+    rebased: pd.Series
+    issues: pd.DataFrame
+
+    def __repr__(self) -> str:
+        lines = [f"Store revision {self.revision}: {self.added:,} new bars, {len(self.revised):,} revised values"]
+        if len(self.revised):
+            lines.append(f"Revised: {listing(self.revised['symbol'].unique())}")
+        if len(self.rebased):
+            lines.append(f"Re-based: {listing(f'{symbol} x {factor:.6g}' for symbol, factor in self.rebased.items())}")
+        return "\n".join(lines)
+
+
+def append(store: str | os.PathLike[str], source: "Source | Panel | None" = None, **options: Any) -> Appended:
+    """Add prices, and whatever is attached to them, to a store that `qg.load` opens. The folder is made if need be.
+
+    New values replace stored ones and are reported; a missing value never erases one. Let new bars overlap the stored
+    ones by a few days, so that a vendor's re-basing after a split or dividend can be seen and carried back.
+
+    Args:
+        store: the store's folder.
+        source: anything that `qg.load` reads, or None to add only attached tables.
+        options: those of `qg.load`. The market is needed only the first time.
+    """
+    folder = Path(store).expanduser()
+    _check_folder(folder)
+    manifest, issues = stores.read_manifest(folder), Issues()
+    request = Request(source, **options)
+    if request.market is None:
+        request = replace(request, market=stores.stored_market(manifest, folder))
+    incoming = read_dataset(request, issues, intraday=manifest["intraday"])
+    if incoming.prices is None and "bars" not in manifest["files"]:
+        raise InputError(f"The store {folder} has no prices yet, so the first append needs a source.")
+
+    with storage.lock(folder / ".lock"):
+        record = stores.read_manifest(folder)["market"]
+        if record and incoming.market and record["name"] != incoming.market.name:
+            raise DataError(f"The store {folder} is for the market {record['name']}, not {incoming.market.name}.")
+        old = stores.read_store(folder, incoming.market)
+        new, revisions = _merge_tables(old, incoming)
+        added, rebased = 0, pd.Series(dtype=float, name="factor")
+        if incoming.prices is not None:
+            merged = merge_prices(old.prices, incoming.prices)
+            new, added, rebased = replace(new, prices=merged.prices), merged.added, merged.rebased
+            revisions.append(merged.revised)
+            detail = "append a few stored days again, or a split or dividend since then goes unseen"
+            issues.add("no overlap", "appended", detail, symbol=merged.unchecked)
+        revised = pd.concat([pd.DataFrame(columns=list(_REVISED_TYPES)), *revisions], ignore_index=True).astype(
+            _REVISED_TYPES
+        )
+        details = [f"{each.field} {each.old:.10g} is now {each.new:.10g}" for each in revised.itertuples()]
+        issues.add("revised", "replaced", details, date=revised["date"], symbol=revised["symbol"])
+        # Built before anything is written, so that a store always loads.
+        found = _about(build_panel(new, Issues()).issues, incoming)
+        revision = stores.write_store(folder, old, new, _log(folder, revised, rebased))
+    report = Appended(revision, added, revised, rebased, pd.concat([issues.frame(), found], ignore_index=True))
+    warn_once(report.issues, "the issues of what append() returns")
+    return report
+
+
+def revisions(store: str | os.PathLike[str]) -> pd.DataFrame:
+    """Every stored value that an append has replaced: revision, date, symbol, field, old and new.
+
+    A re-basing is one row without a date, whose field is "basis" and whose new value is the factor.
+    """
+    folder = Path(store).expanduser()
+    if not stores.is_store(folder):
+        raise DataError(f"{folder} is not a store.")
+    log = stores.read_revisions(folder)
+    types = {"revision": "int64"} | _REVISED_TYPES
+    return pd.DataFrame(columns=list(types)).astype(types) if log is None else log
+
+
+def _check_folder(folder: Path) -> None:
+    if folder.is_file():
+        raise InputError(f"{folder} is a file. A store is a folder.")
+    # Listed before the manifest is looked for, since another append may be making the store just now.
+    if (
+        folder.is_dir()
+        and any(not path.name.startswith(".") for path in folder.iterdir())
+        and not stores.is_store(folder)
+    ):
+        raise InputError(f"{folder} holds other files and is not a store. Name a new or empty folder.")
+
+
+def _merge_tables(old: Dataset, incoming: Dataset) -> tuple[Dataset, list[pd.DataFrame]]:
+    """The stored dataset with the new attached tables, each left as the same object if it does not change."""
+    tables: dict[str, Any] = {}
+    revised = []
+    for name in ATTACHMENTS:
+        stored, new = getattr(old, name), getattr(incoming, name)
+        if stored is None or new is None:
+            tables[name] = new if stored is None else stored
+        elif name == "universe":
+            outside = ~stored["date"].between(new["date"].min(), new["date"].max())
+            merged = pd.concat([stored[outside], new]).sort_values("date", ignore_index=True)
+            lists = [[(day, list(symbols)) for day, symbols in each.to_numpy()] for each in (stored, merged)]
+            tables[name] = stored if lists[0] == lists[1] else merged
+        else:
+            both = pd.concat([stored, new], ignore_index=True)
+            groups = both.groupby(_KEYS[name], dropna=False)
+            before, after = groups.first(), groups.last()
+            unchanged = (
+                len(after) == len(stored)
+                and before.equals(after)
+                and groups.ngroups
+                and all(both[column].iloc[: len(stored)].count() == after[column].count() for column in after)
+            )
+            tables[name] = stored if unchanged or new.empty else after.reset_index()[both.columns]
+            revised += _revised_cells(name, before, after)
+    rescaled = incoming.rescaled if old.prices is None or incoming.rescaled == old.rescaled else None
+    settings: dict[str, Any] = {
+        "market": incoming.market or old.market,
+        "notes": tuple(dict.fromkeys(old.notes + incoming.notes)),
+        "rescaled": old.rescaled if incoming.prices is None else rescaled,
+    }
+    return replace(old, **tables, **settings), revised
+
+
+def _revised_cells(table: str, before: pd.DataFrame, after: pd.DataFrame) -> list[pd.DataFrame]:
+    keys = before.index.to_frame(index=False).rename(columns={"known": "date", "name": "symbol"})
+    parts = []
+    for column in before.select_dtypes(float).columns.drop("max_age", errors="ignore"):
+        field = keys.get("kind", "reference" if table == "references" else column)
+        part = keys[["date", "symbol"]].assign(field=field, old=before[column].to_numpy(), new=after[column].to_numpy())
+        parts.append(part[(part["old"] - part["new"]).abs() > 0])
+    return parts
+
+
+def _about(issues: pd.DataFrame, incoming: Dataset) -> pd.DataFrame:
+    if incoming.prices is None:
+        return issues[:0]
+    first = incoming.prices.dates[0].tz_localize(None).normalize()
+    return issues[
+        (issues["date"] >= first) & (issues["symbol"].isna() | issues["symbol"].isin(incoming.prices.symbols))
+    ]
+
+
+def _log(folder: Path, revised: pd.DataFrame, rebased: pd.Series) -> pd.DataFrame | None:
+    if revised.empty and rebased.empty:
+        return None
+    bases = pd.DataFrame(
+        {"date": pd.NaT, "symbol": rebased.index, "field": "basis", "old": 1.0, "new": rebased.to_numpy()}
+    )
+    entries = pd.concat([revised, bases.astype(_REVISED_TYPES)]).assign(
+        revision=stores.read_manifest(folder)["revision"] + 1
+    )
+    return pd.concat([revisions(folder), entries], ignore_index=True)

@@ -1,0 +1,88 @@
+"""From a dataset to a panel: repair, adjust, check and join. And back, for a panel that is to be stored."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from quantgen.data import quality
+from quantgen.data.actions import adjust, delistings
+from quantgen.data.attachments import reference_records, references_at, sectors_of
+from quantgen.data.dataset import Dataset, Prices
+from quantgen.data.fundamentals import computed_fields
+from quantgen.data.issues import Issues
+from quantgen.data.membership import members, snapshots_of
+from quantgen.data.panel import Panel, adopt
+from quantgen.errors import DataError
+
+
+def build_panel(dataset: Dataset, issues: Issues) -> Panel:
+    """The panel of a dataset, with `issues` and all that is found on the way."""
+    if dataset.prices is None:
+        raise DataError("There are no prices yet. Append some first.")
+    market = dataset.market
+    prices = _compounded(dataset.prices) if "returns" in dataset.prices.fields else dataset.prices
+    prices = quality.check_calendar(quality.repair(prices, issues), market, issues)
+    prices, rescaled = adjust(prices, dataset.actions, issues)
+    quality.check_bars(prices, market, issues)
+    notes = dataset.notes
+    if not notes and quality.only_survivors(prices, issues):
+        notes = (quality.SURVIVORS_NOTE,)
+    if dataset.rescaled is not None or "returns" in prices.fields:
+        rescaled = bool(dataset.rescaled)
+
+    def frame(values: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame(values, prices.dates, prices.symbols, copy=False)
+
+    computed = {}
+    if dataset.fundamentals is not None:
+        taken = {*prices.fields, "open", "high", "low", "volume", "vwap", "raw_close", "returns"}
+        computed = computed_fields(dataset.fundamentals, prices, market, taken, issues)
+    panel = Panel(
+        {"close": frame(prices.fields["close"])},
+        market=market,
+        sectors=None if dataset.sectors is None else sectors_of(dataset.sectors, prices.symbols, issues),
+        universe=None if dataset.universe is None else frame(members(dataset.universe, prices, issues)),
+        references=None if dataset.references is None else references_at(dataset.references, prices, issues),
+        delistings=delistings(prices, dataset.actions),
+        issues=issues.frame(),
+        notes=notes,
+        rescaled=rescaled,
+    )
+    return adopt(panel, prices.fields, computed)
+
+
+def dataset_of(panel: Panel) -> Dataset:
+    """A dataset that builds this panel again."""
+    fields = {name: panel.array(name) for name in panel.fields if name != "returns"}
+    if fields["raw_close"] is fields["close"]:
+        del fields["raw_close"]
+    sectors, universe, leavers = panel.sectors, panel.universe, panel.delistings
+    snapshots = None
+    if universe is not None:
+        flags = universe.to_numpy()
+        changed = np.append(True, (flags[1:] != flags[:-1]).any(axis=1))
+        changed[-1] = True  # so that the list is known to hold up to here
+        snapshots = snapshots_of(panel.dates[changed], panel.symbols, flags[changed])
+    actions = leavers.rename(columns={"return": "value"}).assign(kind="delisting")[["date", "symbol", "kind", "value"]]
+    return Dataset(
+        Prices(panel.dates.as_unit("us"), panel.symbols, fields),
+        panel.market,
+        sectors=None if sectors is None else sectors.dropna().astype("str").reset_index(),
+        universe=snapshots,
+        actions=actions.astype({"date": "datetime64[us]"}) if len(actions) else None,
+        references=reference_records(panel.references) if len(panel.references.columns) else None,
+        notes=panel.notes,
+        rescaled=panel.rescaled,
+    )
+
+
+def _compounded(prices: Prices) -> Prices:
+    """Add the closes that returns give, from 1 before each symbol's first."""
+    returns = prices.fields["returns"]
+    close = np.where(np.isnan(returns), np.nan, np.nancumprod(1 + returns, axis=0))
+    if np.isinf(close).any() or np.nanmedian(np.abs(returns)) > 0.5:
+        raise DataError(
+            "These returns are too large to be fractions. Pass returns='percent', or choose another table=."
+        )
+    return replace(prices, fields={**prices.fields, "close": close})

@@ -1,0 +1,68 @@
+"""Data as its sources gave it, before any repair or adjustment. A store keeps this, and a panel is built from it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from quantgen.data.markets import Market
+
+# From positions among the dates and symbols to the `file` and `row` of those bars.
+Origin = Callable[[np.ndarray, np.ndarray], dict[str, Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class Prices:
+    """Fields of dates x symbols.
+
+    `open`, `high`, `low` and `vwap` are on the scale of `close`. That is the traded scale, with `adj_close` beside it
+    where the source has one, unless there is a `raw_close`. Tables of returns have `returns` in place of `close`.
+    """
+
+    dates: pd.DatetimeIndex
+    symbols: pd.Index
+    fields: dict[str, np.ndarray]
+    origin: Origin = lambda rows, columns: {}
+
+    def place(self, rows: np.ndarray, columns: np.ndarray) -> dict[str, Any]:
+        """Where these bars are, as the keywords of `Issues.add`."""
+        return {"date": self.dates[rows], "symbol": self.symbols[columns], **self.origin(rows, columns)}
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Prices, and the tables attached to them.
+
+    Attributes:
+        sectors: columns symbol and sector.
+        universe: columns date and symbols: the whole list of members from each date on.
+        actions: columns date, symbol, kind (split, dividend or delisting) and value.
+        fundamentals: the columns of `fundamentals.KEYS`, and one for each figure.
+        references: columns date, name and value.
+        rescaled: whether a vendor may have rescaled history; None leaves it to be told from the data.
+    """
+
+    prices: Prices | None = None
+    market: Market | None = None
+    sectors: pd.DataFrame | None = None
+    universe: pd.DataFrame | None = None
+    actions: pd.DataFrame | None = None
+    fundamentals: pd.DataFrame | None = None
+    references: pd.DataFrame | None = None
+    notes: tuple[str, ...] = ()
+    rescaled: bool | None = None
+
+
+ATTACHMENTS = ("sectors", "universe", "actions", "fundamentals", "references")
+
+
+def carried_forward(values: np.ndarray) -> np.ndarray:
+    """Each cell, or the last one above it that is not NaN."""
+    return pd.DataFrame(values, copy=False).ffill().to_numpy() if np.isnan(values).any() else values
+
+
+def cells(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Rows and columns where a mask is true: `np.nonzero`, which is slow in two dimensions."""
+    return np.divmod(np.flatnonzero(mask), mask.shape[1])

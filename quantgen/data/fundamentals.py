@@ -1,0 +1,184 @@
+"""Reported figures, joined to bars by when they became known."""
+
+import functools
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+
+from quantgen.data.calendars import session_closes
+from quantgen.data.dataset import Prices
+from quantgen.data.issues import Issues
+from quantgen.data.markets import Market
+from quantgen.data.panel import Computed
+from quantgen.data.tables import File, Table, read_tables
+from quantgen.data.tables.headers import DATE, SYMBOL, TIME, field_name, key
+from quantgen.errors import DataError, listing
+
+# `known` is a local time, and midnight where only the day is known. `period` is NaT for figures of no period.
+KEYS = ["symbol", "known", "period", "max_age"]
+_NAMES = {
+    "symbol": SYMBOL,
+    "known": "knownat knowndate published publishedat publishdate publicationdate pubdate acceptedat accepteddate "
+    "acceptancedatetime filed filedat filingdate datefiled available availableat availabledate fanndate anndate "
+    "announced announcedat announcementdate announcedate released releasedate reporteddate datekey rdq veroffentlicht "
+    "公告日期 披露日期",
+    "period": "periodend periodending periodenddate fiscalperiodend fiscaldateending fiscalyearend quarterend enddate "
+    "reportperiod periodofreport datadate statdate calendardate end fiscalperiod fiscalquarter quarter fiscalyear year "
+    "stichtag 报告期 截止日期",
+    "date": " ".join(word for word in DATE.split() if word not in ("period", "year")),
+    "time": TIME,
+}
+_DAY = np.timedelta64(1, "D")
+
+
+def read_fundamentals(
+    file: File, market: Market | None, *, lag: float | None, max_age: float, issues: Issues
+) -> pd.DataFrame:
+    """One row for each report: the columns of `KEYS`, and its figures. `lag` and `max_age` are in calendar days."""
+    reports = pd.concat(
+        [_reports(table, market, lag) for table in read_tables(file, _NAMES, issues)], ignore_index=True
+    )
+    reports.insert(KEYS.index("max_age"), "max_age", float(max_age))
+    grouped = reports.groupby(KEYS, dropna=False, as_index=False)
+    if grouped.ngroups == len(reports):
+        return reports.sort_values(KEYS, ignore_index=True)
+    spread = grouped.nunique().set_index(KEYS)
+    for (symbol, known, *_), counts in spread[(spread > 1).any(axis=1)].iterrows():
+        raise DataError(f"{symbol} has two different values of {counts.idxmax()} known on {known:%Y-%m-%d}. Keep one.")
+    return grouped.first()
+
+
+def computed_fields(
+    reports: pd.DataFrame, prices: Prices, market: Market | None, taken: Collection[str], issues: Issues
+) -> dict[str, Computed]:
+    """For each figure x, the fields x, x_previous and x_age. Each is worked out when first used."""
+    if not reports["symbol"].isin(prices.symbols).any():
+        raise DataError(
+            f"No symbol of the fundamentals has prices: they have {listing(reports['symbol'].unique(), 3)}, "
+            f"the prices {listing(prices.symbols, 3)}."
+        )
+    known = pd.DatetimeIndex(reports["known"])
+    timed = known != known.normalize()
+    tomorrow = known.normalize() + _DAY
+    before_close = np.zeros(len(known), bool)
+    if market is not None and timed.any():
+        closes = session_closes(market.calendar, known[timed].min(), known[timed].max())
+        before_close = timed & (known < closes.reindex(known.normalize()).to_numpy())
+    reports = reports.assign(
+        daily=tomorrow.where(~before_close, known.normalize()), intraday=known.where(timed, tomorrow)
+    )
+    fields: dict[str, Computed] = {}
+    figures = [name for name in reports if name not in (*KEYS, "daily", "intraday")]
+    for figure in figures:
+        name = f"reported_{figure}" if figure in taken else figure
+        if name != figure:
+            issues.add("layout", f"renamed to {name}", f"the prices have a field {figure} too")
+        for part, suffix in {"value": "", "previous": "_previous", "age": "_age"}.items():
+            if not suffix or name + suffix not in (*taken, *figures):
+                fields[name + suffix] = functools.partial(_field, reports, figure, part)
+    return fields
+
+
+def _field(reports: pd.DataFrame, figure: str, part: str, dates: pd.DatetimeIndex, symbols: pd.Index) -> np.ndarray:
+    reports = reports[reports[figure].notna() & reports["symbol"].isin(symbols)]
+    reports = reports.sort_values(["symbol", "known", "period"])
+    columns = symbols.get_indexer(reports["symbol"])
+    latest, previous = _standing(columns, reports["period"].fillna(reports["known"]).to_numpy())
+    known = reports["known"].to_numpy().astype("datetime64[D]").astype(float)
+    values = np.append(reports[figure].to_numpy(), np.nan)
+    # A restatement changes the figure, but does not make an old report young again.
+    first_known = (
+        pd.Series(known).groupby([columns, reports["period"].fillna(reports["known"]).to_numpy()]).transform("min")
+    )
+
+    local = dates.tz_localize(None)
+    rows = local.searchsorted(reports["daily" if dates.tz is None else "intraday"])
+    newest = np.full((len(dates) + 1, len(symbols)), -1, np.int32)
+    np.maximum.at(newest, (rows, columns), np.arange(len(reports), dtype=np.int32))
+    newest = np.maximum.accumulate(newest[:-1], axis=0)
+
+    def standing(by_report: np.ndarray) -> np.ndarray:
+        return np.append(by_report, np.nan)[newest]
+
+    age = local.to_numpy().astype("datetime64[D]").astype(float)[:, None] - standing(first_known.to_numpy()[latest])
+    result = age if part == "age" else standing(values[latest if part == "value" else previous])
+    return np.where(age <= standing(reports["max_age"].to_numpy()[latest]), result, np.nan)
+
+
+def _standing(columns: np.ndarray, periods: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """After each report in turn, those that stand for the symbol's latest period and the one before (or -1)."""
+    latest, previous = np.full((2, len(columns)), -1)
+    symbol, top, second = -1, -1, -1
+    ends = periods.astype(np.int64).tolist()
+    for report, column in enumerate(columns.tolist()):
+        if column != symbol:
+            symbol, top, second = column, report, -1
+        elif ends[report] >= ends[top]:
+            top, second = report, second if ends[report] == ends[top] else top
+        elif second < 0 or ends[report] >= ends[second]:
+            second = report
+        latest[report], previous[report] = top, second
+    return latest, previous
+
+
+def _reports(table: Table, market: Market | None, lag: float | None) -> pd.DataFrame:
+    roles = table.roles(required=["symbol"])
+    published = roles.get("known")
+    period = roles.get("period")
+    if "date" in roles and published is not None and period is None:
+        period = roles["date"]
+    elif "date" in roles and published is None and (lag is None or period is None):
+        published, period = (roles["date"], period) if lag is None else (None, roles["date"])
+    if published is None and period is None:
+        raise DataError(f"{table.lacks('known')} Or name the period's end as 'period', and pass report_lag=.")
+    if published is None and lag is None:
+        raise DataError(
+            f"{table.file} says when each period ended, but not when its figures became known. "
+            "Pass report_lag= in calendar days, such as 90 for annual reports."
+        )
+    table = table.named(roles["symbol"])
+    if lag is None and published is not None:
+        table, _ = table.dated(published)
+    elif published is None and period is not None:
+        table, _ = table.dated(period)
+    ends = _local_times(table, period, market).normalize()
+    known = _local_times(table, published, market)
+    if lag is not None:
+        known = known.where(known.notna(), ends + pd.Timedelta(days=lag))
+    table.issues.add("unreadable date", "dropped", file=table.file, row=table.rows[known.isna()])
+    only_dated = published is not None and period is None and key(table.names[published]) == "date"
+    if only_dated and known.is_quarter_end.mean() > 0.7:
+        raise DataError(
+            f"{table.file}: the dates are ends of quarters, when the figures were not yet known. Pass report_lag= "
+            "in calendar days, or columns={'date': 'known'} if they were."
+        )
+    early = known < ends
+    table.issues.add("known before its period ends", "kept", file=table.file, row=table.rows[early])
+    figures: dict[str, np.ndarray] = {}
+    for column, name in enumerate(table.names):
+        if column not in roles.values() and key(name) and table.kind(column) == "number":
+            figure = field_name(name)
+            while figure in (*figures, *KEYS, "daily", "intraday"):
+                figure = f"file_{figure}"
+            figures[figure] = table.numbers(column)
+    if not figures:
+        raise DataError(f"{table.file} has no column of figures. It has: {listing(map(repr, table.names), 12)}.")
+    symbols = pd.array(np.asarray(table.symbols(roles["symbol"])), "str")
+    return pd.DataFrame({"symbol": symbols, "known": known, "period": ends, **figures})[known.notna()]
+
+
+def _local_times(table: Table, column: int | None, market: Market | None) -> pd.DatetimeIndex:
+    if column is None:
+        return pd.DatetimeIndex([pd.NaT] * len(table.rows)).as_unit("us")
+    times = table.times(column, clock=table.clock_column(column))
+    wall = pd.DatetimeIndex(times.wall)
+    zoned = (wall != wall.normalize()) & (~np.isnan(times.offset) | bool(table.options.timezone))
+    if market is not None and zoned.any():
+        wall = wall.where(~zoned, times.local(market.timezone, table.options.timezone).tz_localize(None))
+    elif zoned.any():
+        # Without a market there is no telling which local day it was, so wait until it has passed everywhere.
+        wall = wall.where(
+            ~zoned, (times.local("UTC", table.options.timezone) + pd.Timedelta(hours=14)).tz_localize(None).normalize()
+        )
+    return wall[times.codes]

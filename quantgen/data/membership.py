@@ -1,0 +1,170 @@
+"""Dated index membership, from snapshots, spells, additions and removals, or a table of flags."""
+
+import itertools
+import re
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from quantgen.data.dataset import Prices
+from quantgen.data.issues import Issues
+from quantgen.data.tables import File, Table, read_tables
+from quantgen.data.tables.headers import DATE, SYMBOL, key
+from quantgen.data.tables.numbers import MISSING
+from quantgen.data.tables.table import symbol_text
+from quantgen.errors import DataError
+
+ALWAYS = pd.Timestamp("1700-01-01")
+_NAMES = {
+    "date": f"effectivedate {DATE}",
+    "symbol": f"concode constituent constituents members 成分券代码 {SYMBOL}",
+    "start": "startdate from fromdate indate added dateadded entry begin von 纳入日期",
+    "end": "enddate ending to thru todate thrudate until outdate removed dateremoved exit bis 剔除日期",
+    "member": "ismember inindex inuniverse included action change event",
+}
+_IN = {"1", "true", "yes", "y", "x", "in", "add", "added", "addition", "ja", "wahr"}
+_OUT = {
+    "",
+    "0",
+    "false",
+    "no",
+    "n",
+    "out",
+    "remove",
+    "removed",
+    "removal",
+    "delete",
+    "deleted",
+    "deletion",
+    "nein",
+    "falsch",
+}
+
+
+def read_universe(file: File, issues: Issues) -> pd.DataFrame:
+    """The columns date and symbols: the whole list of members from each date on."""
+    spans = pd.concat([_spans(table) for table in read_tables(file, _NAMES, issues)], ignore_index=True)
+    # A snapshot lasts until the next, which may be in another file.
+    snapshots = np.unique(spans["start"][spans["snapshot"]].to_numpy())
+    following = np.append(snapshots, np.datetime64("NaT"))[np.searchsorted(snapshots, spans["start"], "right")]
+    spans["stop"] = spans["stop"].mask(spans["snapshot"], following)
+    dates = pd.DatetimeIndex(pd.concat([spans["start"], spans["stop"]]).dropna().unique()).sort_values()
+    spans = spans.dropna(subset="symbol")
+    codes, symbols = pd.factorize(spans["symbol"], sort=True)
+    changes = np.zeros((len(dates) + 1, len(symbols)), np.int32)
+    np.add.at(changes, (dates.get_indexer(spans["start"]), codes), 1)
+    np.add.at(changes, (dates.get_indexer(spans["stop"]), codes), -1)
+    return snapshots_of(dates, symbols, changes.cumsum(axis=0)[:-1] > 0)
+
+
+def snapshots_of(dates: pd.DatetimeIndex, symbols: pd.Index, flags: np.ndarray) -> pd.DataFrame:
+    """The form that `read_universe` returns, from flags of dates x symbols."""
+    names = symbols.to_numpy(object)
+    return pd.DataFrame({"date": dates.tz_localize(None).as_unit("us"), "symbols": [list(names[row]) for row in flags]})
+
+
+def members(universe: pd.DataFrame, prices: Prices, issues: Issues) -> np.ndarray:
+    """Flags of dates x symbols. A list holds from its date on, and before the first there are no members."""
+    latest = pd.DatetimeIndex(universe["date"]).searchsorted(prices.dates.tz_localize(None), "right")
+    flags = np.zeros((len(universe) + 1, len(prices.symbols) + 1), bool)
+    listed: set[str] = set()
+    position = {symbol: column for column, symbol in enumerate(prices.symbols)}
+    for row in np.unique(latest[latest > 0]):
+        symbols = universe["symbols"].iloc[row - 1]
+        flags[row, [position.get(symbol, -1) for symbol in symbols]] = True
+        listed.update(symbols)
+    unpriced = sorted(listed - position.keys())
+    if listed and len(unpriced) == len(listed):
+        raise DataError(
+            f"No member of the universe has prices: it has {unpriced[0]!r}, the prices {prices.symbols[0]!r}."
+        )
+    issues.add("member without prices", "left out", "a member that is missing biases results", symbol=unpriced)
+    if latest[0] == 0:
+        detail = f"the first {np.count_nonzero(latest == 0):,} bars come before the first list of members"
+        issues.add("before the universe", "no members", detail, date=prices.dates[:1])
+    return flags[latest, :-1]
+
+
+def _spans(table: Table) -> pd.DataFrame:
+    """The columns symbol, start, stop (the first day out) and snapshot (whether the next snapshot is the stop)."""
+    kinds = [table.kind(column) for column in range(len(table.names))]
+    if not any(table.names) and kinds[1:] == ["date", "date"]:  # qlib's instruments
+        table = replace(table, names=["symbol", "start", "end"])
+    roles = table.roles()
+    if "symbol" not in roles:
+        if "date" not in roles and "date" not in kinds:
+            raise table.lacks("symbol")
+        return _from_flags(table, roles["date"] if "date" in roles else kinds.index("date"))
+    if "start" in roles or "end" in roles:
+        table = table.named(roles["symbol"])
+        start, end = (_optional_days(table, roles.get(role)) for role in ("start", "end"))
+        if (backwards := end < start).any():
+            raise DataError(
+                f"{table.file}, row {table.rows[backwards.argmax()]}: the membership ends before it starts."
+            )
+        # The last day is a day in the index, but the day of removal is not.
+        removal = "end" in roles and re.search("removed|剔除", key(table.names[roles["end"]]))
+        stop = end + pd.Timedelta(days=0 if removal else 1)
+        return _frame(table.symbols(roles["symbol"]), start.fillna(ALWAYS), stop, snapshot=False)
+    if "date" not in roles:
+        if "date" in kinds:
+            raise table.lacks("date")
+        table.issues.add("undated universe", "kept", "a list made today holds only survivors", file=table.file)
+        return _frame(table.symbols(roles["symbol"]), ALWAYS, pd.NaT, snapshot=False)
+    table, times = table.named(roles["symbol"]).dated(roles["date"])
+    days = pd.DatetimeIndex(times.wall).normalize()[times.codes]
+    spans = _frame(table.symbols(roles["symbol"]), days, pd.NaT, snapshot=True)
+    if "member" in roles:
+        inside = _flags(table, roles["member"])
+        if key(table.names[roles["member"]]) in ("action", "change", "event") or not inside.all():
+            # Each row holds until the symbol's next.
+            ordered = spans.sort_values("start", kind="stable")
+            spans = spans.assign(stop=ordered.groupby("symbol")["start"].shift(-1), snapshot=False)
+        return spans.assign(symbol=spans["symbol"].where(inside))
+    if spans["symbol"].str.contains("[,;]").any():
+        spans = spans.assign(symbol=spans["symbol"].str.split(r"\s*[,;]\s*", regex=True)).explode("symbol")
+    return spans
+
+
+def _from_flags(table: Table, date: int) -> pd.DataFrame:
+    table, times = table.dated(date)
+    days = pd.DatetimeIndex(times.wall).normalize()[times.codes]
+    columns = [column for column in range(len(table.names)) if column != date]
+    inside = [days[_flags(table, column)] for column in columns]
+    symbols = itertools.chain(
+        *([symbol_text(table.names[at])] * len(each) for at, each in zip(columns, inside, strict=True))
+    )
+    # Rows without a symbol keep the dates on which nothing is a member.
+    return _frame([*symbols, *[None] * len(days)], days[:0].append([*inside, days]), pd.NaT, snapshot=True)
+
+
+def _flags(table: Table, column: int) -> np.ndarray:
+    words = table.symbols(column)
+    spelled = ["" if word.lower() in MISSING else word.lower() for word in words.categories]
+    spelled = [re.sub(r"\.0+$", "", word) for word in spelled]
+    for word in spelled:
+        if word not in _IN | _OUT:
+            raise DataError(
+                f"{table.file}: column {table.names[column]!r} holds {word!r}, which says neither in nor out. "
+                "A universe has the columns date and symbol, or symbol, start and end, or is a wide table of 1 and 0."
+            )
+    return np.array([*(word in _IN for word in spelled), False])[words.codes]
+
+
+def _optional_days(table: Table, column: int | None) -> pd.DatetimeIndex:
+    if column is None:
+        return pd.DatetimeIndex([pd.NaT] * len(table.rows)).as_unit("us")
+    times = table.times(column)
+    for position in np.flatnonzero(times.unread):
+        text = table.cell(column, position)
+        if text.lower() not in (*MISSING, "present", "current") and not text.startswith(("9999", "2999")):
+            raise DataError(
+                f"{table.file}, row {table.rows[position]}: cannot read the date {text!r}. Pass date_format=."
+            )
+    return pd.DatetimeIndex(times.wall).normalize()[times.codes]
+
+
+def _frame(symbols: object, start: object, stop: object, *, snapshot: bool) -> pd.DataFrame:
+    spans = pd.DataFrame({"symbol": np.asarray(symbols, object), "start": start, "stop": stop, "snapshot": snapshot})
+    return spans.astype({"symbol": "str", "start": "datetime64[us]", "stop": "datetime64[us]"})

@@ -1,0 +1,175 @@
+"""Join new prices to stored ones, and tell a vendor's re-basing from a revision of history."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from quantgen.data.dataset import Prices, carried_forward, cells
+from quantgen.data.memory import check_fits
+from quantgen.data.quality import nearest_split
+from quantgen.data.vocabulary import BAR_FIELDS, PRICES
+from quantgen.errors import DataError
+
+_NOISE = 1e-6
+# Vendors work their adjusted closes out afresh for each request, in single precision.
+_ADJUSTED_NOISE = 1e-5
+
+
+@dataclass(frozen=True, eq=False)
+class Merged:
+    """The outcome of a merge.
+
+    Attributes:
+        prices: the stored prices themselves if nothing changed.
+        added: how many bars are new.
+        revised: the columns date, symbol, field, old and new.
+        rebased: by symbol, the factor that its stored adjusted closes were multiplied by.
+        unchecked: symbols with adjusted closes whose new bars overlap no stored one.
+    """
+
+    prices: Prices
+    added: int
+    revised: pd.DataFrame
+    rebased: pd.Series
+    unchecked: pd.Index
+
+
+def merge_prices(stored: Prices | None, incoming: Prices) -> Merged:
+    """New values replace stored ones, and a missing value never erases one."""
+    incoming = _on_traded_scale(incoming)
+    base = stored or Prices(incoming.dates[:0], incoming.symbols[:0], {})
+    if (base.dates.tz is None) != (incoming.dates.tz is None):
+        raise DataError("A store holds daily bars or intraday ones, not both. Append these to another store.")
+    main = "returns" if "returns" in incoming.fields else "close"
+    if stored and ("returns" in stored.fields) != (main == "returns"):
+        raise DataError("A store holds prices or returns, not both. Append these to another store.")
+    if base.dates.tz is not None:
+        incoming = replace(incoming, dates=incoming.dates.tz_convert(base.dates.tz))
+    dates, symbols = base.dates.union(incoming.dates), base.symbols.union(incoming.symbols).sort_values()
+    names = [
+        name
+        for name in dict.fromkeys((*BAR_FIELDS, *base.fields, *incoming.fields))
+        if name in base.fields | incoming.fields
+    ]
+    check_fits(len(dates), len(symbols), 2 * len(names))
+    whole = {name: _spread(base, name, dates, symbols) for name in names}
+    block = np.ix_(dates.get_indexer(incoming.dates), symbols.get_indexer(incoming.symbols))
+    new = {name: values.copy() for name, values in incoming.fields.items()}
+    for name in new.keys() & {*PRICES, "adj_close"}:
+        new[name][(new[name] <= 0) & (whole[name][block] > 0)] = np.nan
+    added = np.count_nonzero(np.isnan(whole[main][block]) & ~np.isnan(new[main]))
+
+    rebased, unchecked = pd.Series(dtype=float, name="factor"), incoming.symbols[:0]
+    settled = np.zeros(new[main].shape, bool)
+    if main == "close" and stored:
+        vendor_adjusts = "adj_close" in new
+        factors, settled, overlaps = _rebase(whole, new, block)
+        rebased = pd.Series(factors, incoming.symbols, name="factor")[factors != 1]
+        has_history = (whole["close"][:, block[1][0]] > 0).any(axis=0)
+        unchecked = incoming.symbols[has_history & ~overlaps & (new["close"] > 0).any(axis=0) & vendor_adjusts]
+
+    changed, revisions = len(rebased) > 0, []
+    for name, values in new.items():
+        old = whole[name][block]
+        same = np.isclose(values, old, rtol=_ADJUSTED_NOISE if name == "adj_close" else _NOISE, atol=0)
+        write = ~np.isnan(values) & ~same
+        rows, columns = cells(write & ~np.isnan(old) & ~(settled & (name in (*BAR_FIELDS, "dividends"))))
+        place = {"date": incoming.dates[rows].tz_localize(None), "symbol": incoming.symbols[columns], "field": name}
+        revisions.append(pd.DataFrame(place | {"old": old[rows, columns], "new": values[rows, columns]}))
+        whole[name][block] = np.where(write, values, old)
+        changed |= bool(write.any())
+    changed |= (len(dates), len(symbols)) != (len(base.dates), len(base.symbols))
+    revised = pd.concat(revisions).sort_values(["date", "symbol"], kind="stable", ignore_index=True)
+    return Merged(Prices(dates, symbols, whole) if changed else base, int(added), revised, rebased, unchecked)
+
+
+def _on_traded_scale(prices: Prices) -> Prices:
+    if "raw_close" not in prices.fields:
+        return prices
+    fields = dict(prices.fields)
+    close, raw = fields["close"], fields.pop("raw_close")
+    raw = np.where(raw > 0, raw, close)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        fields |= {
+            name: np.where(raw == close, fields[name], fields[name] / close * raw) for name in PRICES if name in fields
+        }
+    return replace(prices, fields={"adj_close": close, **fields})
+
+
+def _spread(prices: Prices, name: str, dates: pd.DatetimeIndex, symbols: pd.Index) -> np.ndarray:
+    values = np.full((len(dates), len(symbols)), np.nan)
+    if name in prices.fields:
+        values[np.ix_(dates.get_indexer(prices.dates), symbols.get_indexer(prices.symbols))] = prices.fields[name]
+    return values
+
+
+def _rebase(
+    whole: dict[str, np.ndarray], new: dict[str, np.ndarray], block: tuple[np.ndarray, ...]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Bring stored and new adjusted closes to one basis, in place: that of whichever reaches later.
+
+    Returns each new symbol's factor on its stored history, the bars that differ only by it, and which symbols overlap.
+    """
+    rows, count = block[0][:, 0], block[1].shape[1]
+    factors, settled = np.ones(count), np.zeros((len(rows), count), bool)
+    shared = (whole["close"][block] > 0) & (new["close"] > 0)
+    for at, column in enumerate(block[1][0]):
+        close, overlap = whole["close"][:, column], np.flatnonzero(shared[:, at])
+        stored_series = whole["adj_close"][:, column] if "adj_close" in whole else np.full(len(close), np.nan)
+        stored_has, new_has = (stored_series > 0).any(), "adj_close" in new and (new["adj_close"][:, at] > 0).any()
+        if not (close > 0).any():
+            continue
+        with np.errstate(divide="ignore", invalid="ignore"):
+            steps = carried_forward(
+                np.where((stored_series > 0) & (close > 0), stored_series / close, np.nan)[:, None]
+            )[:, 0]
+        steps = np.nan_to_num(steps, nan=1.0)
+        old_adjusted = np.where(stored_series > 0, stored_series, close * steps)
+        raw_agrees = np.isclose(new["close"][overlap, at], close[rows[overlap]], rtol=_NOISE, atol=0)
+        if new_has:
+            new_adjusted = new["adj_close"][:, at].copy()
+        else:  # closes that continue the stored ones take the stored factors, and re-based ones the latest
+            new_adjusted = new["close"][:, at] * (steps[rows] if raw_agrees[-1:].all() else steps[-1])
+        factor, agrees = _common_ratio(old_adjusted[rows[overlap]], new_adjusted[overlap], raw_agrees)
+        if factor != 1 or stored_has or new_has:
+            whole.setdefault("adj_close", np.full(whole["close"].shape, np.nan))
+            new.setdefault("adj_close", np.full(new["close"].shape, np.nan))
+            is_older = factor != 1 and rows[new["close"][:, at] > 0][-1] < np.flatnonzero(close > 0)[-1]
+            whole["adj_close"][:, column] = old_adjusted * (1 if is_older else factor)
+            new["adj_close"][:, at] = new_adjusted / (factor if is_older else 1)
+            if is_older:
+                for values in new.values():
+                    values[overlap[agrees], at] = np.nan
+            elif factor != 1:
+                factors[at], settled[overlap[agrees], at] = factor, True
+    return factors, settled, shared.any(axis=0)
+
+
+def _common_ratio(old: np.ndarray, new: np.ndarray, raw_agrees: np.ndarray) -> tuple[float, np.ndarray]:
+    """The one factor between two adjusted series where their overlap begins (else 1), and the bars that it explains."""
+    ratios = new / old
+    usable = ratios[ratios > 0]
+    nothing = 1.0, np.zeros(len(ratios), bool)
+    if not len(usable):
+        return nothing
+    if len(usable) == 1:
+        # One bar shows a new basis only if its traded close is unchanged, or it has moved as by a split.
+        plain = raw_agrees.all() or not np.isnan(nearest_split(usable)[0])
+        return (float(usable[0]), ratios > 0) if plain and abs(usable[0] - 1) > _ADJUSTED_NOISE else nothing
+    guess = np.median(usable[:3]) if len(usable) > 2 else usable[0]
+    tolerance = _ADJUSTED_NOISE * new + _rounding(new) + guess * _rounding(old)
+    agrees = np.abs(new - guess * old) <= tolerance
+    factor = float(np.median(ratios[agrees])) if agrees.any() else 1.0
+    unmoved = np.abs(usable[:3] - 1) <= _ADJUSTED_NOISE
+    if agrees[ratios > 0][:3].sum() < 2 or abs(factor - 1) <= _ADJUSTED_NOISE or 2 * unmoved.sum() >= len(unmoved):
+        return nothing
+    return factor, agrees
+
+
+def _rounding(values: np.ndarray) -> float:
+    """The most that rounding to their number of decimals, at least two, can have moved these values."""
+    values = values[~np.isnan(values)]
+    return next(
+        (0.5 * 10.0**-digits for digits in (2, 3, 4) if np.allclose(values, values.round(digits), 0, 1e-9)), 0.0
+    )

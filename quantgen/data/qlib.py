@@ -1,0 +1,65 @@
+"""qlib's binary folders: a calendar, and for each symbol and field a file of float32 that starts with its first day."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from quantgen.data.bars import Bars
+from quantgen.data.tables.headers import field_name
+from quantgen.data.tables.times import read_times
+from quantgen.errors import DataError, listing
+
+
+def is_qlib_folder(path: Path) -> bool:
+    return (path / "calendars").is_dir() and (path / "features").is_dir()
+
+
+def read_qlib(folder: Path, frequency: str | int | None, volume_unit: float | None) -> Bars:
+    """Every symbol's bars. qlib stores adjusted prices with `factor`, which gives back traded prices and volumes."""
+    available = sorted(path.stem for path in (folder / "calendars").glob("*.txt") if "future" not in path.stem)
+    if frequency is None:
+        frequency = available[0] if len(available) == 1 else "day"
+    if frequency not in available:
+        raise DataError(f"{folder} has no {frequency!r} calendar. Choose with table= among: {listing(available)}.")
+    calendar = folder / "calendars" / f"{frequency}.txt"
+    times = read_times(pa.array(calendar.read_text("utf-8").strip().splitlines(), pa.string()), str(calendar))
+    if times.unread.any():
+        raise DataError(f"{calendar}, row {times.unread.argmax() + 1} is not a date.")
+
+    symbols, positions, columns = [], [], []
+    for close in sorted((folder / "features").glob(f"*/close.{frequency}.bin")):
+        paths = sorted(close.parent.glob(f"*.{frequency}.bin"))
+        series = {path.name.split(".")[0]: _read_series(path, len(times.codes)) for path in paths}
+        priced = np.flatnonzero(~np.isnan(series["close"]))
+        symbols.append(close.parent.name.upper())
+        positions.append(priced)
+        columns.append({field_name(name): values[priced] for name, values in series.items()})
+    if not symbols:
+        raise DataError(f"{folder / 'features'} has no close.{frequency}.bin for any symbol.")
+    fields = {
+        name: np.concatenate([each.get(name, each["close"] * np.nan) for each in columns], dtype=np.float64)
+        for name in dict.fromkeys(name for each in columns for name in each)
+    }
+    factor = fields.pop("factor", None)
+    if factor is not None:
+        factor = np.where(factor > 0, factor, 1.0)
+        fields["raw_close"] = fields["close"] / factor
+    if "volume" in fields:
+        fields["volume"] *= (1.0 if factor is None else factor) * (volume_unit or 1)
+    codes = np.repeat(np.arange(len(symbols)), [len(each) for each in positions])
+    return Bars(
+        str(folder), None, times.take(np.concatenate(positions)), pd.Categorical.from_codes(codes, symbols), fields
+    )
+
+
+def _read_series(path: Path, length: int) -> np.ndarray:
+    """One field of one symbol over the whole calendar."""
+    stored = np.fromfile(path, "<f4")
+    series = np.full(length, np.nan, np.float32)
+    if path.stat().st_size % 4 or (len(stored) and not (0 <= stored[0] <= length - len(stored) + 1)):
+        raise DataError(f"{path} is damaged, or does not fit the calendar of {length:,} bars beside it.")
+    if len(stored):
+        series[int(stored[0]) :][: len(stored) - 1] = stored[1:]
+    return series

@@ -1,0 +1,333 @@
+"""From one table to bars, whichever way it is laid out: long, wide, a single symbol, or fields by symbols."""
+
+import itertools
+import re
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from quantgen.data.bars import Bars
+from quantgen.data.issues import Issues
+from quantgen.data.tables import Table
+from quantgen.data.tables.headers import field_name, key, multiplier, role_of
+from quantgen.data.tables.table import cell_kind, symbol_text
+from quantgen.data.tables.times import Times
+from quantgen.data.vocabulary import BAR_FIELDS, HEADERLESS, INITIALS, NAMES
+from quantgen.errors import DataError, listing
+
+_CLOSES = {"close", "adj_close", "raw_close"}
+_RETURNS = "returns return ret dlyret rendite 收益率"
+_JOINED_NAMES = (
+    r"(?P<symbol>.+?)[._ :]+(?P<field>(?:adj[a-z]*[._ ])?[^._ :]+)",
+    r"(?P<field>(?:adj[a-z]*[._ ](?=close))?[^._ :]+)[._ :]+(?P<symbol>.+)",
+)
+_NO_RETURN = (-99.99, -999.0)  # Ken French's marks for a missing value
+
+
+class NotPrices(DataError):
+    """A table that holds something else. Beside tables of prices it is skipped, and alone it is an error."""
+
+
+@dataclass(frozen=True)
+class Shape:
+    """Where a table keeps what.
+
+    Attributes:
+        layout: "long" (a column of symbols), "single" (fields of one symbol), "wide" (one field of many symbols) or
+            "nested" (fields of many symbols).
+        values: for each column of numbers, its field and its symbol; "" where the layout or the file's name gives it.
+    """
+
+    table: Table
+    layout: str
+    date: int
+    values: dict[int, tuple[str, str]]
+    symbol: int | None = None
+
+
+def find_shape(table: Table, *, layout: str | None, returns: str | None) -> Shape:
+    """Work out a table's layout from its header and the kinds of its columns."""
+    table = _with_header(_upright(table))
+    kinds = [table.kind(column) for column in range(len(table.names))]
+    date = _date_column(table, kinds)
+    others = [column for column, kind in enumerate(kinds) if column != date and kind not in ("date", "clock")]
+    has_symbols = any(kinds[column] == "word" and role_of(table.names[column], NAMES) == "symbol" for column in others)
+    if (
+        layout != "wide"
+        and not has_symbols
+        and (nested := _nested(table, [column for column in others if kinds[column] != "word"]))
+    ):
+        return Shape(table, "nested", date, nested)
+    if returns:
+        table = replace(table, vocabulary={**NAMES, "returns": _RETURNS})
+    spelled = {column: role_of(table.names[column], table.vocabulary) for column in others}
+    has_close = bool(set(spelled.values()) & ({"returns"} if returns else _CLOSES))
+    if layout == "long" or (layout is None and (has_close or has_symbols)):
+        return _long_shape(table, date, others, kinds, returns)
+
+    numeric = [column for column in others if kinds[column] != "word" and table.names[column]]
+    numeric = [column for column in numeric if table.names[column] != "index" and spelled[column] != "time"]
+    if layout is None:
+        _refuse_unknown_bars(table, date, numeric, [column for column in others if kinds[column] == "word"], spelled)
+    if not numeric:
+        raise NotPrices(f"{table.file} has no column of numbers beside its dates. It has: {listing(table.names, 12)}.")
+    for column in set(others) - set(numeric):
+        _leave_out(table, column, kinds[column], suspect=True)
+    return Shape(table, "wide", date, {column: ("", symbol_text(table.names[column])) for column in numeric})
+
+
+def read_bars(shape: Shape, name: str, *, returns: str | None, volume_unit: float | None) -> list[Bars]:
+    """Read a table's cells. `name` is the symbol of a single-symbol table, or the field of a wide one."""
+    table, times = shape.table.dated(shape.date)
+    if shape.symbol is not None:
+        symbols = table.symbols(shape.symbol)
+        table.issues.add("no symbol", "dropped", file=table.file, row=table.rows[symbols.isna()])
+        if symbols.isna().any():
+            table, times, symbols = table.take(~symbols.isna()), times.take(~symbols.isna()), symbols.dropna()
+    else:
+        symbols = pd.Categorical.from_codes(np.zeros(len(table.rows), np.int8), [name])
+
+    def numbers(column: int, field: str) -> np.ndarray:
+        if field == "returns":
+            return _returns(table, column, returns == "percent")
+        values = table.numbers(column)
+        unit = multiplier(table.names[column]) if field in ("volume", "amount") else 1.0
+        if field == "volume" and volume_unit is not None:
+            return values * volume_unit
+        if unit != 1:
+            table.issues.add("unit", f"multiplied by {unit:,.0f}", table.names[column], file=table.file)
+        return values * unit if unit != 1 else values
+
+    if shape.layout in ("long", "single"):
+        fields = {field: numbers(column, field) for column, (field, _) in shape.values.items()}
+        return [Bars(table.file, table.rows, times, symbols, fields)]
+    by_field: dict[str, list[int]] = {}
+    for column, (field, _) in shape.values.items():
+        by_field.setdefault(field or name, []).append(column)
+    return [
+        _melted(
+            table, times, field, [shape.values[each][1] for each in columns], [numbers(each, field) for each in columns]
+        )
+        for field, columns in by_field.items()
+    ]
+
+
+def _melted(table: Table, times: Times, field: str, symbols: list[str], columns: list[np.ndarray]) -> Bars:
+    codes, names = pd.factorize(pd.array(symbols, "str"))
+    values = np.stack(columns, axis=1).ravel()
+    return Bars(
+        table.file,
+        np.repeat(table.rows.astype(np.int32), len(columns)),
+        replace(times, codes=np.repeat(times.codes, len(columns))),
+        pd.Categorical.from_codes(np.tile(codes.astype(np.int32), len(table.rows)), names, validate=False),
+        {field: values},
+        wide=True,
+    ).take(~np.isnan(values))
+
+
+def _returns(table: Table, column: int, percent: bool) -> np.ndarray:
+    values = table.numbers(column, percent=percent)
+    marked = np.isclose(values[:, None] * (100 if percent else 1), _NO_RETURN, rtol=1e-9).any(axis=1)
+    if (impossible := (values < -1) & ~marked).any():
+        position = int(impossible.argmax())
+        raise DataError(
+            f"{table.file}, row {table.rows[position]}: a return of {table.cell(column, position)} loses more than "
+            f"everything.{'' if percent else ' If these are percentages, pass returns=' + repr('percent') + '.'}"
+        )
+    return np.where(marked, np.nan, values)
+
+
+def _long_shape(table: Table, date: int, others: list[int], kinds: list[str], returns: str | None) -> Shape:
+    roles = table.roles()
+    # A column of prices that holds words is damaged, not a column of remarks.
+    values = {roles[field]: field for field in (*BAR_FIELDS, "returns") if roles.get(field) in others}
+    symbol = roles.get("symbol")
+    rest = [column for column in others if column not in values and column != symbol]
+    numeric = [
+        column
+        for column in rest
+        if kinds[column] == "number"
+        and key(table.names[column])
+        and role_of(table.names[column], NAMES) not in ("date", "time", "symbol", "ignore")
+    ]
+    wanted = {"returns"} if returns else _CLOSES
+    if not wanted & set(values.values()):
+        if len(numeric) != 1 or values or not (returns or key(table.names[numeric[0]]) in ("value", "wert", "0")):
+            error = table.lacks("returns" if returns else "close")
+            raise error if values else NotPrices(*error.args)
+        values[numeric.pop()] = "returns" if returns else "close"
+    for column, field in values.items():
+        if kinds[column] == "word" and field in wanted:
+            raise DataError(
+                f"{table.file}: column {table.names[column]!r} holds text such as {table.cell(column, 0)[:40]!r}, "
+                "not numbers. Say which column to read with columns=."
+            )
+    words = [column for column in rest if kinds[column] == "word"]
+    if symbol is None and words and _dates_repeat(table, date):
+        symbol = next(
+            (column for column in words if key(table.names[column]) in ("name", "", "名称", "股票名称")), None
+        )
+        if symbol is None and any(len(table.columns[column].unique()) > 1 for column in words):
+            raise table.lacks("symbol")
+    taken = {*BAR_FIELDS, "returns"}
+    for column in numeric:
+        field = field_name(table.names[column])
+        while field in taken:
+            field = f"file_{field}"
+        taken.add(field)
+        values[column] = field
+    for column in rest:
+        if column not in values and column != symbol:
+            _leave_out(table, column, kinds[column], suspect=False)
+    fields = {column: (field, "") for column, field in values.items()}
+    return Shape(table, "single" if symbol is None else "long", date, fields, symbol)
+
+
+def _leave_out(table: Table, column: int, kind: str, *, suspect: bool) -> None:
+    cells = table.columns[column]
+    if kind == "word":
+        has_digits = suspect and re.search(r"\d", str(cells.drop_null()[0]))
+        table.issues.add(
+            "unread column" if has_digits else "text column", "left out", table.names[column], file=table.file
+        )
+    elif kind == "number" and not table.names[column]:
+        steps = np.diff(table.numbers(column))
+        if not np.all(steps == np.round(steps)):
+            table.issues.add("unread column", "left out", f"column {column + 1} has no name", file=table.file)
+
+
+def _dates_repeat(table: Table, date: int) -> bool:
+    return len(table.columns[date].unique()) < 0.75 * len(table.rows) and not any(
+        role_of(name, NAMES) == "time" for column, name in enumerate(table.names) if column != date
+    )
+
+
+def _date_column(table: Table, kinds: list[str]) -> int:
+    names = {role: NAMES[role] for role in ("date", "time")}
+    roles = replace(table, vocabulary=names).roles()
+    spelled = [column for column, kind in enumerate(kinds) if kind == "date"]
+    date, time = roles.get("date"), roles.get("time")
+    if time is not None and (kinds[time] == "date" or re.match(r"\d{8}", table.cell(time, 0))):
+        # The date column of intraday bars may stand beside a fuller one.
+        finer = date is None or len(table.columns[time].unique()) > len(table.columns[date].unique())
+        date = time if finer else date
+    if date is not None and (kinds[date] == "date" or not spelled or table.options.date_format):
+        return date
+    if len(spelled) == 1 or (spelled and not table.names[spelled[0]]):
+        return spelled[0]
+    if date is not None:
+        return date
+    for column, name in enumerate(table.names[:2]):
+        if not name and (table.options.date_format or re.fullmatch(r"[12]\d{3,18}", table.cell(column, 0))):
+            return column
+    error = table.lacks("date")
+    is_bars = len({role_of(name, NAMES) for name in table.names} & set(BAR_FIELDS)) > 1
+    raise error if is_bars or spelled else NotPrices(*error.args)
+
+
+def _upright(table: Table) -> Table:
+    """Turn a table that has its dates across the header and a symbol on each row."""
+    dated = [column for column, name in enumerate(table.names) if cell_kind(name) == "date"]
+    labels = [column for column in range(len(table.names)) if column not in dated]
+    if len(dated) < 2 or not labels or len(dated) < len(labels):
+        return table
+    label = next((column for column in labels if role_of(table.names[column], NAMES) == "symbol"), labels[0])
+    cells = np.stack([table.numbers(column) for column in dated], axis=1)
+    return replace(
+        table,
+        names=["date", *(symbol_text(name) for name in table.columns[label].to_pylist())],
+        columns=[
+            pa.array([table.names[column] for column in dated]),
+            *(pa.array(row, from_pandas=True) for row in cells),
+        ],
+        rows=np.array(dated) + 1,
+        levels=[],
+    )
+
+
+def _with_header(table: Table) -> Table:
+    """Spell out a header of initials, or name the columns of a known layout that has no header."""
+    keys = [key(name) for name in table.names]
+    if {"o", "h", "l", "c"} <= set(keys) and len(keys) <= 10:
+        return replace(table, names=[INITIALS.get(short, name) for short, name in zip(keys, table.names, strict=True)])
+    if any(table.names) or len(keys) < 2:
+        return table
+    kinds = [table.kind(column) for column in range(len(keys))]
+    names = [{"date": "date", "clock": "time", "word": "symbol"}.get(kind, "") for kind in kinds[:3]]
+    names = list(itertools.takewhile(bool, names))
+    names += [] if "date" in names else ["date"]
+    fields = HEADERLESS.get(len(keys) - len(names), ())
+    named = replace(table, names=[*names, *fields])
+    if not fields or len(set(names)) < len(names):
+        raise table.lacks("close")
+    trial = replace(named, issues=Issues())
+    values = [trial.numbers(column) for column in range(len(names), len(keys))[:6]]
+    if len(fields) > 1 and not _bracketed(values[1], values[2], values[0], values[3]):
+        raise table.lacks("close")
+    if len(fields) == 6 and np.nansum(values[5]) > np.nansum(values[4]) and np.all(~(values[4] > values[1])):
+        raise table.lacks("volume")  # the fifth number may be an adjusted close
+    table.issues.add("layout", "assumed", f"no header; read as {', '.join(named.names)}", file=table.file)
+    return named
+
+
+def _bracketed(high: np.ndarray, low: np.ndarray, *inside: np.ndarray) -> bool:
+    return bool(np.mean([(low <= values) & (values <= high) for values in inside]) >= 0.95)
+
+
+def _nested(table: Table, columns: list[int]) -> dict[int, tuple[str, str]] | None:
+    """Fields and symbols from a header of two levels, or from names such as AAPL.Close and Close_AAPL."""
+    levels = [_spread([level[column] for column in columns]) for level in table.levels]
+    # With one symbol, only a label or the look of a ticker tells its level from a row of units or of group names.
+    labelled = any(role_of(level[0], NAMES) == "symbol" for level in table.levels)
+    candidates = [
+        (
+            fields,
+            symbols,
+            labelled or (len(set(symbols)) == 1 and bool(re.fullmatch(r"\^?[A-Z0-9][^a-z]*", symbols[0]))),
+        )
+        for fields, symbols in itertools.permutations(levels, 2)
+    ]
+    names = [table.names[column] for column in columns]
+    for pattern in () if any(role_of(name, NAMES) in BAR_FIELDS for name in names) else _JOINED_NAMES:
+        parts = [found for name in names if (found := re.fullmatch(pattern, name, re.IGNORECASE))]
+        if len(parts) == len(names) and all(role_of(part["field"], NAMES) in BAR_FIELDS for part in parts):
+            candidates.append(([part["field"] for part in parts], [part["symbol"] for part in parts], True))
+    for fields, symbols, sure in candidates:
+        roles = [role_of(field, NAMES) for field in fields]
+        closes = max(roles.count(close) for close in _CLOSES)
+        distinct = len(set(zip(fields, symbols, strict=True))) == len(columns)
+        if all(symbols) and distinct and closes >= (1 if sure else 2):
+            return {
+                column: (role if role in BAR_FIELDS else field_name(field), symbol_text(symbol))
+                for column, role, field, symbol in zip(columns, roles, fields, symbols, strict=True)
+            }
+    return None
+
+
+def _spread(labels: list[str]) -> list[str]:
+    """Repeat each label over the empty cells to its right, which is how merged cells arrive."""
+    return pd.Series([label or None for label in labels], dtype="str").ffill().fillna("").tolist()
+
+
+def _refuse_unknown_bars(
+    table: Table, date: int, numeric: list[int], words: list[int], roles: dict[int, str | None]
+) -> None:
+    """Refuse to take for symbols what are surely the fields of bars, under names that are not known."""
+    if words and _dates_repeat(table, date):
+        raise NotPrices(*table.lacks("symbol").args)
+    # OPEN and LOW are tickers too, so in capitals it takes more to be sure.
+    fields = [table.names[column] for column in numeric if roles[column] in BAR_FIELDS]
+    suspect = 2 * len(fields) >= len(numeric) and (len(fields) > 2 or not all(map(str.isupper, fields)))
+    if not suspect and 4 <= len(numeric) <= 12 and len(table.rows) >= 3:
+        sample = replace(table.take(np.arange(len(table.rows)) < 200), issues=Issues())
+        for four in itertools.combinations([sample.numbers(column) for column in numeric[:7]], 4):
+            ordered = sorted(four, key=lambda values: np.nansum(values))
+            low, high = ordered[0], ordered[3]
+            # Four stocks can keep their order too, but the dearest does not then fall to where the cheapest has been.
+            suspect |= _bracketed(high, low, *ordered[1:3]) and bool(
+                np.nanmin(high) <= np.nanmax(low) and np.nanmedian(high / low) < 1.1 and np.any(high > low)
+            )
+    if suspect:
+        raise DataError(f"{table.lacks('close')} If these are symbols, pass layout='wide'.")
