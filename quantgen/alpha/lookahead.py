@@ -141,12 +141,15 @@ def _cut_rows(panel: Panel, scores: np.ndarray, spread: int, each_kind: int) -> 
     last = len(scores) - 2
     if len(scores) <= max(_CUT_EVERYWHERE_UP_TO, spread):
         return list(range(last + 1))
-    active = np.nan_to_num(scores, posinf=1.0, neginf=-1.0)
+    active = np.where(np.isnan(scores), 0.0, scores)
     rises, falls = np.zeros((2, len(scores)), int)
     rises[1:], falls[1:] = (active[1:] > active[:-1]).sum(axis=1), (active[1:] < active[:-1]).sum(axis=1)
     gap_ends = np.zeros(len(scores), int)
     for values in [*map(panel.array, panel.fields), panel.references.to_numpy()]:
-        resumes = np.isnan(values[:-1]) & ~np.isnan(values[1:])
+        missing = np.isnan(values)
+        resumes = missing[:-1] & ~missing[1:]
+        if not resumes.any():
+            continue
         if values.shape == scores.shape:
             resumes &= ~np.isnan(scores[:-1])
         gap_ends[1:-1] += resumes[1:].sum(axis=1)
@@ -195,12 +198,10 @@ def _ignores_data(signal: Callable, panel: Panel, scores: np.ndarray) -> bool:
     varies = [(np.fmax.reduce(priced, axis) > np.fmin.reduce(priced, axis)).any() for axis in (0, 1)]
     if not varies[0] or not (varies[1] or panel.shape[1] == 1):
         return False  # fixed or equal weights need no data
-    rng = np.random.default_rng(0)
-    fields = {name: panel.array(name) * rng.uniform(0.1, 4.0, panel.shape) for name in panel.fields}
-    references = panel.references * rng.uniform(0.1, 4.0, panel.references.shape)
-    # Signs are kept by the noise, so time is reversed too.
-    noisy = _with_values(panel, {name: values[::-1] for name, values in fields.items()}, references[::-1].to_numpy())
-    again = _try_scores(signal, noisy)
+    # Reversing time changes every pattern, and the noise changes even data that reads the same backwards.
+    noise = np.random.default_rng(0).uniform(0.1, 4.0, (len(scores), 1))
+    fields = {name: panel.array(name)[::-1] * noise for name in panel.fields}
+    again = _try_scores(signal, _with_values(panel, fields, panel.references.to_numpy()[::-1] * noise))
     return again is not None and np.array_equal(again, scores, equal_nan=True)
 
 

@@ -10,9 +10,12 @@ from quantgen.kernels.ranking import doubled_ranks
 
 MEAN, DEVIATION, DEMEAN, ZSCORE, UNIT_GROSS = range(5)
 
+# A mean as a pivot and a remainder. Subtracting them in turn keeps the digits that their sum would round away.
+Mean = tuple[float, float]
+
 
 @kernel(reorder=True, allocates=False)
-def pair_moments(x: np.ndarray, y: np.ndarray) -> tuple[int, float, float, float, float, float]:
+def pair_moments(x: np.ndarray, y: np.ndarray) -> tuple[int, Mean, Mean, float, float, float]:
     """Over the cells where both are finite: count, both means, and the sums xx, yy and xy of deviations' products."""
     pivot_x = pivot_y = np.nan
     for i in range(len(x)):
@@ -28,25 +31,24 @@ def pair_moments(x: np.ndarray, y: np.ndarray) -> tuple[int, float, float, float
         count += both
         sx, sy, xx, yy, xy = sx + dx, sy + dy, xx + dx * dx, yy + dy * dy, xy + dx * dy
     mean_x, mean_y = sx / count, sy / count
-    return count, pivot_x + mean_x, pivot_y + mean_y, xx - sx * mean_x, yy - sy * mean_y, xy - sx * mean_y
+    return count, (pivot_x, mean_x), (pivot_y, mean_y), xx - sx * mean_x, yy - sy * mean_y, xy - sx * mean_y
 
 
 @kernel(allocates=False)
 def standardize(statistic: int, out: np.ndarray, x: np.ndarray) -> None:
     """Each row's mean or sample deviation in every cell, or the row centred, z-scored or scaled to gross 1."""
     for t in range(len(x)):
-        count, centre, _, squares, _, _ = pair_moments(x[t], x[t])
+        count, (pivot, rest), _, squares, _, _ = pair_moments(x[t], x[t])
         deviation = np.sqrt(squares / (count - 1)) if squares < np.inf else np.nan
         divisor = deviation if statistic == ZSCORE else 1.0
         if statistic == UNIT_GROSS:
-            centre = divisor = 0.0
+            pivot = rest = divisor = 0.0
             for value in x[t]:
                 divisor += abs(value) if abs(value) < np.inf else 0.0
             divisor = divisor or 1.0  # a row of zeros stays flat
+        common = pivot + rest if statistic == MEAN else deviation
         for i in range(x.shape[1]):
-            result = (
-                centre if statistic == MEAN else deviation if statistic == DEVIATION else (x[t, i] - centre) / divisor
-            )
+            result = common if statistic < DEMEAN else (x[t, i] - pivot - rest) / divisor
             out[t, i] = result if abs(result) < np.inf else np.nan
 
 
@@ -54,10 +56,10 @@ def standardize(statistic: int, out: np.ndarray, x: np.ndarray) -> None:
 def residual(out: np.ndarray, y: np.ndarray, x: np.ndarray) -> None:
     """What is left of `y` after least squares on `x` and a constant. A constant `x` explains nothing."""
     for t in range(len(x)):
-        _, mean_x, mean_y, xx, _, xy = pair_moments(x[t], y[t])
+        _, (pivot_x, rest_x), (pivot_y, rest_y), xx, _, xy = pair_moments(x[t], y[t])
         slope = xy / xx if xx > 0.0 else 0.0
         for i in range(x.shape[1]):
-            result = (y[t, i] - mean_y) - slope * (x[t, i] - mean_x)
+            result = (y[t, i] - pivot_y - rest_y) - slope * (x[t, i] - pivot_x - rest_x)
             out[t, i] = result if abs(result) < np.inf else np.nan
 
 

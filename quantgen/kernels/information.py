@@ -137,7 +137,7 @@ def timing_products(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
             continue
         seen = past_scores = past_labels = 0.0
         for t in range(scores.shape[1]):
-            score, label = scores[i, t] - score_mean, labels[i, t] - label_mean
+            score, label = scores[i, t] - score_mean[0], labels[i, t] - label_mean[0] - label_mean[1]
             if np.isfinite(score) and np.isfinite(label):
                 later_mean = -past_labels / (count - seen)
                 seen, past_scores, past_labels = seen + 1.0, past_scores + score, past_labels + label

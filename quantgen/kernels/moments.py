@@ -22,8 +22,8 @@ def single(
     statistic: int, out: np.ndarray, columns: tuple[int, int], x: np.ndarray, window: int, min_periods: int
 ) -> None:
     """A statistic of one series. Variance and deviation are the sample ones."""
-    if statistic == MEAN and x.shape[1] == 1:
-        _mean_of_one_symbol(out, x, window, min_periods, np.empty((window, 2)))
+    if statistic == MEAN and x.shape[1] == 1 and min_periods == window:
+        _mean_of_one_symbol(out.ravel(), x.ravel(), window, np.empty(window))
     else:
         _single(statistic, out, *columns, x, window, min_periods, scratch(3 * window))
 
@@ -104,30 +104,26 @@ def _single(
 
 
 @kernel(allocates=False)
-def _mean_of_one_symbol(out: np.ndarray, x: np.ndarray, window: int, min_periods: int, tails: np.ndarray) -> None:
-    """The MEAN of `_single`, to the bit, without seven idle lanes. Sweeps on one asset spend their time here."""
-    for start in range(0, len(x), window):
-        tail_pivot = count = total = 0.0
-        for k in range(window - 1, -1, -1):
-            tails[k, 0], tails[k, 1] = count, total
-            value = x[np.uint64(start - window + k), 0] if start > 0 else np.nan
-            if abs(value) < np.inf:
-                tail_pivot = tail_pivot if count > 0.0 else value
-                count += 1.0
-                total += value - tail_pivot
+def _mean_of_one_symbol(out: np.ndarray, x: np.ndarray, window: int, tails: np.ndarray) -> None:
+    """The MEAN of `_single` over full windows, to the bit. Sweeps on one asset spend their time here.
 
-        pivot, shift, count, total = tail_pivot, 0.0, 0.0, 0.0
-        for k in range(min(window, len(x) - start)):
-            t = np.uint64(start + k)  # unsigned, so that no index is tested for wrapping round
-            value = x[t, 0]
-            if abs(value) < np.inf:
-                if count == 0.0:
-                    pivot, shift = value, tail_pivot - value
-                count += 1.0
-                total += value - pivot
-            n, excess = count + tails[k, 0], total + (tails[k, 1] + tails[k, 0] * shift)
-            mean = (pivot * n + excess) / n if excess != 0.0 else pivot
-            out[t, 0] = mean if n >= min_periods and abs(mean) < np.inf else np.nan
+    A missing value spoils the sums that hold it, so nothing needs counting.
+    """
+    for start in range(0, len(x), window):
+        tail, head, means = x[max(start - window, 0) : start], x[start : start + window], out[start : start + window]
+        pivot, total = head[0], 0.0
+        tail_pivot = tail[-1] if start > 0 else np.nan
+        tails[window - 1] = 0.0
+        for count in range(1, window):
+            total += tail[np.uint64(window - count)] - tail_pivot if start > 0 else np.nan
+            tails[np.uint64(window - 1 - count)] = total + count * (tail_pivot - pivot)
+        total = 0.0
+        for k in range(len(head)):
+            total += head[k] - pivot
+            tails[k] += total
+        for k in range(len(head)):
+            mean = pivot if tails[k] == 0.0 else (pivot * window + tails[k]) / window
+            means[k] = mean if abs(mean) < np.inf else np.nan
 
 
 @kernel(allocates=False)
