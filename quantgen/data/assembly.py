@@ -46,7 +46,10 @@ class _Records:
 
 
 def assemble(parts: list[Bars], stamps: list[pd.DatetimeIndex], on_duplicate: str, issues: Issues) -> Prices:
-    """Lay records out as dates x symbols. Symbols are sorted, unless one wide table gives them an order."""
+    """Lay records out as dates x symbols. Symbols are sorted, unless one wide table gives them an order.
+
+    Each part's fields are emptied on the way, so that the values are never held twice.
+    """
     dates = stamps[0].append(stamps[1:]).unique().dropna().sort_values().rename("date")
     symbols = parts[0].symbols.categories.append([part.symbols.categories for part in parts[1:]]).unique()
     if not all(part.wide and part.symbols.categories.equals(symbols) for part in parts):
@@ -73,11 +76,13 @@ def assemble(parts: list[Bars], stamps: list[pd.DatetimeIndex], on_duplicate: st
             for name in names
             if any(name in part.fields for part in group)
         }
+        for part in group:
+            part.fields.clear()
         records = _Records.of(group)
         owners = _owners(positions, values, records, Prices(dates, symbols, {}), on_duplicate, issues)
         vacant = np.flatnonzero(owners < 0)
         for name in list(values):
-            dense = values.pop(name).take(owners) if len(positions) else np.empty(len(owners))
+            dense = values.pop(name)[owners] if len(positions) else np.empty(len(owners))
             dense[vacant] = np.nan
             dense = dense.reshape(shape)
             fields[name] = np.where(np.isnan(fields[name]), dense, fields[name]) if name in fields else dense

@@ -167,10 +167,13 @@ def _check_jumps(prices: Prices, issues: Issues) -> None:
 
 def _check_ranges(prices: Prices, issues: Issues) -> None:
     if "high" in prices.fields and "low" in prices.fields:
-        ceiling, floor = prices.fields["high"] * 1.001, prices.fields["low"] * 0.999
+        high, low = prices.fields["high"], prices.fields["low"]
         for name in (name for name in ("open", "close") if name in prices.fields):
-            outside = (prices.fields[name] > ceiling) | (prices.fields[name] < floor)
-            issues.add("outside range", "kept", f"{name} is not between low and high", **prices.place(*cells(outside)))
+            values = prices.fields[name]
+            at = cells((values > high) | (values < low))
+            clear = (values[at] > 1.001 * high[at]) | (values[at] < 0.999 * low[at])  # beyond rounding
+            place = prices.place(at[0][clear], at[1][clear])
+            issues.add("outside range", "kept", f"{name} is not between low and high", **place)
 
 
 def _check_last_day(prices: Prices, priced: np.ndarray, issues: Issues) -> None:

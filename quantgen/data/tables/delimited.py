@@ -1,4 +1,4 @@
-"""From bytes of text to a grid of cells: encoding, separator, quotes and ragged rows."""
+"""From bytes of text to a grid of cells: separator, quotes and ragged rows."""
 
 import codecs
 import csv
@@ -11,26 +11,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from quantgen.data.issues import Issues
+from quantgen.data.tables.encodings import as_utf8
 from quantgen.data.tables.layout import Grid, text_columns
-from quantgen.data.tables.options import File
-from quantgen.data.tables.table import cell_kind
+from quantgen.data.tables.table import Table, cell_kind
 from quantgen.errors import DataError
 
-_BOMS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _SEPARATORS = "\t;|,"
 _HEAD_BYTES = 1 << 18
 _HEAD_LINES = 60
 
 
-def read_grid(data: bytes, file: str, options: File, issues: Issues) -> Grid:
-    """Split a text file into trimmed cells, one row for each record of the file."""
-    data = _as_utf8(data, file, options.encoding, issues).removeprefix(codecs.BOM_UTF8).rstrip(b"\x1a")
+def read_grid(data: bytes, blank: Table) -> Grid:
+    """Split the text of `blank`'s file into trimmed cells, one row for each record."""
+    file, options, issues = blank.file, blank.options, blank.issues
+    data = as_utf8(data, file, options.encoding, issues).removeprefix(codecs.BOM_UTF8).rstrip(b"\x1a")
     head = data[:_HEAD_BYTES].decode(errors="ignore")
     if not head.strip():
         raise DataError(f"{file} is empty.")
@@ -87,9 +81,7 @@ def _parse(data: bytes, separator: str, width: int, file: str) -> Grid:
         raise DataError(f"{file}, row {line}: a quote opens and never closes, which would swallow the rows after it.")
     columns = regular.columns
     del regular
-    padded = any(space in data for space in (b" ", b"\xc2\xa0", b"\xe3\x80\x80")) or (
-        separator != "\t" and b"\t" in data
-    )
+    padded = b" " in data or not data.isascii() or (separator != "\t" and b"\t" in data)
     for position, cells in enumerate(columns):
         columns[position] = _trimmed(cells.combine_chunks()) if padded else cells.combine_chunks()
     widths = np.full(count, width, np.int32)
@@ -143,46 +135,3 @@ def _spaces_to_tabs(data: bytes) -> bytes:
         return b"\t".join(re.findall(rb'"[^"]*"|\S+(?: \d\d?:\d\d\S*)?', line))
 
     return b"\n".join(map(join, data.splitlines()))
-
-
-def _as_utf8(data: bytes, file: str, encoding: str | None, issues: Issues) -> bytes:
-    encoding = encoding or next((codec for bom, codec in _BOMS.items() if data.startswith(bom)), None)
-    head = data[:2000]
-    if encoding is None and head.count(0) > len(head) / 4:
-        encoding = "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
-    if encoding is None:
-        if len(re.findall(rb"[\x00-\x08\x0e-\x19]", head)) > 2 + len(head) / 50:
-            raise DataError(f"{file} is neither text nor a known kind of file. Export it as CSV, Parquet or xlsx.")
-        if data.isascii() or _decodes(data, "utf-8"):
-            return data
-        encoding = _guess_encoding(data)
-        issues.add("encoding", "assumed", f"{encoding}; pass encoding= if names look garbled", file=file)
-    try:
-        return data.decode(encoding).encode()
-    except (UnicodeError, LookupError) as error:
-        raise DataError(f"{file} is not {encoding} text ({error}). Pass its codec as encoding=.") from error
-
-
-def _guess_encoding(data: bytes) -> str:
-    # Statistical detectors go astray on a few words among many digits, so the two usual cases are told by their bytes:
-    # Western accents come one or two at a time inside words, and Chinese characters in pairs of high bytes.
-    words = re.findall(rb"[A-Za-z]*[\x80-\xff][\x40-\xff]*", data[:_HEAD_BYTES]) or re.findall(rb"[\x80-\xff]+", data)
-    sample = b" ".join(dict.fromkeys(words))
-    long_runs = re.search(rb"[\x80-\xff]{3}", sample)
-    if _decodes(data, "gb2312") and (long_runs or not re.search(rb"[a-z]", sample)):
-        return "gb18030"
-    if not long_runs and _decodes(data, "cp1252"):
-        return "cp1252"
-    import charset_normalizer
-
-    candidates = [codec for codec in ("gb18030", "cp932", "big5", "cp1252", "cp1251") if _decodes(data, codec)]
-    best = charset_normalizer.from_bytes(sample, cp_isolation=candidates).best() if candidates else None
-    return best.encoding if best else next(iter(candidates), "utf-8")
-
-
-def _decodes(data: bytes, encoding: str) -> bool:
-    try:
-        data.decode(encoding)
-    except UnicodeError:
-        return False
-    return True

@@ -65,14 +65,18 @@ def is_number(text: str) -> bool:
     return bool(found and any(re.match(spelling, found["digits"]) for spelling in _SPELLINGS.values()))
 
 
+def has_decimal_point(cells: pa.Array) -> bool:
+    """Whether one of the first cells has a point that cannot be a thousands mark."""
+    return any(map(_SURELY_POINT.fullmatch, cells.drop_null()[:50].to_pylist()))
+
+
 def plain_numbers(cells: pa.Array) -> np.ndarray | None:
     """The fast path: cells that all read as they stand, and where a point cannot be a thousands mark. Else None."""
     try:
         values = pc.cast(cells, pa.float64()).to_numpy(zero_copy_only=False)
     except pa.ArrowInvalid:
         return None
-    head = cells.drop_null()[:50].to_pylist()
-    settled = any(map(_SURELY_POINT.fullmatch, head)) or not pc.any(pc.match_substring(cells, ".")).as_py()
+    settled = has_decimal_point(cells) or not pc.any(pc.match_substring(cells, ".")).as_py()
     return values if settled else None
 
 

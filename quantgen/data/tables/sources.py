@@ -20,7 +20,7 @@ import pandas as pd
 import pyarrow as pa
 
 from quantgen.data.issues import Issues
-from quantgen.data.tables import delimited, frames, workbooks
+from quantgen.data.tables import delimited, frames, streaming, workbooks
 from quantgen.data.tables.headers import Vocabulary, key
 from quantgen.data.tables.layout import find_tables
 from quantgen.data.tables.options import File
@@ -49,12 +49,8 @@ def read_tables(file: File, vocabulary: Vocabulary, issues: Issues, *, may_be_em
     for options, source, name in sources:
         blank = Table("the DataFrame", name or "", [], [], np.empty(0, int), options, vocabulary, issues)
         if isinstance(source, Path):
-            data = _read(source)
-            if len(sources) > 1 and not data.strip():
-                issues.add("empty file", "skipped", file=str(source))
-                continue
-            tables = list(_unpack(data, replace(blank, file=str(source), name=name or stem(source)), name is not None))
-            del data
+            blank = replace(blank, file=str(source), name=name or stem(source))
+            tables = _read_file(source, blank, named=name is not None, alone=len(sources) == 1)
         else:
             tables = [frames.from_frame(source, replace(blank, file=f"the DataFrame {name!r}") if name else blank)]
         tables = [table for table in tables if len(table.rows)]
@@ -130,11 +126,15 @@ def _paths(source: str | os.PathLike[str]) -> list[Path]:
     return list(dict.fromkeys(files))
 
 
-def _read(path: Path) -> bytes:
+def _read_file(path: Path, blank: Table, *, named: bool, alone: bool) -> list[Table]:
     try:
-        return path.read_bytes()
+        with path.open("rb") as stream:
+            if table := streaming.read_regular(stream, path.stat().st_size, blank):
+                return [table]
+        data = path.read_bytes()
     except OSError as error:
         raise DataError(f"Cannot read {path}: {error.strerror}.") from error
+    return list(_unpack(data, blank, named)) if alone or data.strip() else []
 
 
 def _unpack(data: bytes, blank: Table, named: bool, depth: int = 0) -> Iterator[Table]:
@@ -165,8 +165,10 @@ def _unpack(data: bytes, blank: Table, named: bool, depth: int = 0) -> Iterator[
     elif data.startswith((b"PK\x03\x04", _OLD_EXCEL)):
         for grid in workbooks.read_grids(data, blank.file):
             yield from find_tables(grid, blank)
+    elif depth and (table := streaming.read_regular(io.BytesIO(data), len(data), blank)):
+        yield table
     else:
-        yield from find_tables(delimited.read_grid(data, blank.file, blank.options, blank.issues), blank)
+        yield from find_tables(delimited.read_grid(data, blank), blank)
 
 
 def _chosen(tables: list[Table], choice: str | int | None) -> list[Table]:

@@ -95,7 +95,7 @@ class Table:
             return "number"
         if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
             return "date"
-        cells = cells.drop_null()
+        cells = cells.drop_null() if cells.null_count else cells
         sample = cells.take(np.unique(np.linspace(0, len(cells) - 1, _SAMPLE).astype(int))).cast(pa.string())
         if plain_numbers(sample) is not None:
             return "number"
