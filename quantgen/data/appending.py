@@ -143,13 +143,8 @@ def _merge_tables(old: Dataset, incoming: Dataset) -> tuple[Dataset, list[pd.Dat
             both = pd.concat([stored, new], ignore_index=True)
             groups = both.groupby(_KEYS[name], dropna=False)
             before, after = groups.first(), groups.last()
-            unchanged = (
-                len(after) == len(stored)
-                and before.equals(after)
-                and groups.ngroups
-                and all(both[column].iloc[: len(stored)].count() == after[column].count() for column in after)
-            )
-            tables[name] = stored if unchanged or new.empty else after.reset_index()[both.columns]
+            nothing_new = len(after) == len(stored) and after.count().equals(both[after.columns][: len(stored)].count())
+            tables[name] = stored if nothing_new and before.equals(after) else after.reset_index()[both.columns]
             revised += _revised_cells(name, before, after)
     rescaled = incoming.rescaled if old.prices is None or incoming.rescaled == old.rescaled else None
     settings: dict[str, Any] = {

@@ -19,7 +19,7 @@ from quantgen.errors import DataError
 def build_panel(dataset: Dataset, issues: Issues) -> Panel:
     """The panel of a dataset, with `issues` and all that is found on the way."""
     if dataset.prices is None:
-        raise DataError("There are no prices yet. Append some first.")
+        raise DataError("There are no prices: the source is None, or a store that nothing was appended to.")
     market = dataset.market
     prices = _compounded(dataset.prices) if "returns" in dataset.prices.fields else dataset.prices
     prices = quality.check_calendar(quality.repair(prices, issues), market, issues)

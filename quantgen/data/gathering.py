@@ -55,8 +55,12 @@ def gather_bars(
     if not bars:
         raise DataError(*refused[0][1].args)
     for table, refusal in refused:
+        # A list of symbols or a sheet of notes belongs there; anything else may be a download that failed.
         dated = any(table.kind(column) == "date" for column in range(len(table.names)))
-        issues.add("other table" if dated else "side table", "skipped", str(refusal), file=table.file)
+        belongs = table.file in {part.file for part in bars} or any(
+            role_of(name, NAMES) == "symbol" for name in table.names
+        )
+        issues.add("side table" if belongs and not dated else "other table", "skipped", str(refusal), file=table.file)
     return bars
 
 

@@ -102,7 +102,7 @@ class Panel:
     @property
     def universe(self) -> pd.DataFrame | None:
         """Membership, dates x symbols, or None where every symbol always counts."""
-        return None if self._members is None else self.frame(self._members)
+        return None if self._members is None else self._lend("universe", self._members)
 
     @property
     def references(self) -> pd.DataFrame:
@@ -147,11 +147,7 @@ class Panel:
         return field in self._arrays or field in _DERIVED or field in self._computed
 
     def __getitem__(self, field: str) -> pd.DataFrame:
-        # A shallow copy of a frame that we keep, so that pandas copies on write and the panel never changes.
-        key = f"frame:{field}"
-        if key not in self._memo:
-            self._memo[key] = self.frame(self.array(field))
-        return self._memo[key].copy(deep=False)
+        return self._lend(f"frame:{field}", self.array(field))
 
     def array(self, field: str) -> np.ndarray:
         """A field as a read-only, C-ordered float64 array of dates x symbols."""
@@ -232,6 +228,15 @@ class Panel:
         span = f"{describe_time(self._dates[0])} to {describe_time(self._dates[-1])}"
         headline = f"Panel of {len(self._dates):,} bars x {len(self._symbols):,} symbols, {span}{market}"
         return "\n".join([headline, f"Fields: {listing(self.fields, 20)}", *self._notes])
+
+    def _lend(self, key: str, values: np.ndarray) -> pd.DataFrame:
+        """A shallow copy of a frame that we keep, so that pandas copies on write and the panel never changes."""
+        if key not in self._memo:
+            self._memo[key] = self.frame(values)
+        lent = self._memo[key].copy(deep=False)
+        # pandas copies only while the original lives, and the panel may not.
+        object.__setattr__(lent, "_original", self._memo[key])
+        return lent
 
     def _bound(self, value: DateLike, role: str) -> pd.Timestamp:
         stamp = to_timestamp(value, role)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from quantgen.data.bars import Bars
 from quantgen.data.issues import Issues
@@ -57,7 +58,7 @@ def find_shape(table: Table, *, layout: str | None, returns: str | None) -> Shap
     if (
         layout != "wide"
         and not has_symbols
-        and (nested := _nested(table, [column for column in others if kinds[column] != "word"]))
+        and (nested := _nested(table, date, [column for column in others if kinds[column] != "word"]))
     ):
         return Shape(table, "nested", date, nested)
     if returns:
@@ -211,8 +212,9 @@ def _date_column(table: Table, kinds: list[str]) -> int:
     date, time = roles.get("date"), roles.get("time")
     if time is not None and (kinds[time] == "date" or re.match(r"\d{8}", table.cell(time, 0))):
         # The date column of intraday bars may stand beside a fuller one.
-        finer = date is None or len(table.columns[time].unique()) > len(table.columns[date].unique())
-        date = time if finer else date
+        if date is not None and len(table.columns[time].unique()) > len(table.columns[date].unique()):
+            return time
+        date = time if date is None else date
     if date is not None and (kinds[date] == "date" or not spelled or table.options.date_format):
         return date
     if len(spelled) == 1 or (spelled and not table.names[spelled[0]]):
@@ -248,8 +250,13 @@ def _upright(table: Table) -> Table:
 
 
 def _with_header(table: Table) -> Table:
-    """Spell out a header of initials, or name the columns of a known layout that has no header."""
+    """Join year, month and day, spell out a header of initials, or name the columns of a layout without a header."""
     keys = [key(name) for name in table.names]
+    if {"year", "month", "day"} <= set(keys) and "date" not in keys:
+        parts = [table.columns[keys.index(part)].cast(pa.string()) for part in ("year", "month", "day")]
+        rest = [column for column, short in enumerate(keys) if short not in ("year", "month", "day")]
+        columns = [pc.binary_join_element_wise(*parts, "-"), *(table.columns[column] for column in rest)]
+        return replace(table, names=["date", *(table.names[column] for column in rest)], columns=columns, levels=[])
     if {"o", "h", "l", "c"} <= set(keys) and len(keys) <= 10:
         return replace(table, names=[INITIALS.get(short, name) for short, name in zip(keys, table.names, strict=True)])
     if any(table.names) or len(keys) < 2:
@@ -273,14 +280,16 @@ def _with_header(table: Table) -> Table:
 
 
 def _bracketed(high: np.ndarray, low: np.ndarray, *inside: np.ndarray) -> bool:
-    return bool(np.mean([(low <= values) & (values <= high) for values in inside]) >= 0.95)
+    within = sum(np.count_nonzero((low <= values) & (values <= high)) for values in inside)
+    known = sum(np.count_nonzero(~np.isnan(values + high + low)) for values in inside)
+    return bool(0 < 0.95 * known <= within)
 
 
-def _nested(table: Table, columns: list[int]) -> dict[int, tuple[str, str]] | None:
+def _nested(table: Table, date: int, columns: list[int]) -> dict[int, tuple[str, str]] | None:
     """Fields and symbols from a header of two levels, or from names such as AAPL.Close and Close_AAPL."""
     levels = [_spread([level[column] for column in columns]) for level in table.levels]
     # With one symbol, only a label or the look of a ticker tells its level from a row of units or of group names.
-    labelled = any(role_of(level[0], NAMES) == "symbol" for level in table.levels)
+    labelled = any(role_of(level[date], NAMES) == "symbol" for level in table.levels)
     candidates = [
         (
             fields,

@@ -67,4 +67,6 @@ def _is_intraday(parts: list[Bars]) -> bool:
     busiest = first.symbols.categories[np.bincount(first.symbols.codes).argmax()]
     stamps = [part.times.wall[part.times.codes[part.symbols == busiest]] for part in parts]
     steps = np.diff(np.unique(np.concatenate(stamps)))
+    if not len(steps) and len(np.unique(first.times.wall.astype("datetime64[D]"))) > 1:
+        steps = np.diff(np.unique(first.times.wall))  # no symbol has two bars, and yet this is no one day's snapshot
     return bool(len(steps) and np.mean(steps < _SHORTEST_DAY) >= 0.4)

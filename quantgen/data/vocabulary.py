@@ -30,7 +30,8 @@ NAMES = {
     "vwap": "成交均价 均价",
     "volume": "tradingvolume tradedvolume totalvolume volumetraded pxvolume sharestraded totaltradedquantity tottrdqty "
     "noofshares stuecke stucke stuck stueck volumen 成交量 交易量 成交股数 出来高 tickvol tickvolume vol",
-    "amount": "turnovervalue quotevolume quoteassetvolume dollarvolume money umsatz 成交额 成交金额 売買代金",
+    "amount": "turnovervalue quotevolume quoteassetvolume dollarvolume volumeusd volumeusdt volumeeur money "
+    "umsatz 成交额 成交金额 売買代金",
     "ignore": "closetime endtime index unnamed0",
 }
 

@@ -1,6 +1,7 @@
 """Calendar days as people spell them, and which of day, month and year comes first."""
 
 import calendar
+import functools
 import re
 from collections.abc import Sequence
 from datetime import date, datetime
@@ -31,6 +32,7 @@ _FORMATS = {"dmy": "%d{0}%m{0}{1}", "mdy": "%m{0}%d{0}{1}", "ymd": "{1}{0}%m{0}%
 _ANY_ORDER = "any"
 
 
+@functools.lru_cache(maxsize=1 << 14)  # a folder's files share their days
 def readings(text: str) -> dict[str, date]:
     """Every day that the text can mean, by the order of its parts. A month or quarter means its last day."""
     if quarter := re.fullmatch(r"(\d{4})\W?Q([1-4])|Q([1-4])\W?(\d{4})", text, re.IGNORECASE):

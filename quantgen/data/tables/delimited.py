@@ -31,6 +31,11 @@ def read_grid(data: bytes, blank: Table) -> Grid:
     if re.match(r"\s*(<!doctype|<html|<\?xml|\{\s*\"|\[\s*[\[{])", head, re.IGNORECASE):
         raise DataError(f"{file} is HTML, XML or JSON, not a table: it starts {head.strip()[:40]!r}. Export it as CSV.")
     lines = [line for line in re.split(r"\r\n?|\n", head) if line.strip()][:_HEAD_LINES]
+    if all(re.fullmatch(r'"(?:[^"]|"")*[,;\t](?:[^"]|"")*"', line) for line in lines[:5]) and len(lines) > 1:
+        # A spreadsheet that took each line for one cell saves it again in quotes.
+        unquoted = b"\n".join(line.strip()[1:-1].replace(b'""', b'"') for line in data.splitlines())
+        if all(line.startswith(b'"') and line.endswith(b'"') for line in data.splitlines() if line):
+            return read_grid(unquoted, blank)
     hint = re.match(r'"?sep=(.)', head, re.IGNORECASE)
     separator = options.separator or (hint[1] if hint and hint[1].isascii() else _guess_separator(lines))
     if separator == " ":

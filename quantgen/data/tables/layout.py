@@ -233,7 +233,7 @@ def _check_widths(
 ) -> list[list[str]]:
     """Refuse rows whose cells may have slipped to the right, and report those cut short. Return the aligned header."""
     widths = grid.widths[rows]
-    usual = int(np.bincount(widths).argmax())
+    usual = int(np.bincount(widths, grid.filled[rows] > 1).argmax() or widths.max())
     width = int(grid.widths[header[0]]) if header else usual
     overflows = any(cells.null_count < len(cells) for cells in columns[width:])
     # R leaves out the name of the column of row names.

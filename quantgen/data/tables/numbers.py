@@ -61,6 +61,8 @@ _SURELY_POINT = re.compile(r"[-+]?(?:(?:0?|\d{4,})\.\d+|\d+\.(?:\d{1,2}|\d{4,}))
 
 def is_number(text: str) -> bool:
     """Whether one cell is a number under either decimal mark."""
+    if text.replace(".", "", 1).isdecimal():
+        return True
     found = _ONE_NUMBER.match(unicodedata.normalize("NFKC", text))
     return bool(found and any(re.match(spelling, found["digits"]) for spelling in _SPELLINGS.values()))
 

@@ -42,11 +42,9 @@ def read_tables(file: File, vocabulary: Vocabulary, issues: Issues, *, may_be_em
 
     `vocabulary` holds the names that the caller looks for, which help to tell a header from a title.
     """
-    unused = set(file.columns) if isinstance(file.columns, Mapping) else set()
-    seen: dict[str, None] = {}
+    seen: dict[str, str] = {}
     sources = list(_expand(file, file.source, None))
-    found = False
-    for options, source, name in sources:
+    for position, (options, source, name) in enumerate(sources):
         blank = Table("the DataFrame", name or "", [], [], np.empty(0, int), options, vocabulary, issues)
         if isinstance(source, Path):
             blank = replace(blank, file=str(source), name=name or stem(source))
@@ -56,18 +54,22 @@ def read_tables(file: File, vocabulary: Vocabulary, issues: Issues, *, may_be_em
         tables = [table for table in tables if len(table.rows)]
         if not tables and len(sources) > 1:
             issues.add("empty file", "skipped", file=str(source) if isinstance(source, Path) else name)
-        for table in _chosen(tables, options.table):
-            seen |= dict.fromkeys(table.names)
-            unused -= {old for old in unused if key(str(old)) in map(key, table.names)}
-            found = True
-            yield _renamed(_with_partitions(table, source))
-    if not found and not may_be_empty:
+        tables = _chosen(tables, options.table)
+        seen |= {key(label): label for table in tables for row in (table.names, *table.levels) for label in row}
+        if tables and position == len(sources) - 1:
+            _check_renamed(file, seen)
+        yield from (_renamed(_with_partitions(table, source)) for table in tables)
+    if not seen and not may_be_empty:
         raise DataError(f"{describe(file.source)} has no rows of data.")
-    for old in unused:
-        raise InputError(
-            f"columns= names {old!r}, which {describe(file.source)} does not have.{suggestion(old, seen)} "
-            f"It has: {listing(map(repr, seen), 12)}. The file's name comes first, as in {{'Kurs': 'close'}}."
-        )
+
+
+def _check_renamed(file: File, seen: dict[str, str]) -> None:
+    for old in file.columns if isinstance(file.columns, Mapping) else ():
+        if key(str(old)) not in seen:
+            raise InputError(
+                f"columns= names {old!r}, which is in no header.{suggestion(old, seen.values())} The names are: "
+                f"{listing(map(repr, seen.values()), 12)}. The file's name comes first, as in {{'Kurs': 'close'}}."
+            )
 
 
 def stem(path: PurePath) -> str:

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import tzinfo
 from typing import Any
@@ -118,6 +119,10 @@ def read_times(cells: pa.Array, where: str, date_format: str | None = None) -> T
                 spelled.wall[position] = moment.replace(tzinfo=None)
                 spelled.offset[position] = np.nan if shift is None else shift.total_seconds()
         return spelled
+    with suppress(ValueError):  # the usual case, without a Python call for each day
+        wall = text.cast(pa.timestamp("us")).to_numpy()
+        if wall.min() >= np.datetime64("1700") and wall.max() < np.datetime64("2201"):
+            return Times(codes, wall, naive)
     return _from_text(codes, text, lambda days: read_days(days, where))
 
 
