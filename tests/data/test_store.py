@@ -1,0 +1,212 @@
+import json
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from quantgen import QuantgenWarning
+from quantgen.data import Market, append, datasets, load, revisions
+from quantgen.errors import DataError, InputError
+from tests.data.samples import DAYS, append_faulty, assert_same_panel, assert_values, bars, closes, load_faulty, write
+
+NAN = np.nan
+
+
+@pytest.fixture
+def store(tmp_path):
+    return tmp_path / "store"
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_append_after_a_suspension_and_again(store):
+    append(store, closes(A=[10, 11], B=[20, 21]))
+    later = closes(2, A=[NAN, NAN, 9], B=[22, 23, 24])
+    assert append_faulty(store, later).added == 4
+    assert_values(load_faulty(store)["close"].T, [[10, 11, NAN, NAN, 9], [20, 21, 22, 23, 24]])
+    before = contents(store)
+    assert append_faulty(store, later).added == 0
+    assert contents(store) == before
+
+
+def test_tickers_stay_text(store):
+    append_faulty(store, closes(**{"NA": [5], "000001": [12], "1": [7], "NULL": [3], "XYZ": [NAN]}))
+    assert load_faulty(store)["close"].iloc[0].fillna(-1).to_dict() == {
+        "NA": 5,
+        "000001": 12,
+        "1": 7,
+        "NULL": 3,
+        "XYZ": -1,
+    }
+
+
+def test_all_that_is_attached_is_kept(store):
+    prices = closes(A=[90, 93, 31, 32], B=[5, 6, 5, NAN])
+    attached = {
+        "market": Market("cn", lot_size=200, holidays=["2030-01-02"]),
+        "sectors": {"A": "Oil", "B": "NA"},
+        "universe": pd.DataFrame({"date": DAYS[[0, 2]], "symbol": ["A", "B"]}),
+        "actions": pd.DataFrame({"date": DAYS[[2, 3]], "symbol": ["A", "B"], "split": [3, 1], "dlret": [NAN, -0.3]}),
+        "fundamentals": pd.DataFrame({"published": DAYS[[0, 1]], "symbol": "A", "eps": [1.0, 2.0], "sales": [3, NAN]}),
+        "references": closes(VIX=[20, 21, 22, 23]),
+    }
+    append(store, prices[:2], **attached)
+    append(store, prices[2:])
+    assert_same_panel(load(store), load(prices, **attached))
+    assert load(store).market == attached["market"]
+    assert not load(store).rescaled
+    assert append(store, prices, **attached).revision == 2
+    report = append_faulty(store, fundamentals=attached["fundamentals"].assign(eps=[1.0, 2.5]))
+    assert report.revised.to_numpy().tolist() == [[DAYS[1], "A", "eps", 2.0, 2.5]]
+    assert load(store)["eps"].iloc[-1, 0] == 2.5
+
+
+def test_a_panel_can_be_stored(store):
+    panel = datasets.simulate(symbols=3, days=20)
+    append(store, panel)
+    assert_same_panel(load(store), panel)
+    assert (load(store).notes, load(store).rescaled) == (panel.notes, False)
+
+
+def test_one_intraday_bar_joins_an_intraday_store(store):
+    series = pd.Series([1, 1.1, 1.2], pd.date_range("2024-03-04 09:30", periods=3, freq="5min"), name="A")
+    append(store, series[:2], market="us")
+    append(store, series[2:])
+    assert_same_panel(load(store), load(series, market="us"))
+
+
+def test_revised_history_is_reported_and_logged(store):
+    append(store, closes(A=[10, 11, 12]))
+    with pytest.warns(QuantgenWarning, match=r"revised \(1\)"):
+        report = append(store, closes(A=[NAN, 11.5, 12, 13]))
+    assert_values(load(store)["close"], [10, 11.5, 12, 13])
+    assert report.rebased.empty
+    assert revisions(store).to_numpy().tolist() == [[2, DAYS[1], "A", "close", 11, 11.5]]
+
+
+@pytest.mark.parametrize("overlap", [1, 2, 4])
+@pytest.mark.parametrize(("price_factor", "adjusted_factor"), [(1, 0.98), (0.5, 0.5), (0.5, None)])
+def test_a_vendors_rebasing_is_carried_back(store, overlap, price_factor, adjusted_factor):
+    close = np.array([100.0, 102, 101, 104, 103, 105])
+
+    def download(start, stop, factor, adjusted):
+        extra = {"adj_close": close[start:stop] * adjusted} if adjusted_factor else {}
+        return bars(start, close=close[start:stop] * factor, volume=np.full(stop - start, 10 / factor), **extra)
+
+    old, new = download(0, 4, 1, 1), download(4 - overlap, 6, price_factor, adjusted_factor)
+    append(store, old)
+    report = append(store, new)
+    assert report.revised.empty
+    assert_values(report.rebased, adjusted_factor or price_factor)
+    assert_values(load(store)["close"], close * (adjusted_factor or price_factor))
+    assert [append(store, again).revision for again in (new, old)] == [2, 2]
+
+
+def test_rebasing_is_seen_through_rounding(store):
+    close = np.array([10.13, 10.27, 10.41, 10.08, 10.55])
+    append(store, closes(A=close[:4]))
+    report = append(store, closes(1, A=(close[1:] * 0.97).round(2)))
+    assert report.revised.empty
+    np.testing.assert_allclose(load(store)["close"]["A"], close * 0.97, atol=0.006)
+
+
+def test_adjusted_closes_without_overlap_are_flagged(store):
+    append(store, bars(close=[10], adj_close=[10]))
+    with pytest.warns(QuantgenWarning, match="no overlap"):
+        append(store, bars(1, close=[10], adj_close=[10]))
+
+
+def test_refusals_change_nothing(store, tmp_path):
+    append(store, closes(A=[10, 11]), market="us")
+    before = contents(store)
+    hourly = pd.Series([1.0, 1.1], pd.date_range("2024-03-04 10:00", periods=2, freq="h"))
+    for source, options, message in [
+        (closes(A=[1]), {"market": "cn"}, "market us"),
+        (hourly, {}, "daily bars or intraday"),
+        (closes(A=[0.1]), {"returns": "fraction"}, "prices or returns"),
+        (None, {"universe": pd.DataFrame({"date": DAYS[:1], "symbol": "Z"})}, "No member"),
+    ]:
+        with pytest.raises(DataError, match=message):
+            append(store, source, **options)
+    assert contents(store) == before
+    with pytest.raises(InputError, match="not a store"):
+        append(write(tmp_path, "mine", "papers/notes.txt").parent, closes(A=[1]))
+
+
+def test_a_newer_or_damaged_store_is_refused(store):
+    append(store, closes(A=[10, 11]))
+    next(store.glob("bars-*")).write_bytes(b"PAR1")
+    with pytest.raises(DataError, match="damaged"):
+        load(store)
+    manifest = store / "quantgen-store.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 2}))
+    with pytest.raises(DataError, match="version 2.*Upgrade"):
+        load(store)
+
+
+def test_a_users_price_limits_are_handed_back(store):
+    market = Market("us", price_limit=lambda days, symbols: 0.1)
+    append(store, closes(A=[10, 11]), market=market)
+    with pytest.raises(DataError, match="market="):
+        load(store)
+    assert load(store, market=market).market is market
+
+
+# Each append adds one symbol with its sector, so a store that has one without the other is torn.
+WRITER = """
+import itertools, os, signal, sys, time
+import numpy as np, pandas as pd
+from quantgen.data import append, load
+
+def add(name):
+    append(sys.argv[1], pd.DataFrame({name: [1.0, 1.1]}, pd.bdate_range("2024-03-04", periods=2)), sectors={name: "S"})
+
+if sys.argv[2] != "killed":
+    for number in range(10):
+        add(f"{sys.argv[2]}{number}")
+    sys.exit()
+add("S")
+for turn, delay in enumerate(np.random.default_rng(0).uniform(0, 0.2, 25)):
+    ready, tell = os.pipe()
+    child = os.fork()
+    if not child:
+        for number in itertools.count():
+            add(f"{turn}-{number}")
+            os.write(tell, b".")
+    os.close(tell)
+    done = os.read(ready, 1)
+    time.sleep(delay)
+    os.kill(child, signal.SIGKILL)
+    os.waitpid(child, 0)
+    done += os.read(ready, 1000)
+    panel = load(sys.argv[1])
+    count = panel.symbols.str.startswith(f"{turn}-").sum()
+    assert done and count in (len(done), len(done) + 1), (count, done)
+    assert panel.sectors.notna().all() and (panel["close"].iloc[1] == 1.1).all()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+def test_kill_9_leaves_the_old_store_or_the_new(store):
+    subprocess.run([sys.executable, "-W", "ignore", "-c", WRITER, store, "killed"], check=True, timeout=300)
+    append(store, closes(Z=[1, 1.1]))
+    assert sorted(path.name.split("-")[0] for path in store.iterdir() if path.name != ".lock") == [
+        "bars",
+        "quantgen",
+        "sectors",
+    ]
+
+
+def test_appends_at_once_lose_nothing_and_readers_see_whole_stores(store):
+    append(store, closes(S=[1, 1.1]), sectors={"S": "S"})
+    writers = [subprocess.Popen([sys.executable, "-c", WRITER, store, name]) for name in "AB"]
+    while any(writer.poll() is None for writer in writers):
+        assert load(store).sectors.notna().all()
+        time.sleep(0.05)
+    assert [writer.returncode for writer in writers] == [0, 0]
+    assert len(load(store).symbols) == 21

@@ -1,0 +1,136 @@
+"""Each loader against a stand-in for its source: a loopback server, or yfinance's `Ticker`."""
+
+import http.server
+import io
+import subprocess
+import sys
+import threading
+import zipfile
+from types import SimpleNamespace
+
+import pandas as pd
+import pytest
+import typer
+
+from data_loaders import folder, ken_french, yahoo
+from quantgen.data import Market, load
+from quantgen.errors import DataError
+from tests.data.samples import DAYS, assert_values, bars, write
+
+
+def test_the_folder_script(tmp_path):
+    write(tmp_path, "Date,Close\n04/03/2024,10\n05/03/2024,11\n", "in/A.csv")
+    command = [sys.executable, folder.__file__, tmp_path / "store", tmp_path / "in"]
+    refused = subprocess.run(command, capture_output=True, text=True)
+    assert (refused.returncode, refused.stderr.count("\n"), "--date-format" in refused.stderr) == (2, 1, True)
+    folder.import_files(tmp_path / "store", str(tmp_path / "in"), date_format="%d/%m/%Y")
+    assert load(tmp_path / "store")["close"]["A"].to_dict() == {DAYS[0]: 10, DAYS[1]: 11}
+
+
+@pytest.fixture
+def library(monkeypatch):
+    replies, paths = [], []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            paths.append(self.path)
+            status, body = replies.pop(0)
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(body)
+
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield SimpleNamespace(address=f"http://127.0.0.1:{server.server_port}", replies=replies, paths=paths)
+        server.shutdown()
+
+
+def test_ken_french_tries_again_and_appends(tmp_path, library):
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        archive.writestr(
+            "F.CSV",
+            "Made up.\n\n,Mkt-RF,RF\n202401,1.00,0.40\n202402,-2.00,0.41\n\n Annual\n,Mkt-RF,RF\n2023,9.0,5.0\n",
+        )
+    library.replies += [(503, b""), (200, packed.getvalue())]
+    ken_french.import_table(tmp_path, "Factors", library=library.address, pause=0)
+    assert library.paths == ["/Factors_CSV.zip"] * 2
+    assert_values(load(tmp_path)["returns"]["Mkt-RF"], [0.01, -0.02])
+
+
+@pytest.mark.parametrize(
+    ("replies", "message"),
+    [
+        ([(404, b"")], "404"),
+        ([(200, b"")], "zip archive"),
+        ([(200, b"PK\3\4cut")], "unpacked"),
+        ([(429, b"")] * 3, "failed 3 times"),
+    ],
+)
+def test_ken_french_stores_nothing_on_failure(tmp_path, library, replies, message):
+    library.replies += replies
+    with pytest.raises(DataError, match=message):
+        ken_french.import_table(tmp_path, "Factors", library=library.address, pause=0)
+    assert not list(tmp_path.iterdir())
+
+
+def reply(close, start=0, factor=1.0):
+    frame = bars(start, Close=close).set_index("date").drop(columns="symbol").tz_localize("America/New_York")
+    return frame.assign(
+        **dict.fromkeys(["Open", "High", "Low"], frame["Close"]), **{"Adj Close": frame["Close"] * factor}, Volume=100
+    )
+
+
+@pytest.fixture
+def service(monkeypatch):
+    yfinance = pytest.importorskip("yfinance")
+    replies, starts = {}, []
+
+    def ticker(symbol):
+        def history(*, start, auto_adjust, actions):
+            assert not (auto_adjust or yfinance.config.debug.hide_exceptions)
+            starts.append((symbol, start))
+            if isinstance(answer := replies[symbol].pop(0), Exception):
+                raise answer
+            return answer
+
+        return SimpleNamespace(history=history)
+
+    monkeypatch.setattr(yfinance, "Ticker", ticker)
+    return SimpleNamespace(replies=replies, starts=starts, errors=yfinance.exceptions)
+
+
+def test_yahoo_overlaps_the_store_and_follows_a_dividend(tmp_path, service):
+    close = [10.0, 10.1, 10.2, 10.3, 10.4, 10.5, 10.6]
+    service.replies["A"] = [service.errors.YFRateLimitError(), reply(close[:6]), reply(close[1:], 1, 0.98)]
+    yahoo.update(tmp_path, ["a"], market="us", pause=0)
+    yahoo.update(tmp_path)
+    assert service.starts[-1] == ("A", "2024-03-05")
+    assert_values(load(tmp_path)["close"], [price * 0.98 for price in close])
+
+
+def test_yahoo_stores_what_it_can_and_names_the_rest(tmp_path, service, capsys):
+    service.replies |= {
+        "A": [reply([1.0])],
+        "EMPTY": [pd.DataFrame()],
+        "GONE": [service.errors.YFTzMissingError("GONE")],
+    }
+    service.replies["LIMITED"] = [service.errors.YFRateLimitError()] * 3
+    with pytest.raises(typer.Exit):
+        yahoo.update(tmp_path, [*service.replies, "NEVER"], pause=0)
+    assert list(load(tmp_path).symbols) == ["A"]
+    assert [line.split(":")[0] for line in capsys.readouterr().err.splitlines()] == [
+        "EMPTY",
+        "GONE",
+        "LIMITED",
+        "NEVER",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("time", "market", "count"), [("12:00", "us", 1), ("17:30", "us", 2), ("17:30", None, 1), ("12:00", "de", 1)]
+)
+def test_yahoo_drops_an_unfinished_bar(time, market, count):
+    now = pd.Timestamp(f"2024-03-05 {time}", tz="America/New_York")
+    assert len(yahoo.finished(reply([1.0, 1.1]), market and Market(market), now)) == count
