@@ -1,8 +1,21 @@
 """quantgen: from a trading idea to evidence that it generalises."""
 
 from quantgen import alpha, metrics
-from quantgen.alpha import Formula, check_lookahead
-from quantgen.backtesting import AsWeights, Costs, LongShort, Proportional, Strategy, TopK, TopkDropout, backtest
+from quantgen.alpha import Formula, check_lookahead, evaluate
+from quantgen.backtesting import (
+    AsWeights,
+    Blend,
+    Costs,
+    LongShort,
+    OnChange,
+    Optimized,
+    Proportional,
+    Stops,
+    Strategy,
+    TopK,
+    TopkDropout,
+    backtest,
+)
 from quantgen.data import Market, Panel, datasets, load
 from quantgen.errors import QuantgenError, QuantgenWarning
 from quantgen.validation import sweep
@@ -11,14 +24,18 @@ __version__ = "0.1.0"
 
 __all__ = [
     "AsWeights",
+    "Blend",
     "Costs",
     "Formula",
     "LongShort",
     "Market",
+    "OnChange",
+    "Optimized",
     "Panel",
     "Proportional",
     "QuantgenError",
     "QuantgenWarning",
+    "Stops",
     "Strategy",
     "TopK",
     "TopkDropout",
@@ -26,6 +43,7 @@ __all__ = [
     "backtest",
     "check_lookahead",
     "datasets",
+    "evaluate",
     "load",
     "metrics",
     "sweep",

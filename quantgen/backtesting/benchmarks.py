@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from quantgen.backtesting.decisions import membership
 from quantgen.backtesting.frames import as_dates
 from quantgen.backtesting.venue import Venue
 from quantgen.data import Panel
@@ -21,13 +22,11 @@ class Benchmark(NamedTuple):
     returns: np.ndarray
 
 
-def find_benchmark(benchmark: str | pd.Series | None, venue: Venue, bars: slice) -> Benchmark:
+def find_benchmark(benchmark: str | pd.Series | None, venue: Venue) -> Benchmark:
     """Equal weights by default; else a symbol or reference of the panel, or a Series of prices."""
-    panel = venue.panel
+    panel, bars = venue.panel, venue.bars
     if benchmark is None:
-        universe = panel.universe
-        members = readonly(np.empty((0, 0), bool) if universe is None else universe.to_numpy())
-        returns = equal_weight_returns(panel.array("close"), members, *venue.delistings)
+        returns = equal_weight_returns(panel.array("close"), membership(panel), *venue.delistings)
         return Benchmark("equal weights", readonly(returns[bars][1:]))
     prices = _prices(benchmark, panel)
     name = "benchmark" if prices.name is None else str(prices.name)

@@ -9,7 +9,7 @@ from quantgen.backtesting.runs import Run
 from quantgen.backtesting.tables import raw_fills
 from quantgen.data import Panel
 from quantgen.errors import require
-from quantgen.kernels.accounts import FINANCING
+from quantgen.kernels.accounts import BORROW, INTEREST
 
 _FINANCING_COLUMN = "(financing)"
 _NEXT_TO_NOTHING = 1e-15  # vectorbt refuses a price of 0, which a total loss has
@@ -27,7 +27,7 @@ def portfolio_of(run: Run, panel: Panel) -> Any:
     orders["size"], orders["price"], orders["fees"] = np.abs(fills["units"]), fills["price"], fills["fee"]
     orders["side"] = np.where(fills["units"] > 0, enums.OrderSide.Buy, enums.OrderSide.Sell)
 
-    financing = run.journal[:, FINANCING]
+    financing = run.journal[:, BORROW] - run.journal[:, INTEREST]
     if financing.any():  # one unit, had for nothing, whose price is the financing so far
         close[_FINANCING_COLUMN] = -financing.cumsum()
         unit = np.zeros(1, enums.order_dt)

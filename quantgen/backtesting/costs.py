@@ -1,65 +1,119 @@
-"""What trading costs."""
+"""What trading and financing cost."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from quantgen.errors import check_number
+from quantgen.backtesting.rates import Rate, checked_rate, describe_rate
+from quantgen.errors import InputError, check_number, listing
 
 BASIS_POINT = 1e-4
-DAYS_IN_A_RATE_YEAR = 360
+MOST_BPS = 3000
+
+BySymbol: TypeAlias = float | Mapping[str, float] | pd.Series
 
 
 @dataclass(frozen=True, kw_only=True)
 class Costs:
-    """Trading costs. There are none unless given. A basis point (bp) is 0.01% of the value traded.
+    """Trading and financing costs. There are none unless given.
+
+    A basis point (bp) is 0.01% of the value traded. Rates are fractions a year (0.036 is 3.6%), accrued per calendar
+    night, actual/360. `spread_bps` and `borrow_rate` are a number, or one for every symbol. `cash_rate` and
+    `margin_rate` are a number, or a Series by the date from which each rate holds.
 
     Args:
         bps: commission on each side, buying or selling.
         min_fee: least commission per fill, in currency.
         sell_tax_bps: tax on sales, short sales included.
         slippage_bps: how far every fill is from the bar's price, against the trader.
+        spread_bps: the whole bid-ask spread, half of which each fill pays.
         impact: coefficient of the square-root law, usually 0.5 to 1. A fill is worse by `impact` x volatility x
             sqrt(value traded / mean value traded per bar), both taken from the 20 bars before it.
-        borrow_rate: yearly rate on short positions (0.036 is 3.6%), charged per calendar night, actual/360.
         max_volume_share: largest share of a bar's volume that one fill may take. The rest lapses.
+        borrow_rate: paid on short positions.
+        cash_rate: earned on cash, the proceeds of short sales included.
+        margin_rate: paid on borrowed cash. By default, the cash rate.
     """
 
     bps: float = 0.0
     min_fee: float = 0.0
     sell_tax_bps: float = 0.0
     slippage_bps: float = 0.0
+    spread_bps: BySymbol = 0.0
     impact: float = 0.0
-    borrow_rate: float = 0.0
     max_volume_share: float | None = None
+    borrow_rate: BySymbol = 0.0
+    cash_rate: Rate | None = None
+    margin_rate: Rate | None = None
 
     def __post_init__(self) -> None:
         for name in ("bps", "sell_tax_bps", "slippage_bps"):
-            check_number(name, getattr(self, name), at_least=0, at_most=3000)
-        for name in ("min_fee", "impact", "borrow_rate"):
+            check_number(name, getattr(self, name), at_least=0, at_most=MOST_BPS)
+        for name in ("min_fee", "impact"):
             check_number(name, getattr(self, name), at_least=0)
         if self.max_volume_share is not None:
             check_number("max_volume_share", self.max_volume_share, above=0, at_most=1)
+        for name, most in {"spread_bps": MOST_BPS, "borrow_rate": 10}.items():
+            object.__setattr__(self, name, _checked_by_symbol(name, getattr(self, name), most))
+        for name in ("cash_rate", "margin_rate"):
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, checked_rate(name, getattr(self, name)))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Costs) and all(map(_same, vars(self).values(), vars(other).values()))
+
+    def __hash__(self) -> int:
+        return hash(str(self))
 
     def __str__(self) -> str:
+        spread, borrow = self.spread_bps, self.borrow_rate
         parts = [
             self.bps and f"{self.bps:g} bp per side",
             self.min_fee and f"minimum fee {self.min_fee:g}",
             self.sell_tax_bps and f"{self.sell_tax_bps:g} bp sell tax",
             self.slippage_bps and f"{self.slippage_bps:g} bp slippage",
+            "spreads by symbol" if isinstance(spread, Mapping) else spread and f"{spread:g} bp spread",
             self.impact and f"square-root impact {self.impact:g}",
-            self.borrow_rate and f"borrow at {self.borrow_rate:.2%} a year",
             self.max_volume_share and f"fills capped at {100 * self.max_volume_share:g}% of volume",
+            "borrow by symbol" if isinstance(borrow, Mapping) else borrow and f"borrow at {describe_rate(borrow)}",
+            self.cash_rate is not None and f"cash earns {describe_rate(self.cash_rate)}",
+            self.margin_rate is not None and f"margin costs {describe_rate(self.margin_rate)}",
         ]
         return ", ".join(part for part in parts if isinstance(part, str)) or "none"
 
 
-def slippage_by_symbol(costs: Costs, symbols: pd.Index) -> np.ndarray:
-    """The price concession of every fill, before impact, as a fraction."""
-    return np.full(len(symbols), costs.slippage_bps * BASIS_POINT)
+def by_symbol(costs: Costs, name: str, symbols: pd.Index) -> np.ndarray:
+    """One of the costs that may differ by symbol, for each of these."""
+    values = getattr(costs, name)
+    if not isinstance(values, Mapping):
+        return np.full(len(symbols), float(values))
+    if missing := [symbol for symbol in symbols if symbol not in values]:
+        raise InputError(f"Costs({name}=...) has no value for {listing(missing)}. Give one for every symbol.")
+    return np.array([values[symbol] for symbol in symbols], float)
 
 
-def borrow_by_symbol(costs: Costs, symbols: pd.Index) -> np.ndarray:
-    """The cost of one night short, as a fraction of the position; empty where borrowing is free."""
-    return np.full(len(symbols) if costs.borrow_rate else 0, costs.borrow_rate / DAYS_IN_A_RATE_YEAR)
+def check_costs(costs: object) -> None:
+    """Refuse a bare number, whose unit would be a guess."""
+    if not isinstance(costs, Costs):
+        raise InputError(f"costs={costs!r} is not a Costs. For 5 basis points a side, pass qg.Costs(bps=5).")
+
+
+def _checked_by_symbol(name: str, values: BySymbol, most: float) -> float | dict[str, float]:
+    if not isinstance(values, Mapping | pd.Series):
+        check_number(name, values, at_least=0, at_most=most)
+        return values
+    for symbol, value in values.items():
+        check_number(f"{name} of {symbol}", value, at_least=0, at_most=most)
+    return {str(symbol): float(value) for symbol, value in values.items()}
+
+
+def _same(left: object, right: object) -> bool:
+    if isinstance(left, pd.Series):
+        return left.equals(right)
+    return not isinstance(right, pd.Series) and left == right
+
+
+NO_COSTS = Costs()

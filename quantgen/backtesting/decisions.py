@@ -1,11 +1,12 @@
 """What a rule hands the ledger."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, fields
 
 import numpy as np
 
+from quantgen.alpha.engine import members
 from quantgen.data import Panel
 from quantgen.data.panel import describe_time
 from quantgen.errors import InputError
@@ -30,6 +31,11 @@ class Decisions:
     active: np.ndarray  # False where the row means "hold"
     modes: np.ndarray = field(default_factory=lambda: np.empty((0, 0), np.int8))
     step: Step | None = None
+    fallbacks: list[tuple[int, str]] = field(default_factory=list)  # by bar: "what was done instead: details"
+
+    def fall_back(self, found: Iterable[tuple[int, str]]) -> None:
+        """List, by row, what was done in place of what was asked."""
+        self.fallbacks.extend((int(self.bars[row]), words) for row, words in found)
 
     @classmethod
     def stepwise(cls, bars: np.ndarray, active: np.ndarray, width: int, step: Step) -> "Decisions":
@@ -49,12 +55,19 @@ class Decisions:
     def plan(self, bar_count: int) -> Plan:
         """The kernels' view of these decisions. It sees rows that are filled in later."""
         row = np.full(bar_count, -1)
-        row[self.bars] = np.where(self.active, np.arange(len(self.bars)), -1)
+        row[self.bars[self.active]] = np.flatnonzero(self.active)
         return Plan(readonly(self.weights), readonly(self.modes), row)
 
 
+@dataclass(frozen=True, repr=False)
 class Rule(ABC):
     """Turns the scores at a bar, and the holdings at its close, into target weights. It keeps no other state."""
+
+    def __repr__(self) -> str:
+        """Its main arguments, then the options that differ from their defaults."""
+        options = sorted((each for each in fields(self) if each.init), key=lambda each: each.kw_only is True)
+        shown = [each.name for each in options if not each.kw_only or each.default != getattr(self, each.name)]
+        return f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
 
     @abstractmethod
     def _decide(self, scores: np.ndarray, panel: Panel, bars: np.ndarray) -> Decisions:
@@ -65,6 +78,12 @@ def rows_at(values: np.ndarray, bars: np.ndarray) -> np.ndarray:
     """The rows at these increasing positions, without a copy where they are consecutive."""
     consecutive = len(bars) and bars[-1] - bars[0] == len(bars) - 1
     return values[bars[0] : bars[-1] + 1] if consecutive else values[bars]
+
+
+def membership(panel: Panel) -> np.ndarray:
+    """The universe as kernels take it: empty where every symbol always counts."""
+    universe = members(panel)
+    return readonly(np.empty((0, 0), bool) if universe is None else universe)
 
 
 def given_weights(weights: np.ndarray, panel: Panel, bars: np.ndarray) -> Decisions:

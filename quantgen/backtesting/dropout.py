@@ -9,7 +9,7 @@ from quantgen.data import Panel
 from quantgen.errors import check_number
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class TopkDropout(Rule):
     """Hold `k` names, and at each decision swap at most the `n` worst for better ones. The others are not traded.
 

@@ -1,29 +1,36 @@
 """From a strategy and a panel to a result."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
+from quantgen.alpha import Formula
+from quantgen.alpha.engine import masked, members
 from quantgen.alpha.formula import check_panel
 from quantgen.alpha.labels import resolve_fill
 from quantgen.alpha.lookahead import refuse_lookahead
 from quantgen.alpha.signals import Signal, score_array
 from quantgen.backtesting.benchmarks import find_benchmark
-from quantgen.backtesting.costs import Costs
+from quantgen.backtesting.blends import Blend, net_decisions
+from quantgen.backtesting.costs import NO_COSTS, Costs, check_costs
+from quantgen.backtesting.decisions import Decisions
+from quantgen.backtesting.entries import SignalFrames
 from quantgen.backtesting.frames import frame_decisions
+from quantgen.backtesting.rates import Rate, checked_rate
 from quantgen.backtesting.results import BacktestResult
-from quantgen.backtesting.setups import Setup
 from quantgen.backtesting.runs import run_ledger
 from quantgen.backtesting.schedule import SCHEDULES
-from quantgen.backtesting.strategy import Strategy, check_costs, rule_of
+from quantgen.backtesting.setups import Setup
+from quantgen.backtesting.stops import Stops, check_stops
+from quantgen.backtesting.strategy import Strategy, rule_of
 from quantgen.backtesting.venue import Venue
 from quantgen.data import Panel
 from quantgen.data.markets import DateLike
 from quantgen.errors import check_choice, check_number, warn
 
-Tradable = Strategy | Signal | pd.DataFrame | pd.Series
+Tradable: TypeAlias = Strategy | Blend | Signal | pd.DataFrame | pd.Series
 
 
 def backtest(
@@ -34,29 +41,41 @@ def backtest(
     costs: Costs | None = None,
     fill: str | None = None,
     rebalance: str | None = None,
+    stops: Stops | None = None,
     start: DateLike | None = None,
     end: DateLike | None = None,
     benchmark: str | pd.Series | None = None,
+    risk_free: Rate | None = None,
     check: bool = True,
 ) -> BacktestResult:
     """Trade a strategy through a cash-and-shares ledger.
 
     Args:
-        strategy: a `Strategy`; a bare signal, traded long-short; or target weights by decision date and symbol, where
-            an all-NaN row means no rebalance and any other NaN means 0.
+        strategy: a `Strategy` or `Blend`; a bare signal, traded long-short; or target weights by decision date and
+            symbol, where an all-NaN row means no rebalance and any other NaN means 0.
         capital: starting cash, in the currency of the prices.
-        costs, fill, rebalance: override the strategy's own.
+        costs, fill, rebalance, stops: override the strategy's own.
         start, end: first and last bar, inclusive. The signal still sees the bars before `start`.
         benchmark: a symbol or reference of the panel, or a Series of prices. By default, equal weights in all symbols.
+        risk_free: the yearly rate behind Sharpe and alpha, as a number or a dated Series. By default what cash earns.
         check: recompute a user's function without its future at a few dates, and raise `LookaheadError` on a leak.
     """
+    overrides: dict[str, Any] = {"costs": costs, "fill": fill, "rebalance": rebalance, "stops": stops}
     backtester = Backtester(
-        panel, capital=capital, costs=costs, fill=fill, rebalance=rebalance, start=start, end=end, benchmark=benchmark
+        panel, capital=capital, start=start, end=end, benchmark=benchmark, risk_free=risk_free, **overrides
     )
     result = backtester.run(strategy, check=check)
     for problem in result._problems():
         warn(problem)
     return result
+
+
+def needs_check(strategy: Tradable) -> bool:
+    """Whether it has a signal that could look ahead and can be recomputed."""
+    if isinstance(strategy, Blend):
+        return any(needs_check(part) for part, _ in strategy.parts)
+    signal = strategy.signal if isinstance(strategy, Strategy) else strategy
+    return callable(signal) and not isinstance(signal, Formula | SignalFrames)
 
 
 class Backtester:
@@ -70,45 +89,77 @@ class Backtester:
         costs: Costs | None = None,
         fill: str | None = None,
         rebalance: str | None = None,
+        stops: Stops | None = None,
         start: DateLike | None = None,
         end: DateLike | None = None,
         benchmark: str | pd.Series | None = None,
+        risk_free: Rate | None = None,
     ) -> None:
         check_panel(panel)
         check_number("capital", capital, above=0)
+        check_stops(stops)
         if costs is not None:
             check_costs(costs)
         if rebalance is not None:
             check_choice("rebalance", rebalance, SCHEDULES)
-        options = {"costs": costs, "fill": fill, "rebalance": rebalance}
-        self._overrides: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
-        self._capital, self._bars = float(capital), panel.rows(start, end)
-        self._whole = panel
-        self._venue = Venue(panel if end is None else panel.until(end))
-        self._benchmark = find_benchmark(benchmark, self._venue, self._bars)
+        self._costs, self._fill, self._rebalance, self._stops = costs, fill, rebalance, stops
+        self._risk_free = None if risk_free is None else checked_rate("risk_free", risk_free)
+        self._capital, self._whole = float(capital), panel
+        self._venue = Venue(panel if end is None else panel.until(end), panel.rows(start, end))
+        self._benchmark = find_benchmark(benchmark, self._venue)
 
     def run(self, strategy: Tradable, *, check: bool) -> BacktestResult:
         """Backtest one strategy. Safe to call from several threads."""
-        panel, source = self._venue.panel, self._settle(strategy)
-        if isinstance(source, Strategy):
-            fill, costs = resolve_fill(panel, source.fill), source.costs
-            scores = score_array(source.signal, panel)
-            if check:
-                refuse_lookahead(source.signal, panel, scores)
-            bars = np.flatnonzero(self._venue.schedule(source.rebalance)[self._bars]) + self._bars.start
-            decisions = rule_of(source)._decide(scores, panel, bars)
+        is_table = isinstance(strategy, pd.DataFrame | pd.Series)
+        own: Any = None if is_table else strategy if isinstance(strategy, Strategy | Blend) else Strategy(strategy)
+        fill = resolve_fill(self._venue.panel, self._fill or (own and own.fill))
+        costs, stops = self._costs or (own.costs if own else NO_COSTS), self._stops or (own and own.stops)
+        conditions = self._venue.conditions(fill, costs, stops, self._capital)
+
+        scores = None
+        if isinstance(own, Strategy):
+            scores, decisions = self._decide(own, check)
+        elif isinstance(own, Blend):
+            decisions = self._decide_blend(own, fill, check)
         else:
-            fill, costs = resolve_fill(panel, self._overrides.get("fill")), self._overrides.get("costs", Costs())
             wanted = np.zeros(len(self._whole.dates), bool)
-            wanted[self._bars] = self._venue.schedule(self._overrides.get("rebalance", "bar"))[self._bars]
-            decisions = frame_decisions(source, self._whole, wanted)
-        tape, terms = self._venue.tape(fill, costs), self._venue.terms(fill, costs)
-        run = run_ledger(tape, terms, decisions, self._capital, self._bars)
-        setup = Setup(panel, source if isinstance(source, Strategy) else None, fill, costs, self._benchmark)
+            wanted[self._venue.decision_bars(self._rebalance or "bar")] = True
+            decisions = frame_decisions(strategy, self._whole, wanted)
+        run = run_ledger(conditions, decisions)
+
+        risk_free = next((rate for rate in (self._risk_free, costs.cash_rate) if rate is not None), 0.0)
+        fallbacks = decisions.fallbacks + (self._venue.stop_fallbacks if stops else [])
+        unchecked = not check and needs_check(strategy)
+        setup = Setup(
+            self._venue,
+            own,
+            self._rebalance,
+            fill,
+            costs,
+            stops,
+            self._benchmark,
+            risk_free,
+            scores,
+            fallbacks,
+            unchecked,
+        )
         return BacktestResult(setup, run)
 
-    def _settle(self, strategy: Tradable) -> Strategy | pd.DataFrame | pd.Series:
-        if isinstance(strategy, pd.DataFrame | pd.Series):
-            return strategy
-        whole = strategy if isinstance(strategy, Strategy) else Strategy(strategy)
-        return replace(whole, **self._overrides) if self._overrides else whole
+    def _decide(self, strategy: Strategy, check: bool) -> tuple[np.ndarray, Decisions]:
+        panel, signal = self._venue.panel, strategy.signal
+        if isinstance(signal, SignalFrames):
+            scores = masked(signal.scores(panel), members(panel))
+        else:
+            scores = score_array(signal, panel)
+            if check:
+                refuse_lookahead(signal, panel, scores)
+        bars = self._venue.decision_bars(self._rebalance or strategy.rebalance)
+        return scores, rule_of(strategy)._decide(scores, panel, bars)
+
+    def _decide_blend(self, blend: Blend, fill: str, check: bool) -> Decisions:
+        free = self._venue.conditions(fill, NO_COSTS, None, self._capital)
+        # On paper a part may hold fractions and shorts: only the sum has to be tradable.
+        on_paper = free._replace(terms=free.terms._replace(lot=0.0, shorts=True))
+        parts = [(self._decide(strategy, check)[1], share) for strategy, share in blend.parts]
+        netted = net_decisions([(run_ledger(on_paper, part), share) for part, share in parts], self._venue.bars)
+        return replace(netted, fallbacks=[fallback for part, _ in parts for fallback in part.fallbacks])

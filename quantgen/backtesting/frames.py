@@ -7,19 +7,22 @@ from quantgen.backtesting.decisions import Decisions, given_weights
 from quantgen.data import Panel
 from quantgen.data.panel import describe_time
 from quantgen.errors import InputError, listing, suggestion
+from quantgen.kernels.jit import readonly
 from quantgen.kernels.selection import copy_in_tiles
 
 
 def frame_decisions(weights: pd.DataFrame | pd.Series, panel: Panel, wanted: np.ndarray) -> Decisions:
     """Decisions from target weights by date and symbol, at the bars where `wanted` is True."""
-    bars, values = aligned_rows(weights, panel, "The table of weights")
+    bars, values = placed(weights, panel, "The table of weights", np.float64, np.nan)
     decisions = given_weights(values, panel, bars)
     decisions.active &= wanted[bars]
     return decisions
 
 
-def aligned_rows(table: pd.DataFrame | pd.Series, panel: Panel, source: str) -> tuple[np.ndarray, np.ndarray]:
-    """The bars that a table names, in order, and a copy of its rows with the panel's columns (NaN where absent)."""
+def placed(
+    table: pd.DataFrame | pd.Series, panel: Panel, source: str, dtype: type, absent: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The bars that a table names, in order, and a C-ordered copy of its rows with the panel's columns."""
     if isinstance(table, pd.Series):
         if len(panel.symbols) > 1:
             raise InputError(f"{source} is one Series for {len(panel.symbols)} symbols. Give a DataFrame by symbol.")
@@ -28,18 +31,18 @@ def aligned_rows(table: pd.DataFrame | pd.Series, panel: Panel, source: str) -> 
         raise InputError(f"{source} is empty.")
     bars, columns = _bar_positions(table.index, panel, source), symbol_positions(table.columns, panel, source)
     try:
-        values = table.to_numpy(float)
+        values = table.to_numpy(dtype)
     except (TypeError, ValueError) as error:
         raise InputError(f"{source} holds a value that is not a number: {error}") from error
     if (np.diff(bars) < 0).any():
         order = np.argsort(bars)
         bars, values = bars[order], values[order]
     if not np.array_equal(columns, np.arange(len(panel.symbols))):
-        aligned = np.full((len(bars), len(panel.symbols)), np.nan)
+        aligned: np.ndarray = np.full((len(bars), len(panel.symbols)), absent, dtype)
         aligned[:, columns] = values
         return bars, aligned
     if values.flags.f_contiguous and not values.flags.c_contiguous:  # as pandas usually stores a table
-        return bars, copy_in_tiles(values.T)
+        return bars, copy_in_tiles(readonly(values.T))
     return bars, np.array(values, order="C")
 
 

@@ -3,13 +3,15 @@
 import json
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import jinja2
 import pandas as pd
 
 from quantgen import storage
-from quantgen.backtesting.summaries import show_figure
+from quantgen.backtesting.factors import Factors
+from quantgen.backtesting.formats import show_figure
+from quantgen.backtesting.sensitivity import ASSUMED_IMPACT
 from quantgen.backtesting.tables import blocked_counts
 from quantgen.data.panel import describe_time
 
@@ -27,9 +29,16 @@ _HEADLINE = {
 }
 
 
-def write_outputs(result: "BacktestResult", folder: Path) -> Path:
+class _Section(NamedTuple):
+    title: str
+    words: str
+    header: list[str]
+    rows: list[list[str]]
+
+
+def write_outputs(result: "BacktestResult", folder: Path, factors: Factors | None) -> Path:
     """Write a result's files, and return the path of the report."""
-    page = report_html(result)  # first, so that a failure here leaves an earlier run's files together
+    page = report_html(result, factors)  # first, so that a failure here leaves an earlier run's files together
     summary = {
         name: None if isinstance(value, float) and not math.isfinite(value) else value
         for name, value in result.summary().items()
@@ -38,8 +47,8 @@ def write_outputs(result: "BacktestResult", folder: Path) -> Path:
     storage.write_text(folder / "summary.json", json.dumps(document, indent=2, ensure_ascii=False) + "\n")
     curves = pd.concat([result.equity, result.benchmark.rename("benchmark"), result.cash, result.drawdown], axis=1)
     storage.write_csv(folder / "equity.csv", curves.reset_index())
-    storage.write_csv(folder / "fills.csv", result.fills)
-    storage.write_csv(folder / "blocked.csv", result.blocked)
+    for name in ("fills", "blocked", "trades"):
+        storage.write_csv(folder / f"{name}.csv", getattr(result, name))
     storage.write_text(folder / "report.html", page)
     return folder / "report.html"
 
@@ -49,7 +58,7 @@ def summary_html(result: "BacktestResult") -> str:
     return _render("summary.html", result)
 
 
-def report_html(result: "BacktestResult") -> str:
+def report_html(result: "BacktestResult", factors: Factors | None) -> str:
     """One page that needs no network and no other file."""
     from quantgen.charts import performance
     from quantgen.charts.embedding import figure_json, plotly_script
@@ -59,10 +68,14 @@ def report_html(result: "BacktestResult") -> str:
         performance.equity(result.equity, result.benchmark),
         performance.drawdown(result.drawdown),
         performance.monthly_returns(result.equity, capital),
-        performance.rolling_sharpe(result.returns, setup.panel.periods_per_year),
+        performance.rolling_sharpe(
+            result.returns - setup.riskless_returns(len(result.returns)), setup.panel.periods_per_year
+        ),
         performance.exposure(result.exposure),
         performance.turnover(result.turnover),
     ]
+    if setup.panel.sectors is not None:
+        figures.append(performance.sector_exposure(result.sector_exposure))
     traded = result.turnover.gt(0)
     first_trade = f" The first trade is on {describe_time(traded.idxmax())}; the figures count the wait for it."
     assumptions = setup.assumptions() | {"Capital": f"{capital:,.0f}.{first_trade if traded.any() else ''}"}
@@ -71,10 +84,53 @@ def report_html(result: "BacktestResult") -> str:
         result,
         headline=_HEADLINE,
         assumptions=assumptions,
-        blocked=blocked_counts(result._run),
+        trades={name: show_figure(name, value) for name, value in result.trade_summary().items()},
+        sections=_sections(result, factors),
         charts=[figure_json(figure) for figure in figures],
         plotly=plotly_script(),
     )
+
+
+def _sections(result: "BacktestResult", factors: Factors | None) -> list[_Section]:
+    setup, sections = result._setup, []
+    for by in ("leg", "sector") if setup.panel.sectors is not None else ("leg",):
+        table = result.attribution(by)
+        table.loc["Total"] = table.sum()
+        sections.append(_section(f"Profit by {by}", "After costs, with the mean exposure.", table))
+    if factors is not None:
+        table = result.regress(factors)
+        fit = f"R squared {table.attrs['r_squared']:.2f} over {table.attrs['periods']:,} periods"
+        sections.append(_section("Factor regression", f"Alpha is a year; t is Newey-West's. {fit}.", table))
+
+    zero, benchmark = (_break_even(result.break_even_bps(over_benchmark=over)) for over in (False, True))
+    words = f"The same targets at other commissions. Break-even: {zero}. Against the benchmark: {benchmark}."
+    sections.append(_section("Sensitivity to cost", words, result.cost_sensitivity()))
+    words = "The same targets, filled so many bars later."
+    sections.append(_section("Sensitivity to delay", words, result.delay_sensitivity()))
+    if "volume" in setup.panel:
+        words = (
+            f"The same targets with other capital, at square-root impact {setup.costs.impact or ASSUMED_IMPACT:g}. "
+            "95% of the fills stay under volume_share of their bar's volume."
+        )
+        sections.append(_section("Capacity", words, result.capacity()))
+    if blocked := blocked_counts(result._run):
+        table = pd.Series(blocked, name="blocked_orders").rename_axis("reason").to_frame()
+        sections.append(_section("Blocked orders", "blocked.csv lists each one.", table))
+    return sections
+
+
+def _section(title: str, words: str, table: pd.DataFrame) -> _Section:
+    rows = [
+        [label if isinstance(label, str) else f"{label:,.0f}", *map(show_figure, table.columns, row)]
+        for label, *row in table.itertuples()
+    ]
+    return _Section(title, words, [table.index.name, *table.columns], rows)
+
+
+def _break_even(bps: float) -> str:
+    if math.isfinite(bps):
+        return f"{bps:,.1f} bp per side"
+    return "not reached even for free" if math.isnan(bps) else "over 3,000 bp"
 
 
 def _render(template: str, result: "BacktestResult", **more: object) -> str:

@@ -1,5 +1,6 @@
 """The result of a backtest."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
@@ -9,13 +10,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from quantgen.backtesting import tables
+from quantgen.backtesting import attribution, caveats, explanations, sensitivity, tables
 from quantgen.backtesting.bridge import portfolio_of
-from quantgen.backtesting.summaries import key_figures, show_figure
+from quantgen.backtesting.factors import Factors, factor_regression
+from quantgen.backtesting.formats import show_figure
 from quantgen.backtesting.runs import Run
 from quantgen.backtesting.setups import Setup
+from quantgen.backtesting.summaries import key_figures
+from quantgen.data.markets import DateLike
 from quantgen.data.panel import describe_time
-from quantgen.errors import listing
 from quantgen.kernels import accounts
 
 if TYPE_CHECKING:
@@ -59,7 +62,9 @@ class BacktestResult:
     @property
     def exposure(self) -> pd.DataFrame:
         """Long, short (negative), net and gross positions as shares of equity."""
-        long, short = (self._run.journal[:, side] / self._solvent_equity for side in (accounts.LONG, accounts.SHORT))
+        long, short = (
+            self._run.journal[:, side] / self._run.solvent_equity for side in (accounts.LONG, accounts.SHORT)
+        )
         return pd.DataFrame({"long": long, "short": short, "net": long + short, "gross": long - short}, self._dates)
 
     @property
@@ -69,9 +74,14 @@ class BacktestResult:
 
     @property
     def costs(self) -> pd.DataFrame:
-        """Costs paid at each bar, in currency: fees (with tax), slippage (with impact) and financing."""
-        columns = {"fees": accounts.FEES, "slippage": accounts.SLIPPAGE, "financing": accounts.FINANCING}
+        """Costs paid at each bar, in currency: fees (with tax), slippage (with spread and impact) and borrow."""
+        columns = {"fees": accounts.FEES, "slippage": accounts.SLIPPAGE, "borrow": accounts.BORROW}
         return pd.DataFrame({name: self._run.journal[:, column] for name, column in columns.items()}, self._dates)
+
+    @property
+    def interest(self) -> pd.Series:
+        """Interest at each bar, in currency: positive on cash, and negative on margin."""
+        return self._series(self._run.journal[:, accounts.INTEREST], "interest")
 
     @cached_property
     def targets(self) -> pd.DataFrame:
@@ -88,8 +98,7 @@ class BacktestResult:
     @cached_property
     def weights(self) -> pd.DataFrame:
         """Positions as shares of equity."""
-        details, bars = self._run.details, self._run.bars
-        return self._frame(details.units[bars] * details.prices[bars] / self._solvent_equity[:, None])
+        return self._frame(self._run.weights)
 
     @cached_property
     def fills(self) -> pd.DataFrame:
@@ -105,6 +114,27 @@ class BacktestResult:
         """One row per order that did not fill in full: date, symbol, side, unfilled shares and value, and reason."""
         return tables.blocked_table(self._run, self._setup.panel)
 
+    @cached_property
+    def trades(self) -> pd.DataFrame:
+        """One row per round trip, from flat to flat: symbol, side, entry and exit, bars held, profit and exit reason.
+
+        Prices are means over the trip's fills. Profit is after fees and slippage, and `return` is profit over all that
+        was put in. A trip that is still open is valued at the last price.
+        """
+        return attribution.trades_table(self._run, self._setup.panel)
+
+    @property
+    def fallbacks(self) -> pd.DataFrame:
+        """Each date on which a rule or stop could not do as asked, and what it did instead."""
+        listed = sorted(self._setup.fallbacks)
+        dates = self._setup.panel.dates[[bar for bar, _ in listed]]
+        return pd.DataFrame({"date": dates, "fallback": pd.array([words for _, words in listed], "str")})
+
+    @property
+    def sector_exposure(self) -> pd.DataFrame:
+        """Net position of each sector as a share of equity."""
+        return attribution.sector_exposure(self.weights, self._setup.panel)
+
     @property
     def frozen(self) -> pd.DataFrame:
         """Positions without a price at the last bar, which equity counts at their last one: symbol, date and value."""
@@ -116,7 +146,7 @@ class BacktestResult:
         return self._run.ruined
 
     def summary(self) -> pd.Series:
-        """The key figures, then in words the dates, fills, costs and caveats behind them. Rates are fractions a year."""
+        """The key figures, then the dates, fills, costs and caveats behind them. Rates are fractions a year."""
         words = {
             "start": describe_time(self._dates[0]),
             "end": describe_time(self._dates[-1]),
@@ -127,17 +157,65 @@ class BacktestResult:
         }
         return pd.Series(key_figures(self._setup, self._run) | words, dtype=object, name=self._setup.title)
 
+    def trade_summary(self) -> pd.Series:
+        """Count, win rate, mean returns and holding time of the closed round trips."""
+        return attribution.trade_figures(self.trades)
+
+    def attribution(self, by: str = "sector") -> pd.DataFrame:
+        """Profit after costs, in currency, and mean exposure, by "sector", "leg" or "symbol".
+
+        Interest has a row of its own, and the profits add up to the final equity less the capital.
+        """
+        return attribution.attribution_table(self._run, self._setup.panel, self.trades, by)
+
+    def regress(self, factors: Factors) -> pd.DataFrame:
+        """Regress excess returns on factor returns (0.01 is 1%): coefficient, Newey-West t-statistic and p-value.
+
+        The row "alpha" is a yearly rate, and `.attrs` has `r_squared` and `periods`. Returns are compounded to the
+        factors' days, weeks or months. A column named RF is taken as the risk-free return, not as a factor.
+        """
+        return factor_regression(self._setup, self._run, factors)
+
+    def cost_sensitivity(self, bps: Iterable[float] = (0, 5, 10, 20, 50)) -> pd.DataFrame:
+        """The same targets at each of these commissions per side, with the other costs as they were."""
+        return sensitivity.by_cost(self._setup, self._run, bps)
+
+    def delay_sensitivity(self, bars: Iterable[int] = (0, 1, 2, 5)) -> pd.DataFrame:
+        """The same targets, filled this many bars later."""
+        return sensitivity.by_delay(self._setup, self._run, bars)
+
+    def break_even_bps(self, *, over_benchmark: bool = False) -> float:
+        """The commission per side at which the total return is zero, or the benchmark's, other costs unchanged.
+
+        NaN if it falls short even without commission, and infinite above 3,000 bp.
+        """
+        return sensitivity.break_even_bps(self._setup, self._run, over_benchmark)
+
+    def capacity(self, multiples: Iterable[float] = (0.1, 1, 10, 100, 1000)) -> pd.DataFrame:
+        """The same targets at these multiples of the capital, under square-root impact (1 unless the costs have it).
+
+        `volume_share` is the share of a bar's volume that 95% of this run's fills would stay under at that size.
+        """
+        return sensitivity.by_capital(self._setup, self._run, multiples)
+
+    def explain(self, date: DateLike, symbol: str) -> pd.Series:
+        """Trace what was decided about one name at one close: score, rank, holding, target, order, fill and outcome."""
+        return explanations.explain(self._setup, self._run, self.fills, self.blocked, date, symbol)
+
     def plot(self) -> "Figure":
         """Equity against the benchmark, over the drawdown."""
         from quantgen.charts.performance import overview
 
         return overview(self.equity, self.benchmark, self.drawdown, self._setup.title, self._setup.panel.notes)
 
-    def save(self, folder: str | PathLike[str]) -> Path:
-        """Write summary.json, equity.csv, fills.csv, blocked.csv and a self-contained report.html; returns its path."""
+    def save(self, folder: str | PathLike[str], *, factors: Factors | None = None) -> Path:
+        """Write summary.json, a self-contained report.html, and CSVs of equity, fills, blocked orders and trades.
+
+        With `factors`, the report has their regression. Returns the path of the report.
+        """
         from quantgen.backtesting.reports import write_outputs
 
-        return write_outputs(self, Path(folder))
+        return write_outputs(self, Path(folder), factors)
 
     def to_vectorbt(self) -> Any:
         """A `vectorbt.Portfolio` of the same fills, with the same equity. Needs the `vectorbt` extra.
@@ -158,33 +236,14 @@ class BacktestResult:
         return summary_html(self)
 
     def _problems(self) -> list[str]:
-        """Ways in which the run is not the strategy that the user wrote."""
-        problems = []
-        if refused := self._run.records.counts[accounts.REASON_COUNTS + accounts.NO_SHORTS]:
-            problems.append(
-                f"The market allows no short sales, so {refused:,} orders were blocked and only the long side traded. "
-                "Use a long-only rule, or Market(..., shorts=True)."
-            )
-        return problems
+        return caveats.problems(self._setup, self._run)
 
     def _notes(self) -> list[str]:
-        notes = [*self._setup.panel.notes, *self._problems()]
-        if self.ruined:
-            notes.append(f"Ruined on {describe_time(self._dates[-1])}: equity fell to zero or below.")
-        if not self._run.records.counts[accounts.FILL_COUNT]:
-            notes.append("Nothing was traded.")
-        if len(frozen := tables.frozen_columns(self._run)):
-            symbols = listing(self._setup.panel.symbols[frozen])
-            notes.append(f"Held without a price at the end, and valued at the last known one: {symbols}.")
-        return notes
+        return caveats.notes(self._setup, self._run)
 
     @property
     def _dates(self) -> pd.DatetimeIndex:
         return self._setup.panel.dates[self._run.bars]
-
-    @property
-    def _solvent_equity(self) -> np.ndarray:
-        return np.where(self._run.equity > 0, self._run.equity, np.nan)
 
     def _series(self, values: np.ndarray, name: str) -> pd.Series:
         return pd.Series(values, self._dates, name=name, copy=True)

@@ -1,41 +1,102 @@
 """Rules that size a whole book from one bar's scores."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from quantgen.backtesting.decisions import Decisions, Rule, candidate_scores, given_weights, rows_at
+from quantgen.alpha.signals import score_array
+from quantgen.backtesting.decisions import Decisions, candidate_scores, given_weights, rows_at
+from quantgen.backtesting.neutrality import NO_SECTOR, Neutrality, least_history
+from quantgen.backtesting.restraint import TOO_LITTLE_HISTORY, Proposal, RestrainedRule
 from quantgen.data import Panel
-from quantgen.errors import check_number
+from quantgen.errors import check_choice, check_number
 from quantgen.kernels.jit import readonly
 from quantgen.kernels.selection import fill_slots
+from quantgen.kernels.weights import cap_rows
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Allocation(Rule):
+@dataclass(frozen=True, kw_only=True, repr=False)
+class _Allocation(RestrainedRule):
     gross: float = 1.0
+    max_weight: float | None = None
+    inverse_vol: bool = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_number("gross", self.gross, above=0)
+        if self.max_weight is not None:
+            check_number("max_weight", self.max_weight, above=0)
+        if self._neutral_to() is not None:
+            check_choice("neutral", self._neutral_to(), ("dollar", "sector", "beta"))
+
+    def _neutral_to(self) -> str | None:
+        return None
 
     @abstractmethod
-    def _allocate(self, scores: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        """Weights of gross exposure 1, or 0, from rows that hold `counts` scores each."""
+    def _allocate(self, scores: np.ndarray) -> np.ndarray:
+        """Relative weights for one group of names, from scores that are NaN for those that may not be held."""
 
-    def _decide(self, scores: np.ndarray, panel: Panel, bars: np.ndarray) -> Decisions:
-        candidates = candidate_scores(scores, panel, bars)
-        counts = np.count_nonzero(candidates == candidates, axis=1)
-        weights = self._allocate(candidates, counts)
-        weights *= self.gross
-        return Decisions(bars, weights, counts > 0)
+    def _propose(self, scores: np.ndarray, panel: Panel, bars: np.ndarray) -> Proposal:
+        candidates, kind = candidate_scores(scores, panel, bars), self._neutral_to()
+        neutrality = None if kind is None else Neutrality.of(kind, panel, bars, self.window)
+        volatility = self._volatility(panel, bars) if self.inverse_vol or self.target_vol else None
+        scored = ~np.isnan(candidates).all(axis=1)
+        for estimate in (volatility, neutrality.betas if neutrality else None):
+            if estimate is not None:
+                candidates[np.isnan(estimate)] = np.nan
+        active = ~np.isnan(candidates).all(axis=1)
+        waiting = np.flatnonzero(scored & ~active).tolist()
+        fallbacks = [(row, TOO_LITTLE_HISTORY) for row in waiting]
+
+        if neutrality is not None and kind == "sector":
+            weights = np.empty(candidates.shape)
+            for columns in neutrality.columns():
+                weights[:, columns] = self._allocate(candidates[:, columns])
+            fallbacks += neutrality.lone_sectors(candidates)
+            if NO_SECTOR in neutrality.names:
+                words = "Names without a sector count as one more sector."
+                fallbacks += [(row, words) for row in np.flatnonzero(active).tolist()]
+        else:
+            weights = self._allocate(candidates)
+        if volatility is not None and self.inverse_vol:
+            weights = np.nan_to_num(weights / volatility, copy=False)
+
+        cap = float(self.max_weight or np.inf)
+        if neutrality is None:
+            cap_rows(weights, cap, float(self.gross))
+        else:
+            fallbacks += neutrality.impose(weights, cap, float(self.gross))
+        if self.max_weight is not None:
+            fallbacks += self._short_of_gross(weights)
+        decisions = Decisions(bars, weights, active)
+        decisions.fall_back(fallbacks)
+        return Proposal(decisions, cap, neutrality)
+
+    def _volatility(self, panel: Panel, bars: np.ndarray) -> np.ndarray:
+        formula = f"ts_std(returns, {self.window}, min_periods={least_history(self.window)})"
+        volatility = rows_at(score_array(formula, panel), bars)
+        return np.where(volatility > 1e-12, volatility, np.nan)  # a stale price would take the whole book
+
+    def _short_of_gross(self, weights: np.ndarray) -> list[tuple[int, str]]:
+        gross = np.abs(weights).sum(axis=1)
+        rows = np.flatnonzero((gross > 0) & (gross < self.gross * (1 - 1e-9))).tolist()
+        return [
+            (row, f"Too few names for the position cap, so gross exposure is lower: {gross[row]:.3g}.") for row in rows
+        ]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class TopK(_Allocation):
     """Equal weights in the `k` best names, or in all that have a score if they are fewer.
 
     Names tied at the cut-off share its weight, and constant scores go flat.
+
+    Args:
+        gross: sum of the weights' sizes. With `target_vol` it is the ceiling.
+        max_weight: cap on each position. What it cuts off goes to the other names.
+        inverse_vol: size each name by the inverse of its trailing volatility.
+        target_vol, band, max_turnover, window: see docs/portfolios.md.
     """
 
     k: int
@@ -44,52 +105,76 @@ class TopK(_Allocation):
         super().__post_init__()
         check_number("k", self.k, at_least=1, whole=True)
 
-    def _allocate(self, scores: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        return _unit_gross(_slots(scores, np.minimum(counts, self.k), np.zeros_like(counts)))
+    def _allocate(self, scores: np.ndarray) -> np.ndarray:
+        counts = _counts(scores)
+        return _slots(scores, np.minimum(counts, self.k), np.zeros_like(counts))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class LongShort(_Allocation):
-    """Long the best `quantile` of the scored names and short the worst, with half the gross exposure on each side.
+    """Long the best `quantile` of the scored names, and short the worst. It takes the options of `TopK` too.
 
     The count per side is rounded down, to at least one. Names tied at a cut-off share its weight, and constant scores
     go flat.
+
+    Args:
+        neutral: what nets to exactly zero, caps included. "dollar": the legs. "sector": each sector, within which the
+            names are then picked. "beta": the legs' trailing betas to the equal-weighted market.
     """
 
     quantile: float = 0.2
+    neutral: str = field(default="dollar", kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_number("quantile", self.quantile, above=0, at_most=0.5)
 
-    def _allocate(self, scores: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    def _neutral_to(self) -> str:
+        return self.neutral or "dollar"
+
+    def _allocate(self, scores: np.ndarray) -> np.ndarray:
+        counts = _counts(scores)
         per_side = np.maximum((counts * self.quantile + 1e-9).astype(counts.dtype), 1) * (counts > 1)
-        return _unit_gross(_slots(scores, per_side, per_side))
+        return _slots(scores, per_side, per_side)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Proportional(_Allocation):
-    """Weights in proportion to the scores, so a negative score is a short. Demean the scores for a neutral book."""
+    """Weights in proportion to the scores, so a negative score is a short. It takes the options of `TopK` too.
 
-    def _allocate(self, scores: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        return _unit_gross(np.nan_to_num(scores, copy=False))
+    Args:
+        neutral: as in `LongShort`. The scores are then measured from their mean, within each sector for "sector".
+    """
+
+    neutral: str | None = None
+
+    def _neutral_to(self) -> str | None:
+        return self.neutral
+
+    def _allocate(self, scores: np.ndarray) -> np.ndarray:
+        if self.neutral is not None:
+            # From the lowest score first, so that equal scores give exactly zero.
+            scores = scores - np.fmin.reduce(scores, axis=1, keepdims=True)
+            scores -= np.nansum(scores, axis=1, keepdims=True) / np.maximum(_counts(scores), 1)[:, None]
+        return np.nan_to_num(scores)
 
 
-@dataclass(frozen=True)
-class AsWeights(Rule):
-    """The scores are the weights, as in timing one asset: 1 is fully long, 0 is cash and -1 is fully short."""
+@dataclass(frozen=True, repr=False)
+class AsWeights(RestrainedRule):
+    """The scores are the weights, as in timing one asset: 1 is fully long, 0 is cash and -1 is fully short.
 
-    def _decide(self, scores: np.ndarray, panel: Panel, bars: np.ndarray) -> Decisions:
-        return given_weights(rows_at(scores, bars), panel, bars)
+    It takes `target_vol`, `band`, `max_turnover` and `window`: see docs/portfolios.md.
+    """
+
+    def _propose(self, scores: np.ndarray, panel: Panel, bars: np.ndarray) -> Proposal:
+        return Proposal(given_weights(rows_at(scores, bars), panel, bars))
+
+
+def _counts(scores: np.ndarray) -> np.ndarray:
+    return np.count_nonzero(scores == scores, axis=1)
 
 
 def _slots(scores: np.ndarray, longs: np.ndarray, shorts: np.ndarray) -> np.ndarray:
-    slots = np.empty(scores.shape)
-    fill_slots(readonly(scores), np.sort(scores, axis=1), longs, shorts, slots)
+    scores, slots = readonly(scores), np.empty(scores.shape)
+    fill_slots(scores, np.sort(scores, axis=1), longs, shorts, slots)
     return slots
-
-
-def _unit_gross(weights: np.ndarray) -> np.ndarray:
-    gross = np.abs(weights).sum(axis=1, keepdims=True)
-    weights /= np.where(gross > 0, gross, 1.0)
-    return weights

@@ -2,13 +2,24 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from quantgen.backtesting.decisions import Decisions
 from quantgen.kernels import accounts
-from quantgen.kernels.accounts import Account, Orders, Plan, Records, Tape, Terms
+from quantgen.kernels.accounts import Account, Orders, Plan, Records, StopTerms, Tape, Terms, Watch
 from quantgen.kernels.ledger import advance, weights_held
+
+
+class Conditions(NamedTuple):
+    """Everything that a run needs besides its plan."""
+
+    tape: Tape
+    terms: Terms
+    stops: StopTerms | None
+    capital: float
+    bars: slice
 
 
 @dataclass(frozen=True)
@@ -16,14 +27,15 @@ class Run:
     """One pass of the ledger over `bars`, which end early in ruin.
 
     It keeps one line per bar. Fills and positions cost more to write than to compute, so they are made on demand, by
-    running the same decisions again.
+    running the same plan again.
     """
 
     tape: Tape
     terms: Terms
-    plan: Plan
+    stops: StopTerms | None
     capital: float
     bars: slice
+    plan: Plan
     ruined: bool
     account: Account
     records: Records
@@ -39,6 +51,11 @@ class Run:
         journal = self.journal
         return journal[:, accounts.CASH] + journal[:, accounts.LONG] + journal[:, accounts.SHORT]
 
+    @property
+    def solvent_equity(self) -> np.ndarray:
+        """Equity to divide by: NaN at the bar of ruin."""
+        return np.where(self.equity > 0, self.equity, np.nan)
+
     @cached_property
     def returns(self) -> np.ndarray:
         """Returns from close to close. No time passes before the first close, so its costs count in the next bar."""
@@ -50,35 +67,53 @@ class Run:
     def details(self) -> Records:
         """The records with every fill, blocked order and position."""
         records = _records(self.tape, self.records.counts)
-        state = _opening_state(self.tape, self.capital)
+        state = _opening_state(self.tape, self.stops, self.capital)
         advance(2 * self.bars.start, 2 * self.bars.stop, self.tape, self.terms, self.plan, *state, records)
         assert np.array_equal(records.counts, self.records.counts), "the ledger did not repeat itself"
         return records
 
+    @property
+    def values(self) -> np.ndarray:
+        """Positions in currency, bars x symbols."""
+        return self.details.units[self.bars] * self.details.prices[self.bars]
 
-def run_ledger(tape: Tape, terms: Terms, decisions: Decisions, capital: float, bars: slice) -> Run:
-    """Trade the decisions over these bars."""
-    plan, records = decisions.plan(len(tape.close)), _records(tape, None)
-    account, orders = _opening_state(tape, capital)
+    @property
+    def weights(self) -> np.ndarray:
+        """Positions as shares of equity, bars x symbols."""
+        return self.values / self.solvent_equity[:, None]
+
+
+def run_ledger(conditions: Conditions, decisions: Decisions | Plan) -> Run:
+    """Trade new decisions, or the plan of an earlier run."""
+    tape, terms, stops, capital, bars = conditions
+    plan = decisions if isinstance(decisions, Plan) else decisions.plan(len(tape.close))
+    state, records = _opening_state(tape, stops, capital), _records(tape, None)
     step, ruin = 2 * bars.start, -1
-    for row in np.flatnonzero(decisions.active).tolist() if decisions.step else ():
-        bar = int(decisions.bars[row])
-        pause = 2 * bar + 1 + terms.lag  # a same-close decision comes before the close's own step
-        ruin, step = advance(step, pause, tape, terms, plan, account, orders, records), pause
-        if ruin >= 0:
-            break
-        decisions.take_step(row, weights_held(tape.close[bar], account))
-        plan.row[bar] = row if decisions.active[row] else -1
+    if isinstance(decisions, Decisions) and decisions.step:
+        for row in np.flatnonzero(decisions.active).tolist():
+            bar = int(decisions.bars[row])
+            pause = 2 * bar + 1 + terms.lag  # a same-close decision comes before the close's own step
+            if ruin < 0:
+                ruin, step = advance(step, pause, tape, terms, plan, *state, records), pause
+            if ruin < 0:
+                decisions.take_step(row, weights_held(tape.close[bar], state[0]))
+            plan.row[bar] = row if ruin < 0 and decisions.active[row] else -1
     if ruin < 0:
-        ruin = advance(step, 2 * bars.stop, tape, terms, plan, account, orders, records)
+        ruin = advance(step, 2 * bars.stop, tape, terms, plan, *state, records)
     completed = slice(bars.start, ruin + 1) if ruin >= 0 else bars
-    return Run(tape, terms, plan, capital, completed, ruin >= 0, account, records)
+    return Run(tape, terms, stops, capital, completed, plan, ruin >= 0, state[0], records)
 
 
-def _opening_state(tape: Tape, capital: float) -> tuple[Account, Orders]:
+def _opening_state(tape: Tape, stops: StopTerms | None, capital: float) -> tuple[Account, Orders, Watch | None]:
     width = tape.close.shape[1]
     account = Account(np.array([capital], float), np.zeros(width), np.zeros(width), np.ones(width))
-    return account, Orders(*np.zeros((len(Orders._fields), width)))
+    orders = Orders(*np.zeros((len(Orders._fields), width)))
+    if stops is None:
+        return account, orders, None
+    side, entry, locked = np.zeros((3, width))
+    unfinished, stopped_bar = np.zeros((2, width), np.int64)
+    lower, upper = np.full(width, -np.inf), np.full(width, np.inf)
+    return account, orders, Watch(stops, side, entry, lower, upper, unfinished, locked, stopped_bar)
 
 
 def _records(tape: Tape, counts: np.ndarray | None) -> Records:

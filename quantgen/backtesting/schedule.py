@@ -22,7 +22,7 @@ def decision_mask(panel: Panel, rebalance: str) -> np.ndarray:
 
 
 def _day_before(panel: Panel) -> pd.Timestamp:
-    """The latest day that a bar before the first could lie on: the first bar decides only if it surely opens a period."""
+    """The latest day that an earlier bar could lie on: the first bar decides only if it surely opens a period."""
     first, per_year = panel.days[0], panel.periods_per_year
     if panel.days.has_duplicates:
         return first

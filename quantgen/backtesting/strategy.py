@@ -1,20 +1,21 @@
 """A strategy: one definition for research, backtests and trading."""
 
-import runpy
-import sys
-import traceback
-from dataclasses import KW_ONLY, dataclass, field, replace
-from pathlib import Path
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 from quantgen.alpha import Formula
 from quantgen.alpha.labels import FILLS
 from quantgen.alpha.signals import Signal, describe_signal
-from quantgen.backtesting.costs import Costs
+from quantgen.backtesting.costs import NO_COSTS, Costs, check_costs
 from quantgen.backtesting.decisions import Rule
+from quantgen.backtesting.entries import Frame, OnSignals, SignalFrames
 from quantgen.backtesting.rules import LongShort
 from quantgen.backtesting.schedule import SCHEDULES
+from quantgen.backtesting.stops import Stops, check_stops
 from quantgen.backtesting.user_rules import FunctionRule, RuleFunction
 from quantgen.errors import InputError, check_choice
+
+_FIFTHS = LongShort(0.2)
 
 
 @dataclass(frozen=True)
@@ -33,11 +34,12 @@ class Strategy:
     """
 
     signal: Signal
-    rule: Rule | RuleFunction = field(default_factory=LongShort)
+    rule: Rule | RuleFunction = _FIFTHS
     _: KW_ONLY
     rebalance: str = "bar"
-    costs: Costs = field(default_factory=Costs)
+    costs: Costs = NO_COSTS
     fill: str | None = None
+    stops: Stops | None = None
     name: str | None = None
 
     def __post_init__(self) -> None:
@@ -52,42 +54,38 @@ class Strategy:
             raise InputError(f"rule={self.rule!r} is not a rule. Pass one such as qg.TopK(10), or a function.")
         check_choice("rebalance", self.rebalance, SCHEDULES)
         check_costs(self.costs)
+        check_stops(self.stops)
         if self.fill is not None:
             check_choice("fill", self.fill, FILLS)
 
+    @classmethod
+    def from_signals(
+        cls,
+        entries: Frame | None = None,
+        exits: Frame | None = None,
+        *,
+        short_entries: Frame | None = None,
+        short_exits: Frame | None = None,
+        size: float | None = None,
+        **options: Any,
+    ) -> "Strategy":
+        """A strategy from vectorbt's tables of True and False, by date and symbol. Do not shift them: `fill` lags.
 
-def check_costs(costs: object) -> None:
-    """Refuse a bare number, whose unit would be a guess."""
-    if not isinstance(costs, Costs):
-        raise InputError(f"costs={costs!r} is not a Costs. For 5 basis points a side, pass qg.Costs(bps=5).")
+        An entry opens a position of weight `size` (by default, one over the number of symbols) or reverses one, and is
+        ignored while that side is held. An entry and an exit on one bar cancel. The tables cannot be checked for
+        look-ahead. `options` are the keywords of `Strategy`.
+        """
+        if entries is None and short_entries is None:
+            raise InputError("from_signals needs entries or short_entries.")
+        frames = SignalFrames(entries=entries, exits=exits, short_entries=short_entries, short_exits=short_exits)
+        return cls(frames, OnSignals(size), **options)
+
+    @property
+    def title(self) -> str:
+        """Its name, or else its signal in words."""
+        return self.name or describe_signal(self.signal)
 
 
 def rule_of(strategy: Strategy) -> Rule:
     """The strategy's rule, with a user's function wrapped as one."""
     return strategy.rule if isinstance(strategy.rule, Rule) else FunctionRule(strategy.rule)
-
-
-def title_of(strategy: Strategy) -> str:
-    """The strategy's name, or else its signal in words."""
-    return strategy.name or describe_signal(strategy.signal)
-
-
-def read_strategy(path: Path) -> Strategy:
-    """Run a user's Python file and return the `strategy` that it defines. It may import the files beside it."""
-    if not path.is_file():
-        raise InputError(f"There is no strategy file at {path}.")
-    sys.path.insert(0, str(path.resolve().parent))
-    try:
-        strategy = runpy.run_path(str(path), run_name=f"strategy_{path.stem}").get("strategy")
-    except Exception as error:
-        raise InputError(describe_failure(error, path) or f"{path}: {type(error).__name__}: {error}") from error
-    if not isinstance(strategy, Strategy):
-        found = "nothing of that name" if strategy is None else f"a {type(strategy).__name__}"
-        raise InputError(f"{path} must define `strategy = qg.Strategy(...)`, and defines {found}.")
-    return strategy if strategy.name else replace(strategy, name=path.stem)
-
-
-def describe_failure(error: Exception, path: Path) -> str | None:
-    """An error in words, with the line of the user's file that it passed through; None if it did not."""
-    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-    return f"{path}, line {lines[-1]}: {type(error).__name__}: {error}" if lines else None

@@ -25,16 +25,20 @@ def key_figures(setup: Setup, run: Run) -> dict[str, float]:
 
     final = float(run.equity[-1])
     mean, spread, downside = moments(returns)
-    benchmark_mean, benchmark_spread, _ = moments(benchmark)
+    riskless = setup.riskless_returns(len(returns))
+    earns = isinstance(riskless, np.ndarray) or riskless != 0
+    excess, benchmark_excess = (readonly(each - riskless) if earns else each for each in (returns, benchmark))
+    excess_mean, excess_spread, _ = moments(excess) if earns else (mean, spread, downside)
+    benchmark_mean, benchmark_spread, _ = moments(benchmark_excess)
     benchmark_growth, benchmark_drawdown = compound(benchmark)
     cagr, benchmark_cagr = yearly_growth(final / run.capital, years), yearly_growth(benchmark_growth, years)
-    alpha, beta, alpha_t_stat = regress(returns, benchmark)
-    turnover, costs, gross, net, drawdown = journal_totals(readonly(run.journal), run.capital)
+    alpha, beta, alpha_t_stat = regress(excess, benchmark_excess)
+    turnover, costs, interest, gross, net, drawdown = journal_totals(readonly(run.journal), run.capital)
     return {
         "total_return": final / run.capital - 1.0,
         "cagr": cagr,
         "volatility": spread * math.sqrt(per_year),
-        "sharpe": yearly_ratio(mean, spread, per_year),
+        "sharpe": yearly_ratio(excess_mean, excess_spread, per_year),
         "sortino": yearly_ratio(mean, downside, per_year),
         "max_drawdown": drawdown,
         "turnover": turnover * per_year / len(returns) if len(returns) else math.nan,
@@ -47,27 +51,12 @@ def key_figures(setup: Setup, run: Run) -> dict[str, float]:
         "alpha": alpha * per_year,
         "alpha_t_stat": alpha_t_stat,
         "beta": beta,
+        "risk_free": (mean - excess_mean) * per_year if isinstance(riskless, np.ndarray) else float(setup.risk_free),
         "final_equity": final,
         "costs_paid": costs,
+        "interest_earned": interest,
         "fill_count": int(run.records.counts[accounts.FILL_COUNT]),
         "blocked_orders": int(run.records.counts[accounts.BLOCKED_COUNT]),
         "frozen_positions": len(frozen_columns(run)),
         "ruined": run.ruined,
     }
-
-
-_FORMATS = {
-    "{:.2%}": "total_return cagr volatility max_drawdown benchmark_cagr benchmark_max_drawdown excess_cagr alpha",
-    "{:.0%}": "gross_exposure net_exposure",
-    "{:,.0f}": "final_equity costs_paid fill_count blocked_orders frozen_positions",
-}
-_FORMAT_OF = {name: pattern for pattern, names in _FORMATS.items() for name in names.split()}
-
-
-def show_figure(name: str, value: object) -> str:
-    """A summary entry as people read it."""
-    if isinstance(value, str):
-        return value
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    return "n/a" if value != value else _FORMAT_OF.get(name, "{:,.2f}").format(value)

@@ -18,7 +18,13 @@ BLOCK_REASONS = {
     accounts.NO_CASH: "not enough cash",
     accounts.UNDER_A_LOT: "under one lot",
 }
-FILL_REASONS = {accounts.BY_REBALANCE: "rebalance", accounts.BY_DELISTING: "delisting"}
+FILL_REASONS = {
+    accounts.BY_REBALANCE: "rebalance",
+    accounts.BY_DELISTING: "delisting",
+    accounts.BY_STOP_LOSS: "stop loss",
+    accounts.BY_TRAILING_STOP: "trailing stop",
+    accounts.BY_TAKE_PROFIT: "take profit",
+}
 
 
 def raw_fills(run: Run) -> dict[str, np.ndarray]:

@@ -6,70 +6,114 @@ import numpy as np
 import pandas as pd
 
 from quantgen.alpha.labels import fill_lag
-from quantgen.backtesting.costs import BASIS_POINT, Costs, borrow_by_symbol, slippage_by_symbol
+from quantgen.backtesting.costs import BASIS_POINT, Costs, by_symbol
+from quantgen.backtesting.rates import DAYS_IN_A_RATE_YEAR, Rate, rate_into_each_bar
+from quantgen.backtesting.runs import Conditions
 from quantgen.backtesting.schedule import decision_mask
+from quantgen.backtesting.stops import Stops
 from quantgen.data import Panel
 from quantgen.errors import DataError
-from quantgen.kernels.accounts import DELISTED, Tape, Terms
-from quantgen.kernels.halts import mark_idle, mark_limits
+from quantgen.kernels.accounts import DELISTED, StopTerms, Tape, Terms
+from quantgen.kernels.halts import mark_idle, mark_limits, rows_without_range
 from quantgen.kernels.jit import readonly
 
+BLIND_STOPS = "Stops need highs and lows, which the panel lacks"
 IMPACT_WINDOW = 20
 _ASSUMED_YEARLY_VOLATILITY = 0.3  # until a name has two returns of its own
 _NOTHING = readonly(np.empty((0, 0)))
 
 
 class Venue:
-    """Builds the kernels' inputs for one panel."""
+    """Builds the kernels' inputs for the `bars` of one panel."""
 
-    def __init__(self, panel: Panel) -> None:
-        self.panel = panel
+    def __init__(self, panel: Panel, bars: slice) -> None:
+        self.panel, self.bars = panel, bars
         self._halts: dict[str, np.ndarray] = {}
         self._schedules: dict[str, np.ndarray] = {}
 
-    def schedule(self, rebalance: str) -> np.ndarray:
-        """True at each bar on whose close this schedule decides."""
+    def decision_bars(self, rebalance: str) -> np.ndarray:
+        """The bars on whose close this schedule decides."""
         if rebalance not in self._schedules:
-            self._schedules[rebalance] = readonly(decision_mask(self.panel, rebalance))
+            decides = decision_mask(self.panel, rebalance)[self.bars]
+            self._schedules[rebalance] = np.flatnonzero(decides) + self.bars.start
         return self._schedules[rebalance]
 
-    def tape(self, fill: str, costs: Costs) -> Tape:
-        """The market for orders that fill in this way."""
+    def conditions(self, fill: str, costs: Costs, stops: Stops | None, capital: float) -> Conditions:
+        """The market and its rules, for orders that fill in this way."""
+        stop_terms = None if stops is None else self._stop_terms(stops)
+        return Conditions(self._tape(fill, costs), self._terms(fill, costs), stop_terms, capital, self.bars)
+
+    def rate(self, name: str, rate: Rate) -> np.ndarray:
+        """The yearly rate in force on the way into each bar."""
+        return rate_into_each_bar(name, rate, self.panel.days, self.bars.start)
+
+    @cached_property
+    def stop_fallbacks(self) -> list[tuple[int, str]]:
+        """The bars at which stops have less to go on than an open, a high and a low."""
+        panel = self.panel
+        if "high" not in panel or "low" not in panel:
+            prices = "opens and closes" if "open" in panel else "closes"
+            return [(self.bars.start, f"{BLIND_STOPS}, so they are checked and filled at the {prices}.")]
+        if "open" not in panel:
+            return [(self.bars.start, "The panel has no opens, so a bar that jumps a stop fills it at the close.")]
+        blind = rows_without_range(panel.array("close"), panel.array("high"), panel.array("low"))[self.bars]
+        words = "A bar has no high or low, so its close stands in for the stops."
+        return [(int(bar), words) for bar in np.flatnonzero(blind) + self.bars.start]
+
+    def _tape(self, fill: str, costs: Costs) -> Tape:
         panel = self.panel
         for option in ("impact", "max_volume_share"):
             if getattr(costs, option) and "volume" not in panel:
                 raise DataError(f"Costs({option}=...) needs the field 'volume', which the panel lacks.")
         field = "open" if fill == "next_open" else "close"
-        if field not in self._halts:
-            self._halts[field] = readonly(self._find_halts(field))
         close, raw_close = panel.array("close"), panel.array("raw_close")
         return Tape(
             close,
             panel.array(field),
             _NOTHING if raw_close is close else raw_close,
             panel.array("volume") if costs.max_volume_share else _NOTHING,
-            self._halts[field],
+            self._halts_at(field),
             readonly(costs.impact * self._unit_impact) if costs.impact else _NOTHING,
             self.nights,
             *self.delistings,
         )
 
-    def terms(self, fill: str, costs: Costs) -> Terms:
-        """These costs, and the market's rules."""
+    def _terms(self, fill: str, costs: Costs) -> Terms:
         market, symbols = self.panel.market, self.panel.symbols
+        borrow = by_symbol(costs, "borrow_rate", symbols) / DAYS_IN_A_RATE_YEAR
         return Terms(
             fee=costs.bps * BASIS_POINT,
             min_fee=float(costs.min_fee),
             sell_tax=costs.sell_tax_bps * BASIS_POINT,
-            slippage=slippage_by_symbol(costs, symbols),
-            has_impact=costs.impact > 0,
-            borrow=borrow_by_symbol(costs, symbols),
+            slippage=(costs.slippage_bps + 0.5 * by_symbol(costs, "spread_bps", symbols)) * BASIS_POINT,
+            has_impact=bool(costs.impact),
+            borrow=borrow if costs.borrow_rate else borrow[:0],
+            interest=self._interest(costs),
             volume_share=float(costs.max_volume_share or 0),
             lot=float(market.lot_size if market else 0),
             shorts=market is None or bool(market.shorts),
             lag=fill_lag(fill),
             at_close=fill != "next_open",
         )
+
+    def _interest(self, costs: Costs) -> np.ndarray:
+        if costs.cash_rate is None and costs.margin_rate is None:
+            return _NOTHING
+        earned = self.rate("cash_rate", 0.0 if costs.cash_rate is None else costs.cash_rate)
+        paid = earned if costs.margin_rate is None else self.rate("margin_rate", costs.margin_rate)
+        return readonly(np.column_stack([earned, paid]) * self.nights[:, None] / DAYS_IN_A_RATE_YEAR)
+
+    def _stop_terms(self, stops: Stops) -> StopTerms:
+        panel = self.panel
+        high, low = (panel.array(name if "high" in panel and "low" in panel else "close") for name in ("high", "low"))
+        opens = panel.array("open") if "open" in panel else _NOTHING
+        loss, trailing, profit = (float(distance or 0) for distance in (stops.loss, stops.trailing, stops.profit))
+        return StopTerms(loss, trailing, profit, opens, high, low, self._halts_at("open" if len(opens) else "close"))
+
+    def _halts_at(self, field: str) -> np.ndarray:
+        if field not in self._halts:
+            self._halts[field] = readonly(self._find_halts(field))
+        return self._halts[field]
 
     @cached_property
     def nights(self) -> np.ndarray:

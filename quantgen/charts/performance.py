@@ -81,6 +81,26 @@ def exposure(table: pd.DataFrame) -> go.Figure:
     return _over_time(traces, "Exposure", {"tickformat": ".0%"})
 
 
+def sector_exposure(table: pd.DataFrame) -> go.Figure:
+    """Net position of each sector over time, as a share of equity."""
+    shown = table.iloc[:: len(table) // 1500 + 1]
+    reach = max(float(np.nanquantile(shown.abs(), 0.99)), 1e-4)
+    heat = {
+        "type": "heatmap",
+        "x": _times(shown.index),
+        "y": [text(sector) for sector in shown],
+        "z": shown.to_numpy(np.float32).T,
+        "colorscale": DIVERGING,
+        "zmin": -reach,
+        "zmax": reach,
+        "colorbar": {"tickformat": ".2~%", "thickness": 10, "outlinewidth": 0},
+        "hovertemplate": "%{y}, %{x}: %{z:.2%}<extra></extra>",
+        "ygap": 1,
+    }
+    layout = {"xaxis": {"type": "date"}, "yaxis": {"autorange": "reversed", "type": "category", "showgrid": False}}
+    return styled(go.Figure([heat], layout), "Net exposure by sector", height=130 + 20 * table.shape[1])
+
+
 def turnover(per_bar: pd.Series) -> go.Figure:
     """Turnover summed by month, or by day in a short run."""
     times = per_bar.index.tz_localize(None)
@@ -102,8 +122,13 @@ def _equity_lines(curve: pd.Series, benchmark: pd.Series) -> list[dict]:
 def _equity_axis(*curves: pd.Series) -> dict:
     low, high = min(curve.min() for curve in curves), max(curve.max() for curve in curves)
     if low > 0 and high > 5 * low:
-        return {"type": "log", "tickformat": ".3~s", "dtick": "D2" if high < 1000 * low else 1}
-    return {"type": "linear", "tickformat": ".4~s"}
+        return {
+            "type": "log",
+            "exponentformat": "B",
+            "dtick": "D2" if high < 100 * low else 1,
+            "minorloglabels": "complete",
+        }
+    return {"type": "linear", "exponentformat": "B"}
 
 
 def _drawdown_area(depth: pd.Series) -> dict:

@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 from quantgen import backtesting
-from quantgen.backtesting import AsWeights, LongShort, Proportional, Strategy, TopK, TopkDropout
+from quantgen.backtesting import AsWeights, Blend, Costs, LongShort, OnChange, Proportional, Strategy, TopK, TopkDropout
 from quantgen.backtesting.decisions import Rule
-from quantgen.backtesting.strategy import describe_failure, read_strategy
+from quantgen.backtesting.strategy_files import describe_failure, read_strategy
 from quantgen.data import Panel, datasets, load
 from quantgen.errors import InputError, QuantgenError, check_choice
 
@@ -19,8 +19,9 @@ _RULES = {
     "dropout": TopkDropout,
     "proportional": Proportional,
     "weights": AsWeights,
+    "on-change": OnChange,
 }
-_RULE_HELP = "long-short:0.2, top:10, dropout:50,5, proportional or weights"
+_RULE_HELP = "long-short:0.2, top:10, dropout:50,5, proportional, weights or on-change"
 
 
 def backtest(
@@ -49,7 +50,10 @@ def backtest(
         raise InputError("Give either a strategy file or --formula.")
     chosen = read_strategy(strategy) if strategy else Strategy(formula or "")
     panel = _prices(data, market)
-    if rule is not None:
+    if isinstance(chosen, Blend):
+        if rule is not None:
+            raise InputError("--rule cannot apply to a blend, whose parts have their own.")
+    elif rule is not None:
         chosen = replace(chosen, rule=_parse_rule(rule))
     elif formula is not None and panel.market and not panel.market.shorts:
         chosen = replace(chosen, rule=TopK(max(len(panel.symbols) // 5, 1)))
@@ -58,7 +62,7 @@ def backtest(
             chosen,
             panel,
             capital=capital,
-            costs=None if bps is None else replace(chosen.costs, bps=bps),
+            costs=None if bps is None else replace(chosen.costs or Costs(), bps=bps),
             fill=fill,
             rebalance=rebalance,
             start=start,

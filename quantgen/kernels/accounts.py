@@ -8,18 +8,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-# What a plan asks of one name.
-REBALANCE, KEEP = range(2)
+# What a plan asks of one name. KEEP leaves it untraded if it is held on its target's side. FRESH does so too, and
+# also lets a name back in after a stop.
+REBALANCE, KEEP, FRESH = range(3)
 
 # Why an order was not filled in full. The first five are also values of `Tape.halts`.
 OPEN, NO_VOLUME, LIMIT_UP, LIMIT_DOWN, DELISTED, NO_PRICE, NO_SHORTS, VOLUME_CAP, NO_CASH, UNDER_A_LOT = range(10)
 
 # Why a fill happened.
-BY_REBALANCE, BY_DELISTING = range(2)
+BY_REBALANCE, BY_DELISTING, BY_STOP_LOSS, BY_TRAILING_STOP, BY_TAKE_PROFIT = range(5)
 
-# Columns of `Records.journal`. SHORT is negative; FINANCING is a cost when positive.
-CASH, LONG, SHORT, TURNOVER, FEES, SLIPPAGE, FINANCING = range(7)
-JOURNAL_WIDTH = 7
+# Columns of `Records.journal`. SHORT is negative; INTEREST is positive when earned.
+CASH, LONG, SHORT, TURNOVER, FEES, SLIPPAGE, BORROW, INTEREST = range(8)
+JOURNAL_WIDTH = 8
 
 # Entries of `Records.counts`. From REASON_COUNTS on there is one per reason for a block.
 FILL_COUNT, BLOCKED_COUNT, REASON_COUNTS = range(3)
@@ -52,6 +53,7 @@ class Terms(NamedTuple):
     slippage: np.ndarray  # per symbol
     has_impact: bool
     borrow: np.ndarray  # per symbol and night
+    interest: np.ndarray  # per bar: on cash and on margin, since the previous bar
     volume_share: float
     lot: float  # shares
     shorts: bool
@@ -86,6 +88,31 @@ class Orders(NamedTuple):
     impact: np.ndarray
     allowed: np.ndarray  # the order after bounds, before lots and cash
     value: np.ndarray
+
+
+class StopTerms(NamedTuple):
+    """Stop distances (0 for none), and the bars on which they are watched."""
+
+    loss: float
+    trailing: float
+    profit: float
+    open: np.ndarray
+    high: np.ndarray
+    low: np.ndarray
+    halts: np.ndarray
+
+
+class Watch(NamedTuple):
+    """The state of the stops, per symbol."""
+
+    terms: StopTerms
+    side: np.ndarray  # of the position that the levels belong to
+    entry: np.ndarray
+    lower: np.ndarray  # a price at or below this ends the position
+    upper: np.ndarray
+    unfinished: np.ndarray  # the reason of a stop that has not filled in full, or 0
+    locked: np.ndarray  # the side that was stopped out, or 0
+    stopped_bar: np.ndarray
 
 
 class Records(NamedTuple):

@@ -5,6 +5,7 @@ import numpy as np
 from quantgen.kernels.accounts import (
     BLOCKED_COUNT,
     BY_DELISTING,
+    BY_REBALANCE,
     DELISTED,
     FEES,
     FILL_COUNT,
@@ -30,7 +31,7 @@ from quantgen.kernels.jit import kernel
 from quantgen.kernels.sizing import charges, is_price
 
 
-@kernel(allocates=False)
+@kernel(inline=True, allocates=False)
 def record_fill(
     t: int, i: int, reason: int, units: float, price: float, scale: float, fee: float, slippage: float, records: Records
 ) -> None:
@@ -42,8 +43,19 @@ def record_fill(
     records.counts[FILL_COUNT] += 1
 
 
+@kernel(inline=True, allocates=False)
+def record_block(t: int, i: int, reason: int, missing: float, share_price: float, records: Records) -> None:
+    """Count the unfilled value of an order and, in a detailed run, write it down."""
+    if records.counts[BLOCKED_COUNT] < len(records.blocked):
+        entry = records.blocked[records.counts[BLOCKED_COUNT]]
+        entry[0], entry[1], entry[2], entry[3] = t, i, reason, missing
+        entry[4] = share_price if share_price > 0.0 else np.nan
+    records.counts[BLOCKED_COUNT] += 1
+    records.counts[REASON_COUNTS + reason] += 1
+
+
 @kernel(allocates=False)
-def _record_orders(t: int, reason: int, terms: Terms, account: Account, orders: Orders, records: Records) -> None:
+def _record_orders(t: int, terms: Terms, account: Account, orders: Orders, records: Records) -> None:
     for side in (-1.0, 1.0):  # sales go first
         for i in range(len(orders.value)):
             order = orders.value[i]
@@ -51,16 +63,14 @@ def _record_orders(t: int, reason: int, terms: Terms, account: Account, orders: 
                 fee, concession = charges(order, terms.slippage[i], orders.impact[i], terms)
                 units = -account.units[i] if order == -orders.held[i] else order / account.price[i]
                 price = account.price[i] * (1.0 + concession / order)
-                record_fill(t, i, reason, units, price, account.scale[i], fee, concession, records)
+                record_fill(t, i, BY_REBALANCE, units, price, account.scale[i], fee, concession, records)
 
 
 @kernel(inline=True, reorder=True, allocates=False)
-def book_orders(
-    t: int, reason: int, equity: float, terms: Terms, account: Account, orders: Orders, records: Records
-) -> None:
+def book_orders(t: int, equity: float, terms: Terms, account: Account, orders: Orders, records: Records) -> None:
     """Fill every order at the account's current prices."""
     if len(records.fills):
-        _record_orders(t, reason, terms, account, orders, records)
+        _record_orders(t, terms, account, orders, records)
     spent = traded = fees = concessions = 0.0
     count = 0
     for i in range(len(orders.value)):
@@ -88,7 +98,7 @@ def pay_delistings(t: int, tape: Tape, account: Account, records: Records) -> No
         if tape.delisting_bar[i] == t and account.units[i] != 0.0:
             last = tape.close[t, i] if is_price(tape.close[t, i]) else account.price[i]
             payout = last * (1.0 + tape.delisting_return[i])
-            record_fill(t, i, np.int64(BY_DELISTING), -account.units[i], payout, account.scale[i], 0.0, 0.0, records)
+            record_fill(t, i, BY_DELISTING, -account.units[i], payout, account.scale[i], 0.0, 0.0, records)
             account.cash[0] += account.units[i] * payout
             account.units[i] = 0.0
 
@@ -102,14 +112,14 @@ def _why_bounded(t: int, i: int, wanted: float, tape: Tape, terms: Terms, orders
         return NO_SHORTS
     if not is_price(tape.fill[t, i]):
         return NO_PRICE
-    if len(tape.impact) and np.isnan(tape.impact[t, i]):
+    if terms.has_impact and np.isnan(tape.impact[t, i]):
         return NO_VOLUME
     other_side = (halt == LIMIT_UP and wanted < 0.0) or (halt == LIMIT_DOWN and wanted > 0.0)
     return VOLUME_CAP if halt == OPEN or other_side else halt
 
 
 @kernel(allocates=False)
-def record_blocked(
+def list_shortfalls(
     t: int, left: float, tape: Tape, terms: Terms, account: Account, orders: Orders, records: Records
 ) -> None:
     """List the orders that fell short of their targets. Rounding counts only where it leaves no position at all."""
@@ -129,17 +139,12 @@ def record_blocked(
             reason = UNDER_A_LOT
         else:
             continue
-        if records.counts[BLOCKED_COUNT] < len(records.blocked):
-            entry = records.blocked[records.counts[BLOCKED_COUNT]]
-            entry[0], entry[1], entry[2], entry[3] = t, i, reason, missing
-            entry[4] = share_price if share_price > 0.0 else np.nan
-        records.counts[BLOCKED_COUNT] += 1
-        records.counts[REASON_COUNTS + reason] += 1
+        record_block(t, i, reason, missing, share_price, records)
 
 
 @kernel(inline=True, allocates=False)
 def any_shortfall(left: float, orders: Orders) -> bool:
-    """A quick look at whether `record_blocked` has anything to find."""
+    """A quick look at whether `list_shortfalls` has anything to find."""
     count = 0
     for i in range(len(orders.value)):
         count += abs(orders.target[i] * left - orders.held[i] - orders.value[i]) > 1e-9 * left

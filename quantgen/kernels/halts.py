@@ -33,3 +33,15 @@ def mark_idle(volume: np.ndarray, halts: np.ndarray) -> None:
         for i in range(volume.shape[1]):
             halts[t, i] = NO_VOLUME if reports[i] & (volume[t, i] == 0.0) else halts[t, i]
             reports[i] |= volume[t, i] > 0.0
+
+
+@kernel()
+def rows_without_range(close: np.ndarray, high: np.ndarray, low: np.ndarray) -> np.ndarray:
+    """Whether some name has a close at each bar, but no high or no low."""
+    out = np.empty(len(close), np.bool_)
+    for t in range(len(close)):
+        count = 0
+        for i in range(close.shape[1]):
+            count += is_price(close[t, i]) & ~(is_price(high[t, i]) & is_price(low[t, i]))
+        out[t] = count > 0
+    return out

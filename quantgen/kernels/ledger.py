@@ -3,9 +3,9 @@
 import numpy as np
 
 from quantgen.kernels.accounts import (
-    BY_REBALANCE,
+    BORROW,
     CASH,
-    FINANCING,
+    INTEREST,
     LONG,
     SHORT,
     Account,
@@ -14,10 +14,21 @@ from quantgen.kernels.accounts import (
     Records,
     Tape,
     Terms,
+    Watch,
 )
-from quantgen.kernels.booking import any_shortfall, book_orders, pay_delistings, record_blocked
+from quantgen.kernels.booking import any_shortfall, book_orders, list_shortfalls, pay_delistings
 from quantgen.kernels.jit import kernel
-from quantgen.kernels.sizing import DUST, bound_orders, fit_orders, is_price, leave_kept, on_target, open_orders, solve_orders
+from quantgen.kernels.sizing import (
+    DUST,
+    bound_orders,
+    fit_orders,
+    is_price,
+    leave_kept,
+    on_target,
+    open_orders,
+    solve_orders,
+)
+from quantgen.kernels.stops import arm_stops, hold_back_stopped, stop_at_open, stop_within_bar
 
 
 @kernel(allocates=False)
@@ -29,20 +40,25 @@ def advance(
     plan: Plan,
     account: Account,
     orders: Orders,
+    watch: Watch | None,
     records: Records,
 ) -> int:
     """Run the steps from `first_step` up to `stop_step`. Returns the bar of ruin, or -1.
 
     Step 2t takes bar t from the previous close to the moment before its own; step 2t + 1 is its close. A rule that
-    needs the holdings runs between two calls.
+    needs the holdings runs between two calls. Where `watch` is None, the stops are compiled away.
     """
     for step in range(first_step, stop_step):
         t, closing = step >> 1, step & 1 == 1
         if not closing:
             _start_bar(t, tape, terms, account, records)
+            if watch is not None:
+                stop_at_open(t, tape, terms, account, watch, records)
         row = plan.row[t - terms.lag] if closing == terms.at_close and t >= terms.lag else -1
-        solvent = row < 0 or _rebalance(t, row, tape, terms, plan, account, orders, records)
+        solvent = row < 0 or _rebalance(t, row, tape, terms, plan, account, orders, watch, records)
         if solvent and not closing:
+            if watch is not None:
+                stop_within_bar(t, tape, terms, account, watch, records)
             if len(tape.delisting_bar):
                 pay_delistings(t, tape, account, records)
         elif _mark(t, tape.close if solvent else tape.fill, account, records) <= 0.0 or not solvent:
@@ -52,12 +68,17 @@ def advance(
 
 @kernel(inline=True, reorder=True, allocates=False)
 def _start_bar(t: int, tape: Tape, terms: Terms, account: Account, records: Records) -> None:
+    if len(terms.interest) and t > 0:
+        balance = records.journal[t - 1, CASH]  # 0 before the first bar
+        interest = balance * (terms.interest[t, 0] if balance > 0.0 else terms.interest[t, 1])
+        account.cash[0] += interest
+        records.journal[t, INTEREST] = interest
     if len(terms.borrow) and tape.nights[t] > 0.0:
         cost = 0.0
         for i in range(len(account.units)):
             cost -= min(account.units[i], 0.0) * account.price[i] * terms.borrow[i]
         account.cash[0] -= cost * tape.nights[t]
-        records.journal[t, FINANCING] += cost * tape.nights[t]
+        records.journal[t, BORROW] += cost * tape.nights[t]
     if len(tape.raw_close):
         for i in range(len(account.units)):
             scale = tape.raw_close[t, i] / tape.close[t, i]
@@ -66,12 +87,22 @@ def _start_bar(t: int, tape: Tape, terms: Terms, account: Account, records: Reco
 
 @kernel(inline=True, allocates=False)
 def _rebalance(
-    t: int, row: int, tape: Tape, terms: Terms, plan: Plan, account: Account, orders: Orders, records: Records
+    t: int,
+    row: int,
+    tape: Tape,
+    terms: Terms,
+    plan: Plan,
+    account: Account,
+    orders: Orders,
+    watch: Watch | None,
+    records: Records,
 ) -> bool:
     """Trade to one row of the plan. Returns False, without trading, if no equity is left at the fill prices."""
     equity, net = open_orders(t, row, tape, plan, account, orders)
     if equity <= 0.0:
         return False
+    if watch is not None:
+        hold_back_stopped(t, row, plan, orders, watch)
     leave_kept(row, plan, orders)
     if on_target(equity, orders):
         return True
@@ -82,8 +113,10 @@ def _rebalance(
     if terms.lot > 0.0 or spent > budget:
         fit_orders(budget, terms, account, orders)
     if any_shortfall(left, orders):
-        record_blocked(t, left, tape, terms, account, orders, records)
-    book_orders(t, BY_REBALANCE, equity, terms, account, orders, records)
+        list_shortfalls(t, left, tape, terms, account, orders, records)
+    book_orders(t, equity, terms, account, orders, records)
+    if watch is not None:
+        arm_stops(account, watch)
     return True
 
 

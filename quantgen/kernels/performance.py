@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from quantgen.kernels.accounts import CASH, FEES, FINANCING, LONG, SHORT, SLIPPAGE, TURNOVER
+from quantgen.kernels.accounts import BORROW, CASH, FEES, INTEREST, LONG, SHORT, SLIPPAGE, TURNOVER
 from quantgen.kernels.jit import kernel
 from quantgen.kernels.sizing import is_price
 
@@ -82,19 +82,20 @@ def equal_weight_returns(
 
 
 @kernel(allocates=False)
-def journal_totals(journal: np.ndarray, capital: float) -> tuple[float, float, float, float, float]:
-    """A run's summed turnover and costs, its mean gross and net exposure, and its deepest drawdown."""
-    turnover = costs = gross = net = 0.0
+def journal_totals(journal: np.ndarray, capital: float) -> tuple[float, float, float, float, float, float]:
+    """A run's summed turnover, costs and interest, its mean gross and net exposure, and its deepest drawdown."""
+    turnover = costs = interest = gross = net = 0.0
     peak, worst = capital, 1.0
     for t in range(len(journal)):
         long, short = journal[t, LONG], journal[t, SHORT]
         equity = journal[t, CASH] + long + short
         turnover += journal[t, TURNOVER]
-        costs += journal[t, FEES] + journal[t, SLIPPAGE] + journal[t, FINANCING]
+        costs += journal[t, FEES] + journal[t, SLIPPAGE] + journal[t, BORROW]
+        interest += journal[t, INTEREST]
         if equity > 0.0:
             gross += (long - short) / equity
             net += (long + short) / equity
         peak = max(peak, equity)
         if equity < worst * peak:
             worst = equity / peak
-    return turnover, costs, gross / len(journal), net / len(journal), worst - 1.0
+    return turnover, costs, interest, gross / len(journal), net / len(journal), worst - 1.0

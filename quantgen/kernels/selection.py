@@ -62,7 +62,7 @@ def fill_slots(scores: np.ndarray, ordered: np.ndarray, longs: np.ndarray, short
 def copy_in_tiles(columns: np.ndarray) -> np.ndarray:
     """The transpose of `columns` as a new C-ordered array, in tiles that stay in the cache."""
     width, length = columns.shape
-    out = np.empty((length, width))
+    out = np.empty((length, width), columns.dtype)
     for top in range(0, length, 64):
         for left in range(0, width, 32):
             for t in range(top, min(top + 64, length)):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from quantgen.kernels.accounts import KEEP, LIMIT_DOWN, LIMIT_UP, OPEN, Account, Orders, Plan, Tape, Terms
+from quantgen.kernels.accounts import LIMIT_DOWN, LIMIT_UP, OPEN, REBALANCE, Account, Orders, Plan, Tape, Terms
 from quantgen.kernels.jit import kernel
 
 # An order below this share of equity is rounding error, and would only attract a minimum fee.
@@ -73,8 +73,9 @@ def leave_kept(row: int, plan: Plan, orders: Orders) -> None:
     """A name to be left untraded counts as neither held nor wanted, so it needs no order."""
     if len(plan.modes):
         for i in range(len(orders.held)):
-            if plan.modes[row, i] == KEEP:
-                orders.target[i] = orders.held[i] = 0.0
+            target, held = orders.target[i], orders.held[i]
+            kept = (plan.modes[row, i] != REBALANCE) & (target * held > 0.0)
+            orders.target[i], orders.held[i] = (0.0, 0.0) if kept else (target, held)
 
 
 @kernel(inline=True, allocates=False)
@@ -121,7 +122,7 @@ def solve_orders(equity: float, terms: Terms, orders: Orders) -> tuple[float, fl
 
 
 @kernel(inline=True, allocates=False)
-def _in_lots(order: float, held: float, lot_value: float) -> float:
+def in_lots(order: float, held: float, lot_value: float) -> float:
     """Round towards no trade. A position closes whole, odd lot included, and its other side opens in lots."""
     if lot_value == 0.0 or order == 0.0:
         return order
@@ -137,7 +138,7 @@ def _scale_buys(share: float, terms: Terms, account: Account, orders: Orders) ->
     spent = 0.0
     for i in range(len(orders.value)):
         order = orders.allowed[i] * share if orders.allowed[i] > 0.0 else orders.allowed[i]
-        order = _in_lots(order, orders.held[i], terms.lot * account.price[i] * account.scale[i])
+        order = in_lots(order, orders.held[i], terms.lot * account.price[i] * account.scale[i])
         orders.value[i] = order
         if order != 0.0:
             fee, concession = charges(order, terms.slippage[i], orders.impact[i], terms)

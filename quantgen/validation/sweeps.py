@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from quantgen import parallel
-from quantgen.alpha import Formula
 from quantgen.backtesting.costs import Costs
-from quantgen.backtesting.engine import Backtester, Tradable
+from quantgen.backtesting.engine import Backtester, Tradable, needs_check
+from quantgen.backtesting.rates import Rate
+from quantgen.backtesting.stops import Stops
 from quantgen.backtesting.summaries import key_figures
 from quantgen.data import Panel
 from quantgen.data.markets import DateLike
@@ -32,9 +33,11 @@ def sweep(
     costs: Costs | None = None,
     fill: str | None = None,
     rebalance: str | None = None,
+    stops: Stops | None = None,
     start: DateLike | None = None,
     end: DateLike | None = None,
     benchmark: str | pd.Series | None = None,
+    risk_free: Rate | None = None,
     check: bool = True,
     progress: bool = True,
 ) -> pd.DataFrame:
@@ -54,8 +57,9 @@ def sweep(
     from tqdm.auto import tqdm
 
     points, total = _points(grid)
+    overrides: dict[str, Any] = {"costs": costs, "fill": fill, "rebalance": rebalance, "stops": stops}
     backtester = Backtester(
-        panel, capital=capital, costs=costs, fill=fill, rebalance=rebalance, start=start, end=end, benchmark=benchmark
+        panel, capital=capital, start=start, end=end, benchmark=benchmark, risk_free=risk_free, **overrides
     )
     problems: list[str] = []
 
@@ -70,7 +74,11 @@ def sweep(
         if not kinds:
             kinds.update({name: type(value) for name, value in figures.items()})
         problems[:] = problems or result._problems()
-        return point, np.array(list(figures.values())), (result._setup.fill, str(result._setup.costs))
+        return (
+            point,
+            np.array(list(figures.values())),
+            (result._setup.fill, str(result._setup.costs), " ".join(result._notes())),
+        )
 
     kinds: dict[str, type] = {}
     jobs = _jobs(make_strategy, points, check)
@@ -83,8 +91,7 @@ def sweep(
 
     parameters, numbers, words = zip(*rows, strict=True)
     summaries = pd.DataFrame(np.array(numbers), columns=list(kinds)).astype(kinds)
-    summaries[["fill", "costs"]] = pd.DataFrame(words)
-    summaries["notes"] = " ".join(panel.notes)
+    summaries[["fill", "costs", "notes"]] = pd.DataFrame(words)
     named = pd.DataFrame(parameters).rename(columns=lambda name: f"param_{name}" if name in summaries else name)
     return pd.concat([named, summaries], axis=1)
 
@@ -108,7 +115,6 @@ def _jobs(
         if not isinstance(point, Mapping):
             raise InputError(f"A grid is a dict of lists or a list of dicts, and {point!r} is not a dict.")
         strategy = make_strategy(**point)
-        signal = strategy if isinstance(strategy, pd.DataFrame | pd.Series) else getattr(strategy, "signal", strategy)
-        checked = check and callable(signal) and not isinstance(signal, Formula)
+        checked = check and needs_check(strategy)
         check = check and not checked
         yield point, strategy, checked

@@ -88,7 +88,7 @@ def test_ruin_at_the_open_is_not_undone_by_the_close():
 def test_borrow_is_charged_per_calendar_night():
     panel = closes(start="2024-01-11", A=[100] * 3)
     result = at_close(once(panel, A=-1), panel, costs=qg.Costs(borrow_rate=0.036))
-    assert result.costs["financing"].tolist() == approx([0, 0.10, 0.30])
+    assert result.costs["borrow"].tolist() == approx([0, 0.10, 0.30])
     assert result.equity.iloc[-1] == approx(999.6)
 
 

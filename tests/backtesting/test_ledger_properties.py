@@ -19,7 +19,11 @@ COSTS = {
     "impact": 0.7,
     "borrow_rate": 0.05,
     "max_volume_share": 0.1,
+    "spread_bps": {"A": 0, "B": 10, "C": 20, "D": 30, "E": 40},
+    "cash_rate": 0.04,
+    "margin_rate": 0.09,
 }
+STOPS = {"loss": 0.06, "trailing": 0.08, "profit": 0.1}
 RULES = {"lot_size": 10, "price_limit": 0.1, "shorts": False}
 
 
@@ -55,6 +59,7 @@ class Case:
         self.rules = {"lot_size": 0} | {name: value for name, value in RULES.items() if rng.random() < 0.4}
         self.fill = str(rng.choice(["next_open", "next_close", "same_close"]))
         self.delistings = {"B": (int(rng.integers(5, length)), -0.4)} if rng.random() < 0.4 else {}
+        self.stops = {name: value for name, value in STOPS.items() if rng.random() < 0.6 and seed % 4 < 2}
 
     def panel(self):
         dates = self.weights.index
@@ -64,13 +69,14 @@ class Case:
 
     def run(self, panel=None, **options):
         panel = panel or self.panel()
-        return qg.backtest(self.weights, panel, capital=1e5, costs=qg.Costs(**self.costs), fill=self.fill, **options)
+        costs, stops = qg.Costs(**self.costs), qg.Stops(**self.stops) if self.stops else None
+        return qg.backtest(self.weights, panel, capital=1e5, costs=costs, fill=self.fill, stops=stops, **options)
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(200))
 def test_the_ledger_agrees_with_a_naive_one(seed):
     case = Case(seed)
-    naive = Ledger(case.bars, 1e5, case.fill, delistings=case.delistings, **case.costs, **case.rules)
+    naive = Ledger(case.bars, 1e5, case.fill, delistings=case.delistings, stops=case.stops, **case.costs, **case.rules)
     equity, positions = naive.run(case.weights)
     result = case.run()
     assert_allclose(result.equity, equity, rtol=1e-9)
@@ -87,9 +93,20 @@ def test_cash_plus_positions_is_equity_and_the_fills_explain_the_cash(seed):
 
     fills = result.fills
     paid = (fills["shares"] * fills["price"] + fills["fee"]).groupby(fills["date"]).sum()
-    outflow = paid.reindex(result.cash.index, fill_value=0) + result.costs["financing"]
+    outflow = paid.reindex(result.cash.index, fill_value=0) + result.costs["borrow"] - result.interest
     assert_allclose(1e5 - outflow.cumsum(), result.cash, atol=1e-6)
     assert result.summary()[["fill_count", "blocked_orders"]].tolist() == [len(fills), len(result.blocked)]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_profit_by_leg_and_by_symbol_adds_up_and_matches_the_positions(seed):
+    result = Case(seed).run()
+    profit = result.equity.iloc[-1] - 1e5
+    for by in ("leg", "symbol"):
+        assert result.attribution(by)["profit"].sum() == pytest.approx(profit, abs=1e-6)
+    trades, sides = result.trades, np.sign(result.positions)
+    still_open = trades[trades["exit_reason"] == "open"].set_index("symbol")["side"].map({"long": 1, "short": -1})
+    assert still_open.astype(int).reindex(sides.columns, fill_value=0).tolist() == sides.iloc[-1].tolist()
 
 
 @pytest.mark.parametrize("seed", range(20))

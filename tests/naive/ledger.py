@@ -19,6 +19,10 @@ class Ledger:
     impact: float = 0.0
     borrow_rate: float = 0.0
     max_volume_share: float | None = None
+    spread_bps: dict = field(default_factory=dict)
+    cash_rate: float = 0.0
+    margin_rate: float | None = None
+    stops: dict = field(default_factory=dict)  # loss, trailing, profit
     lot_size: float = 0
     price_limit: float = 0.0
     shorts: bool = True
@@ -32,6 +36,8 @@ class Ledger:
         self.shares = dict.fromkeys(self.symbols, 0.0)
         self.price = dict.fromkeys(self.symbols, 0.0)  # of one real share
         self.scale = dict.fromkeys(self.symbols, 1.0)
+        self.entry, self.best = {}, {}  # adjusted prices, by open position
+        self.leaving, self.barred = {}, {}  # the last bar a stop was tried; the side that was stopped
         equity, positions = [], []
         for t in range(len(close)):
             if t:
@@ -47,14 +53,45 @@ class Ledger:
         return equity, positions
 
     def trade_bar(self, t, targets):
+        self.watch_stops(t, "open")
         if targets and self.fill == "next_open" and not self.rebalance(t, "open", targets):
             return False
+        self.watch_stops(t, "close")
         self.quote(t, "close")
         for symbol, (bar, final_return) in self.delistings.items():
             if bar == t:
                 self.cash += self.shares[symbol] * self.price[symbol] * (1 + final_return)
                 self.shares[symbol] = 0.0
         return not targets or self.fill == "next_open" or self.rebalance(t, "close", targets)
+
+    def watch_stops(self, t, name):
+        """Look at the open alone, or at the range that ends in the close."""
+        for symbol in [s for s in self.symbols if self.stops and self.shares[s] and self.at(name, t, s) > 0]:
+            side, price = math.copysign(1, self.shares[symbol]), self.at(name, t, symbol)
+            span = [price] if name == "open" else [self.at("low", t, symbol), self.at("high", t, symbol)]
+            worst, best = sorted(side * each for each in span)[0], sorted(side * each for each in span)[-1]
+            floor = max(
+                side * self.entry[symbol] * (1 - side * self.stops.get("loss", math.inf)),
+                side * self.best[symbol] * (1 - side * self.stops.get("trailing", math.inf)),
+            )
+            ceiling = side * self.entry[symbol] * (1 + side * self.stops.get("profit", math.inf))
+            level = floor if worst <= floor else ceiling if best >= ceiling else None
+            if symbol in self.leaving:
+                if self.leaving[symbol] < t:
+                    self.stop(t, symbol, price)
+            elif level is not None:
+                self.barred[symbol] = side
+                self.stop(t, symbol, side * level if worst <= level <= best else price)
+            if name == "close":
+                self.best[symbol] = side * max(side * self.best[symbol], best)
+
+    def stop(self, t, symbol, price):
+        last, self.price[symbol] = self.price[symbol], price * self.scale[symbol]
+        shares = self.in_lots(symbol, self.allowed(t, "open", symbol, -self.shares[symbol]))
+        if shares:
+            self.cash -= self.outlay(symbol, shares, self.impact_rate(t, symbol))
+            self.shares[symbol] += shares
+        self.price[symbol], self.leaving[symbol] = last, t
 
     def at(self, name, t, symbol):
         return self.bars[name][symbol].iloc[t]
@@ -63,6 +100,8 @@ class Ledger:
         return self.cash + sum(self.shares[symbol] * self.price[symbol] for symbol in self.symbols)
 
     def finance(self, nights):
+        rate = self.margin_rate if self.cash < 0 and self.margin_rate is not None else self.cash_rate
+        self.cash *= 1 + rate * nights / 360
         for symbol in self.symbols:
             if self.shares[symbol] < 0:
                 self.cash += self.shares[symbol] * self.price[symbol] * self.borrow_rate * nights / 360
@@ -125,7 +164,8 @@ class Ledger:
         """Cash paid for an order; negative for a sale."""
         if shares == 0:
             return 0.0
-        worse = min(self.slippage_bps / 1e4 + impact_rate * math.sqrt(abs(shares) * self.price[symbol]), 1)
+        slippage = (self.slippage_bps + self.spread_bps.get(symbol, 0) / 2) / 1e4
+        worse = min(slippage + impact_rate * math.sqrt(abs(shares) * self.price[symbol]), 1)
         value = shares * self.price[symbol] * (1 + math.copysign(worse, shares))
         return value + max(abs(value) * self.bps / 1e4, self.min_fee) + max(-value, 0) * self.sell_tax_bps / 1e4
 
@@ -134,7 +174,8 @@ class Ledger:
         equity = self.equity()
         if equity <= 0:
             return False
-        priced = [symbol for symbol in self.symbols if not math.isnan(self.at(name, t, symbol))]
+        self.barred = {s: side for s, side in self.barred.items() if side * targets.get(s, 0) > 0}
+        priced = [s for s in self.symbols if not math.isnan(self.at(name, t, s)) and s not in self.barred]
         # What the market takes does not depend on an order's size beyond its sign, so ask once.
         bounds = {s: (self.allowed(t, name, s, -math.inf), self.allowed(t, name, s, math.inf)) for s in priced}
         rates = {s: self.impact_rate(t, s) if any(bounds[s]) else 0.0 for s in priced}
@@ -160,9 +201,11 @@ class Ledger:
 
         for symbol, shares in shrunk(largest(affordable, 1.0)).items():
             self.cash -= self.outlay(symbol, shares, rates[symbol])
-            self.shares[symbol] += shares
-            if abs(self.shares[symbol]) < 1e-10:
-                self.shares[symbol] = 0.0
+            before = self.shares[symbol]
+            self.shares[symbol] = before + shares if abs(before + shares) > 1e-10 else 0.0
+            if before * self.shares[symbol] <= 0:
+                self.entry[symbol] = self.best[symbol] = self.at(name, t, symbol)
+                self.leaving.pop(symbol, None)
         return True
 
 

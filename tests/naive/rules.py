@@ -33,3 +33,15 @@ def topk_dropout(scores, held, k, n):
     candidates = [name for name in ranked if name not in held][: n + k - len(held)]
     sold = held & set([name for name in ranked if name in held or name in candidates][-n:])
     return (held - sold) | set(candidates[: len(sold) + k - len(held)])
+
+
+def capped(sizes, cap, total):
+    """Share out `total` by size, handing on what the cap cuts off until nothing is over it."""
+    at_cap = set()
+    while True:
+        free = sum(size for i, size in enumerate(sizes) if i not in at_cap)
+        scale = (total - cap * len(at_cap)) / free if free else 0.0
+        over = {i for i, size in enumerate(sizes) if i not in at_cap and size * scale > cap}
+        if not over:
+            return [cap if i in at_cap else size * scale for i, size in enumerate(sizes)]
+        at_cap |= over

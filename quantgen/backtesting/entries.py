@@ -1,0 +1,100 @@
+"""Trading on entries and exits."""
+
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from quantgen.backtesting.decisions import Decisions, Rule, given_weights, membership
+from quantgen.backtesting.frames import as_dates, placed
+from quantgen.data import Panel
+from quantgen.errors import InputError, check_number
+from quantgen.kernels import signals
+
+Frame: TypeAlias = pd.DataFrame | pd.Series
+
+_BITS = {
+    "entries": signals.ENTRY,
+    "exits": signals.EXIT,
+    "short_entries": signals.SHORT_ENTRY,
+    "short_exits": signals.SHORT_EXIT,
+}
+
+
+@dataclass(frozen=True, repr=False)
+class OnChange(Rule):
+    """Trade a name only when its position signal changes, and let it drift in between.
+
+    The score is the position: 1 long, 0 flat, -1 short, or anything between, as from `hold(entry, exit)`. NaN is no
+    news. An entry or exit that was blocked is tried again at each decision.
+
+    Args:
+        size: weight of a position whose signal is 1. By default, one over the number of symbols.
+    """
+
+    size: float | None = None
+    _repeats_are_fresh: bool = field(default=False, init=False)
+
+    def __post_init__(self) -> None:
+        if self.size is not None:
+            check_number("size", self.size, above=0)
+
+    def _decide(self, scores: np.ndarray, panel: Panel, bars: np.ndarray) -> Decisions:
+        size = float(self.size or 1 / len(panel.symbols))
+        weights, modes = signals.plan_changes(scores, membership(panel), bars, size, self._repeats_are_fresh)
+        decisions = given_weights(weights, panel, bars)
+        decisions.modes = modes
+        return decisions
+
+
+@dataclass(frozen=True, repr=False)
+class OnSignals(OnChange):
+    """`OnChange` for scores that are events, so that every entry is a fresh one."""
+
+    _repeats_are_fresh: bool = field(default=True, init=False)
+
+
+class SignalFrames:
+    """Tables of True and False as a signal: 1 or -1 at an entry, 0 at an exit, and NaN otherwise."""
+
+    def __init__(self, **frames: Frame | None) -> None:
+        self._frames = {name: _as_flags(name, frame) for name, frame in frames.items() if frame is not None}
+
+    def __call__(self, panel: Panel) -> pd.DataFrame:
+        return panel.frame(self.scores(panel))
+
+    def __str__(self) -> str:
+        return f"given {', '.join(self._frames).replace('_', ' ')}"
+
+    def scores(self, panel: Panel) -> np.ndarray:
+        """The scores as a new array."""
+        events = np.zeros(panel.shape, np.uint8)
+        for name, frame in self._frames.items():
+            bars, flags = placed(_within(frame, panel), panel, f"The table of {name}", np.uint8, 0)
+            events[bars if len(bars) < len(events) else slice(None)] |= flags * np.uint8(_BITS[name])
+        return signals.event_scores(events)
+
+
+def _as_flags(name: str, frame: Frame) -> Frame:
+    source = f"The table of {name}"
+    if not isinstance(frame, pd.DataFrame | pd.Series):
+        raise InputError(f"{source} must be a DataFrame of True and False, not a {type(frame).__name__}.")
+    if frame.to_numpy().dtype != bool:
+        if not (frame.isin([0, 1]) | frame.isna()).all(axis=None):
+            raise InputError(f"{source} must hold only True and False.")
+        frame = frame.fillna(False).astype(bool)
+    if (
+        isinstance(frame, pd.DataFrame) and frame.columns.nlevels > 1
+    ):  # vectorbt's indicators put their parameters first
+        frame = frame.set_axis(frame.columns.get_level_values(-1), axis=1)
+    dates = frame.index if isinstance(frame.index, pd.DatetimeIndex) else as_dates(frame.index, source)
+    return frame.set_axis(dates)
+
+
+def _within(frame: Frame, panel: Panel) -> Frame:
+    """A signal is also run on parts of a panel, so rows beyond its ends are no fault, unless they are all there is."""
+    if (frame.index.tz is None) != (panel.dates.tz is None):
+        return frame
+    inside = (frame.index >= panel.dates[0]) & (frame.index <= panel.dates[-1])
+    return frame[inside] if inside.any() and not inside.all() else frame

@@ -1,0 +1,45 @@
+"""Yearly interest rates, as a number or a dated series."""
+
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from quantgen.backtesting.frames import as_dates
+from quantgen.errors import InputError, check_number
+
+Rate: TypeAlias = float | pd.Series
+
+DAYS_IN_A_RATE_YEAR = 360
+
+
+def checked_rate(name: str, rate: Rate) -> Rate:
+    """A number, or a sorted copy of a Series without its gaps."""
+    if isinstance(rate, pd.Series):
+        dates = as_dates(rate.index, name).tz_localize(None)
+        rate = rate.set_axis(dates).dropna().sort_index()
+        if rate.empty or not pd.api.types.is_numeric_dtype(rate):
+            raise InputError(f"{name} must hold numbers.")
+    else:
+        check_number(name, rate)
+    if (largest := np.max(np.abs(rate))) > 1:
+        raise InputError(f"{name} reaches {largest:g}, which is over 100% a year. Rates are fractions: 0.05 for 5%.")
+    return rate
+
+
+def rate_into_each_bar(name: str, rate: Rate, days: pd.DatetimeIndex, first: int) -> np.ndarray:
+    """For each bar, the rate that was in force at the bar before. A series must begin by bar `first`."""
+    if not isinstance(rate, pd.Series):
+        return np.full(len(days), float(rate))
+    if rate.index[0] > days[first]:
+        raise InputError(
+            f"{name} starts on {rate.index[0]:%Y-%m-%d}, after the backtest does on {days[first]:%Y-%m-%d}. "
+            "Extend the series, or pass start=."
+        )
+    known = rate.to_numpy(float)[np.maximum(rate.index.searchsorted(days, "right") - 1, 0)]
+    return np.r_[known[0], known[:-1]]
+
+
+def describe_rate(rate: Rate) -> str:
+    """A rate in words."""
+    return "a dated rate" if isinstance(rate, pd.Series) else f"{rate:.2%} a year"

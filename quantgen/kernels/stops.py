@@ -1,0 +1,170 @@
+"""Stop orders inside the ledger, on adjusted prices, so that a split or a dividend triggers none."""
+
+import numpy as np
+
+from quantgen.kernels.accounts import (
+    BY_STOP_LOSS,
+    BY_TAKE_PROFIT,
+    BY_TRAILING_STOP,
+    CASH,
+    FEES,
+    FRESH,
+    LIMIT_DOWN,
+    LIMIT_UP,
+    LONG,
+    NO_VOLUME,
+    OPEN,
+    SHORT,
+    SLIPPAGE,
+    TURNOVER,
+    VOLUME_CAP,
+    Account,
+    Orders,
+    Plan,
+    Records,
+    StopTerms,
+    Tape,
+    Terms,
+    Watch,
+)
+from quantgen.kernels.booking import record_block, record_fill
+from quantgen.kernels.jit import kernel
+from quantgen.kernels.sizing import charges, in_lots, is_price
+
+# A price that equals a level on paper must reach it, whichever way the level was rounded.
+_TOUCH = 1e-12
+
+
+@kernel(inline=True, allocates=False)
+def _loss_level(entry: float, side: float, distance: float) -> float:
+    return entry * (1.0 - side * distance) if distance != 0.0 else -side * np.inf
+
+
+@kernel(inline=True, allocates=False)
+def _set_levels(i: int, side: float, entry: float, watch: Watch) -> None:
+    loss, trailing, profit = watch.terms.loss, watch.terms.trailing, watch.terms.profit
+    nearest = min(loss, trailing) if loss * trailing > 0.0 else loss + trailing
+    adverse, favourable = _loss_level(entry, side, nearest), _loss_level(entry, -side, profit)
+    watch.side[i], watch.entry[i], watch.unfinished[i] = side, entry, 0
+    watch.lower[i] = adverse if side > 0.0 else favourable if side < 0.0 else -np.inf
+    watch.upper[i] = favourable if side > 0.0 else adverse if side < 0.0 else np.inf
+
+
+@kernel(allocates=False)
+def arm_stops(account: Account, watch: Watch) -> None:
+    """Set the levels of each new position from its fill, before costs. Resizing a position does not move them."""
+    for i in range(len(account.units)):
+        side = np.float64(account.units[i] > 0.0) - np.float64(account.units[i] < 0.0)
+        if side != watch.side[i]:
+            _set_levels(i, side, account.price[i], watch)
+
+
+@kernel(inline=True, allocates=False)
+def hold_back_stopped(t: int, row: int, plan: Plan, orders: Orders, watch: Watch) -> None:
+    """Keep a stopped name out until its target leaves that side, or a fresh entry comes for a later bar."""
+    for i in range(len(orders.target)):
+        fresh = len(plan.modes) > 0 and (plan.modes[row, i] == FRESH) & (t > watch.stopped_bar[i])
+        stays_out = (orders.target[i] * watch.locked[i] > 0.0) & ~(fresh & (orders.held[i] == 0.0))
+        watch.locked[i] = watch.locked[i] if stays_out else 0.0
+        orders.target[i], orders.held[i] = (0.0, 0.0) if stays_out else (orders.target[i], orders.held[i])
+
+
+@kernel(allocates=False)
+def stop_at_open(t: int, tape: Tape, terms: Terms, account: Account, watch: Watch, records: Records) -> None:
+    """A gap through a level fills at the open, as does what is left of an earlier stop."""
+    opens = watch.terms.open
+    for i in range(len(account.units) if len(opens) else 0):
+        price = opens[t, i]
+        below, above = price * (1.0 - _TOUCH) <= watch.lower[i], price * (1.0 + _TOUCH) >= watch.upper[i]
+        if (below | above | (watch.unfinished[i] != 0)) and is_price(price):
+            _stop(t, i, price, below == (watch.side[i] > 0.0), tape, terms, account, watch, records)
+
+
+@kernel(inline=True, allocates=False)
+def _bar_range(t: int, i: int, close: float, stops: StopTerms) -> tuple[float, float]:
+    """The low and the high, stretched to hold the close, which stands in for a missing one."""
+    low, high = stops.low[t, i], stops.high[t, i]
+    low, high = (low if is_price(low) else close), (high if is_price(high) else close)
+    return (close if close < low else low), (close if close > high else high)
+
+
+@kernel(allocates=False)
+def stop_within_bar(t: int, tape: Tape, terms: Terms, account: Account, watch: Watch, records: Records) -> None:
+    """A level inside the bar's range fills there, the loss first. Then the trailing levels follow the bar."""
+    stops = watch.terms
+    for i in range(len(account.units)):
+        close = tape.close[t, i] if is_price(tape.close[t, i]) else np.nan
+        low, high = _bar_range(t, i, close, stops)
+        below, above = low * (1.0 - _TOUCH) <= watch.lower[i], high * (1.0 + _TOUCH) >= watch.upper[i]
+        if below | above | (watch.unfinished[i] != 0):
+            is_loss = below if watch.side[i] > 0.0 else above
+            level = watch.lower[i] if is_loss == (watch.side[i] > 0.0) else watch.upper[i]
+            # Without an open, a bar that jumped the level has only its close to trade at.
+            at_level = watch.unfinished[i] == 0 and low * (1.0 - _TOUCH) <= level <= high * (1.0 + _TOUCH)
+            price = level if at_level else close
+            if is_price(price) and (watch.unfinished[i] == 0 or watch.stopped_bar[i] < t):
+                _stop(t, i, price, is_loss, tape, terms, account, watch, records)
+    if stops.trailing > 0.0:
+        for i in range(len(account.units)):
+            close = tape.close[t, i] if is_price(tape.close[t, i]) else np.nan
+            low, high = _bar_range(t, i, close, stops)
+            raised, lowered = high * (1.0 - stops.trailing), low * (1.0 + stops.trailing)
+            watch.lower[i] = raised if (watch.side[i] > 0.0) & (raised > watch.lower[i]) else watch.lower[i]
+            watch.upper[i] = lowered if (watch.side[i] < 0.0) & (lowered < watch.upper[i]) else watch.upper[i]
+
+
+@kernel(inline=True, allocates=False)
+def _trigger(i: int, is_loss: bool, watch: Watch) -> int:
+    side = watch.side[i]
+    level = watch.lower[i] if side > 0.0 else watch.upper[i]
+    fixed = level == _loss_level(watch.entry[i], side, watch.terms.loss)
+    return BY_TAKE_PROFIT if not is_loss else BY_STOP_LOSS if fixed else BY_TRAILING_STOP
+
+
+@kernel(inline=True, allocates=False)
+def _stop(
+    t: int,
+    i: int,
+    price: float,
+    is_loss: bool,
+    tape: Tape,
+    terms: Terms,
+    account: Account,
+    watch: Watch,
+    records: Records,
+) -> None:
+    """Close as much of one position as the market takes. The rest is tried again at every later bar."""
+    side, held, share_price = watch.side[i], account.units[i] * price, price * account.scale[i]
+    if held == 0.0:  # delisted since the levels were set
+        _set_levels(i, 0.0, 0.0, watch)
+        return
+    if watch.unfinished[i] == 0:
+        watch.unfinished[i], watch.locked[i] = _trigger(i, is_loss, watch), side
+    watch.stopped_bar[i] = t
+
+    order, block = -held, VOLUME_CAP
+    halt = watch.terms.halts[t, i] if len(watch.terms.halts) else OPEN
+    impact = tape.impact[t, i] if terms.has_impact else 0.0
+    if halt != OPEN and halt != (LIMIT_UP if side > 0.0 else LIMIT_DOWN):
+        order, block = 0.0, halt
+    elif np.isnan(impact):
+        order, block = 0.0, NO_VOLUME
+    elif terms.volume_share > 0.0:
+        cap = terms.volume_share * tape.volume[t, i] * share_price
+        order = in_lots(-side * min(abs(held), cap if cap > 0.0 else 0.0), held, terms.lot * share_price)
+
+    if order != 0.0:
+        fee, concession = charges(order, terms.slippage[i], impact, terms)
+        units = -account.units[i] if order == -held else order / price
+        executed = price * (1.0 + concession / order)
+        record_fill(t, i, watch.unfinished[i], units, executed, account.scale[i], fee, concession, records)
+        account.units[i] += units
+        account.cash[0] -= order + fee + concession
+        equity = records.journal[t - 1, CASH] + records.journal[t - 1, LONG] + records.journal[t - 1, SHORT]
+        records.journal[t, TURNOVER] += 0.5 * abs(order) / equity
+        records.journal[t, FEES] += fee
+        records.journal[t, SLIPPAGE] += concession
+    if order == -held:
+        _set_levels(i, 0.0, 0.0, watch)
+    else:
+        record_block(t, i, block, -held - order, share_price, records)

@@ -1,0 +1,134 @@
+"""Caps, neutrality and risk of rows of weights."""
+
+import numpy as np
+
+from quantgen.kernels.jit import kernel
+
+
+@kernel(reorder=True, allocates=False)
+def fill_to(sizes: np.ndarray, caps: np.ndarray, total: float, out: np.ndarray) -> None:
+    """Scale non-negative `sizes` to sum to `total`, each at most its cap. What a cap cuts off goes to the others.
+
+    Where the caps cannot hold that much, every size that is not 0 ends at its cap.
+    """
+    scale = 0.0
+    for _ in range(len(sizes) + 1):
+        room, free = total, 0.0
+        for i in range(len(sizes)):
+            capped = sizes[i] * scale >= caps[i]
+            room -= caps[i] if capped else 0.0
+            free += 0.0 if capped else sizes[i]
+        if free == 0.0 or not room / free > scale:
+            break
+        scale = room / free
+    for i in range(len(sizes)):
+        out[i] = min(sizes[i] * scale, caps[i])
+
+
+@kernel()
+def cap_rows(weights: np.ndarray, cap: float, gross: float) -> None:
+    """Scale each row, in place, to this gross exposure with no position beyond the cap."""
+    caps, sizes = np.full(weights.shape[1], cap), np.empty(weights.shape[1])
+    for row in weights:
+        fill_to(np.abs(row), caps, gross, sizes)
+        for i in range(len(row)):
+            row[i] = sizes[i] * np.sign(row[i])
+
+
+@kernel()
+def _leg(row: np.ndarray, members: np.ndarray, side: float) -> tuple[np.ndarray, np.ndarray]:
+    """The columns among `members` that are on one side, and their sizes."""
+    columns, sizes, count = np.empty(len(members), np.int64), np.empty(len(members)), 0
+    for i in members:
+        if row[i] * side > 0.0:
+            columns[count], sizes[count] = i, row[i] * side
+            count += 1
+    return columns[:count], sizes[:count]
+
+
+@kernel()
+def _scale_leg(row: np.ndarray, members: np.ndarray, side: float, caps: np.ndarray, total: float) -> None:
+    columns, sizes = _leg(row, members, side)
+    fill_to(sizes, caps, total, sizes)
+    for k in range(len(columns)):
+        row[columns[k]] = side * sizes[k]
+
+
+@kernel()
+def balance_groups(weights: np.ndarray, order: np.ndarray, starts: np.ndarray, cap: float, gross: float) -> None:
+    """Make each group's longs equal its shorts, in place, within the cap. Group g is `order[starts[g]:starts[g + 1]]`.
+
+    A group keeps its share of the gross exposure as far as its thinner side can hold it; the rest goes to the others.
+    """
+    groups = len(starts) - 1
+    caps, shares, room = np.full(weights.shape[1], cap), np.empty(groups), np.empty(groups)
+    for row in weights:
+        for g in range(groups):
+            longs, shorts, size = 0, 0, 0.0
+            for i in order[starts[g] : starts[g + 1]]:
+                longs, shorts, size = longs + (row[i] > 0.0), shorts + (row[i] < 0.0), size + abs(row[i])
+            shares[g], room[g] = (size, cap * min(longs, shorts)) if longs and shorts else (0.0, 0.0)
+        fill_to(shares, room, 0.5 * gross, shares)
+        for g in range(groups):
+            for side in (1.0, -1.0):
+                _scale_leg(row, order[starts[g] : starts[g + 1]], side, caps, shares[g])
+
+
+@kernel()
+def _leg_beta(columns: np.ndarray, sizes: np.ndarray, betas: np.ndarray, caps: np.ndarray, total: float) -> float:
+    scaled = np.empty(len(sizes))
+    fill_to(sizes, caps, total, scaled)
+    exposure = 0.0
+    for k in range(len(columns)):
+        exposure += scaled[k] * betas[columns[k]]
+    return exposure
+
+
+@kernel()
+def balance_betas(weights: np.ndarray, betas: np.ndarray, cap: float, gross: float) -> np.ndarray:
+    """Split the gross exposure between the legs, in place, so that their betas cancel within the cap.
+
+    Returns, per row, whether they could: legs whose betas differ in sign cannot, and are left as they were.
+    """
+    everyone, caps = np.arange(weights.shape[1]), np.full(weights.shape[1], cap)
+    balanced = np.zeros(len(weights), np.bool_)
+    for t in range(len(weights)):
+        (longs, long_sizes), (shorts, short_sizes) = _leg(weights[t], everyone, 1.0), _leg(weights[t], everyone, -1.0)
+        all_long = _leg_beta(longs, long_sizes, betas[t], caps, gross)
+        balanced[t] = all_long * _leg_beta(shorts, short_sizes, betas[t], caps, gross) > 0.0
+        if balanced[t]:
+            low, high = 0.0, gross
+            for _ in range(52):
+                long_total = 0.5 * (low + high)
+                net = _leg_beta(longs, long_sizes, betas[t], caps, long_total)
+                net -= _leg_beta(shorts, short_sizes, betas[t], caps, gross - long_total)
+                low, high = (low, long_total) if net * all_long > 0.0 else (long_total, high)
+            _scale_leg(weights[t], everyone, 1.0, caps, low)
+            _scale_leg(weights[t], everyone, -1.0, caps, gross - low)
+    return balanced
+
+
+@kernel(reorder=True)
+def trailing_volatility(weights: np.ndarray, returns: np.ndarray, bars: np.ndarray, window: int) -> np.ndarray:
+    """Per row, the deviation that its weights would have had over the `window` returns up to its bar.
+
+    A missing return counts as 0. NaN where a held name has fewer than half of them.
+    """
+    out = np.full(len(bars), np.nan)
+    history, seen = np.empty(window), np.empty(weights.shape[1])
+    for row in range(len(bars)):
+        count = min(window, bars[row])  # the first bar has no return
+        seen[:] = 0.0
+        for k in range(count):
+            total = 0.0
+            for i in range(weights.shape[1]):
+                change = returns[bars[row] - k, i]
+                total += weights[row, i] * change if change == change else 0.0
+                seen[i] += change == change
+            history[k] = total
+        enough = count > 1
+        for i in range(weights.shape[1]):
+            enough &= (weights[row, i] == 0.0) | (2 * seen[i] >= window)
+        if enough:
+            out[row] = history[:count].std() * np.sqrt(count / (count - 1))
+    return out
