@@ -1,6 +1,6 @@
 """quantgen: from a trading idea to evidence that it generalises."""
 
-from quantgen import alpha, metrics
+from quantgen import alpha, metrics, models
 from quantgen.alpha import Formula, check_lookahead, evaluate
 from quantgen.backtesting import (
     AsWeights,
@@ -46,5 +46,6 @@ __all__ = [
     "evaluate",
     "load",
     "metrics",
+    "models",
     "sweep",
 ]

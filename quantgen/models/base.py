@@ -1,0 +1,98 @@
+"""What every model of returns shares."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from quantgen.alpha.formula import check_panel
+from quantgen.alpha.labels import FILLS
+from quantgen.alpha.signals import Signal
+from quantgen.alpha.splits import comparable
+from quantgen.data import Panel
+from quantgen.data.markets import DateLike
+from quantgen.errors import check_choice, check_number
+from quantgen.models.domains import Domain, as_domains, common_fill, scorable, split_domains, trained_span
+from quantgen.models.saving import Model
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class ReturnModel(Model, ABC):
+    """A model that ranks symbols by their coming return. Once fitted it is a signal.
+
+    It learns each date's ranks of P(t + lag + horizon) / P(t + lag) - 1, so its scores order symbols and are not
+    returns. A subclass is a dataclass with the same options that defines `_learn` and `_score`.
+
+    Args:
+        horizon: bars that the return spans.
+        fill: where it starts: "next_open" (the default), "next_close" (the default without opens) or "same_close".
+    """
+
+    horizon: int = 1
+    fill: str | None = None
+
+    def __post_init__(self) -> None:
+        check_number("horizon", self.horizon, at_least=1, whole=True)
+        if self.fill is not None:
+            check_choice("fill", self.fill, FILLS)
+
+    def fit(
+        self, data: Panel | Mapping[str, Panel], *, validation: DateLike | None = None, start: DateLike | None = None
+    ) -> Self:
+        """Return a new, fitted model. It reads all of `data`, so cut off the test dates first with `panel.until`.
+
+        Args:
+            data: a panel, or a dict of them to learn from several domains (markets, sectors, groups of stocks).
+            validation: the first of the dates that are held out for early stopping and other choices. By default the
+                last fifth. Training labels that would end after it are dropped.
+            start: the first date to learn from. Features still see the bars before it.
+        """
+        panels = as_domains(data)
+        fill = common_fill(panels, self.fill)
+        domains = split_domains(panels, self.horizon, fill, start, validation)
+        first, last = trained_span(domains)
+        learned = self._learn_all(domains) if validation is None else self._learn(domains)
+        return self._with_learned({**learned, "fill": fill, "trained_from": first, "trained_until": last})
+
+    def __call__(self, panel: Panel) -> pd.DataFrame:
+        """Scores, dates x symbols; higher is better. NaN where a symbol has no close or is outside the universe."""
+        check_panel(panel)
+        return panel.frame(self._masked_scores(panel, np.arange(len(panel.dates))))
+
+    @property
+    def trained_from(self) -> pd.Timestamp | None:
+        """The first date that it, or a fitted signal among its inputs, learned from. None before any fitting."""
+        return min(self._training_times("trained_from"), default=None)
+
+    @property
+    def trained_until(self) -> pd.Timestamp | None:
+        """The last bar that any label used, validation included. Results up to it are in sample."""
+        return max(self._training_times("trained_until"), default=None)
+
+    @property
+    def _inputs(self) -> tuple[Signal, ...]:
+        """The user's signals that it reads. Only these can look ahead, so a backtest checks them in its place."""
+        return ()
+
+    @abstractmethod
+    def _learn(self, domains: list[Domain]) -> Mapping[str, Any]:
+        """Train on each domain's `train` rows, choose on its `validation` rows, and return what `_state` will hold."""
+
+    def _learn_all(self, domains: list[Domain]) -> Mapping[str, Any]:
+        """The same where the user held out no dates, so that a model may go on to train on all `rows`."""
+        return self._learn(domains)
+
+    @abstractmethod
+    def _score(self, panel: Panel, rows: np.ndarray) -> np.ndarray:
+        """Scores of `rows` x symbols. Rows are increasing positions, and each uses no later bar."""
+
+    def _masked_scores(self, panel: Panel, rows: np.ndarray) -> np.ndarray:
+        self._check_fitted()
+        return np.where(scorable(panel)[rows], self._score(panel, rows), np.nan).astype(np.float64, copy=False)
+
+    def _training_times(self, end: str) -> list[pd.Timestamp]:
+        times = [(self._learned or {}).get(end), *(getattr(signal, end, None) for signal in self._inputs)]
+        return comparable([pd.Timestamp(time) for time in times if time is not None])

@@ -1,0 +1,188 @@
+"""What a return model learns from: each domain's labels, and its dates split for training and validation."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from quantgen.alpha import engine
+from quantgen.alpha.formula import check_panel
+from quantgen.alpha.labels import label_array, resolve_fill
+from quantgen.alpha.splits import bars_before, comparable, label_reach, purged
+from quantgen.data import Panel
+from quantgen.data.markets import DateLike
+from quantgen.data.panel import describe_time
+from quantgen.errors import DataError, InputError, listing, suggestion
+from quantgen.kernels import information
+from quantgen.kernels.jit import readonly
+from quantgen.kernels.ranking import doubled_ranks
+
+VALIDATION_SHARE = 0.2
+TARGET_WEIGHTS = (0.5, 0.7, 0.9, 1.0)
+
+
+class TooLittleDataError(DataError):
+    """There are not enough labelled dates to fit on."""
+
+
+@dataclass(frozen=True, eq=False)
+class Domain:
+    """One panel, ready to learn from. Rows are positions in `panel.dates`, in order, and each has some labels.
+
+    Attributes:
+        labels: float32, dates x symbols: each date's returns as `centred_ranks`. NaN where there is none.
+        reach: bars from a row to the last price in its label.
+        rows: every row that may be used.
+        train: those whose labels are complete by the first validation date.
+        validation: those from that date on. Among several domains, one may lack either kind.
+    """
+
+    name: str
+    panel: Panel
+    labels: np.ndarray
+    reach: int
+    rows: np.ndarray
+    train: np.ndarray
+    validation: np.ndarray
+
+    def count(self, rows: np.ndarray) -> int:
+        """The number of labels in these rows."""
+        return int(np.isfinite(self.labels[rows]).sum())
+
+    def rank_ic(self, scores: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """The RankIC of each of `rows`, given scores of those rows x symbols."""
+        pair = (np.ascontiguousarray(values, np.float64) for values in (scores, self.labels[rows]))
+        return information.spearman(*map(doubled_ranks, pair))
+
+
+def scorable(panel: Panel) -> np.ndarray:
+    """True where a symbol has a close and is in the universe: the cells that a model scores."""
+    return np.isfinite(engine.masked(panel.array("close"), engine.members(panel)))
+
+
+def centred_ranks(values: np.ndarray) -> np.ndarray:
+    """Ranks along the last axis as float32 with mean 0 and, without ties, variance 1. NaN where not finite."""
+    ranks = doubled_ranks(np.ascontiguousarray(values.reshape(-1, values.shape[-1]), np.float64))
+    count = np.count_nonzero(ranks, axis=1, keepdims=True).astype(np.float32)
+    centred = (ranks.astype(np.float32) - (count + 1)) * np.sqrt(3 / np.maximum(count * count - 1, 1))
+    centred[ranks == 0] = np.nan
+    return centred.reshape(values.shape)
+
+
+def as_domains(data: Panel | Mapping[str, Panel]) -> dict[str, Panel]:
+    """Panels by name. A lone panel is called "panel"."""
+    panels = {str(name): panel for name, panel in data.items()} if isinstance(data, Mapping) else {"panel": data}
+    if not panels:
+        raise InputError("There are no domains: pass a Panel, or a dict of them.")
+    for panel in panels.values():
+        check_panel(panel)
+    return panels
+
+
+def common_fill(panels: Mapping[str, Panel], fill: str | None) -> str:
+    """`fill`, or else the default that every panel allows."""
+    fills = {resolve_fill(panel, fill) for panel in panels.values()}
+    return fills.pop() if len(fills) == 1 else "next_close"
+
+
+def split_domains(
+    panels: Mapping[str, Panel], horizon: int, fill: str, start: DateLike | None, validation: DateLike | None
+) -> list[Domain]:
+    """Label the panels and split them all at one date, so that no domain trains on another's validation period."""
+    reach = label_reach(horizon, fill)
+    labels = {name: _rank_labels(panel, horizon, fill) for name, panel in panels.items()}
+    usable = {}
+    for name, panel in panels.items():
+        rows = np.flatnonzero(np.isfinite(labels[name]).any(axis=1))
+        usable[name] = rows if start is None else rows[rows >= bars_before(panel, start)]
+        if not len(usable[name]):
+            raise TooLittleDataError(_no_labels("The panel" if len(panels) == 1 else f"Domain {name!r}", panel, reach))
+    first = validation
+    if first is None:
+        dates = sorted(set(comparable([date for name, rows in usable.items() for date in panels[name].dates[rows]])))
+        first = dates[-max(1, round(VALIDATION_SHARE * len(dates)))]
+
+    domains = []
+    for name, panel in panels.items():
+        rows, before = usable[name], bars_before(panel, first)
+        train = purged(rows, bars_before(panel, first, inclusive=True), reach)
+        domains.append(Domain(name, panel, labels[name], reach, rows, train, rows[rows >= before]))
+    if not any(len(domain.train) for domain in domains) or not any(len(domain.validation) for domain in domains):
+        raise TooLittleDataError(_too_short(domains, validation))
+    return domains
+
+
+def trained_span(domains: Sequence[Domain]) -> tuple[pd.Timestamp, pd.Timestamp]:
+    """The first labelled date, and the last bar that any label used."""
+    firsts = [domain.panel.dates[domain.rows[0]] for domain in domains]
+    lasts = [domain.panel.dates[domain.rows[-1] + domain.reach] for domain in domains]
+    return min(comparable(firsts)), max(comparable(lasts))
+
+
+def target_domain(domains: Sequence[Domain], target: str) -> Domain:
+    """The domain called `target`, which must have dates to train on and dates to choose its weight on."""
+    by_name = {domain.name: domain for domain in domains}
+    if len(domains) < 2:
+        raise InputError(f"target={target!r} needs several domains: fit({{{target!r}: panel, 'other': other}}).")
+    if target not in by_name:
+        raise InputError(f"target={target!r} is not one of the domains: {listing(by_name)}.{suggestion(target, by_name)}")
+    if not (len(by_name[target].train) and len(by_name[target].validation)):
+        raise TooLittleDataError(
+            f"The target {target!r} needs labels on both sides of the first validation date. "
+            f"{_labelled_span([by_name[target]])} Pass a validation= date between."
+        )
+    return by_name[target]
+
+
+def mixes(counts: Mapping[str, int], target: str | None) -> Iterator[tuple[float | None, dict[str, float]]]:
+    """The candidates for the target's share of the loss, each with the weight of one label of each domain.
+
+    The loss is share x (the target's mean loss) + (1 - share) x (the mean over all other labels), and weights average
+    1. Without a target there is one candidate, pooling: its share is None and every label weighs 1.
+    """
+    for share in (None,) if target is None else TARGET_WEIGHTS:
+        yield share, label_weights(counts, target, share)
+
+
+def label_weights(counts: Mapping[str, int], target: str | None, share: float | None) -> dict[str, float]:
+    """The weight of one label of each domain, given each one's number of labels. See `mixes`."""
+    total = sum(counts.values())
+    if target is None or share is None or counts[target] == total:
+        return dict.fromkeys(counts, 1.0)
+    own, foreign = share * total / counts[target], (1 - share) * total / (total - counts[target])
+    return {name: own if name == target else foreign for name in counts}
+
+
+def _rank_labels(panel: Panel, horizon: int, fill: str) -> np.ndarray:
+    labels = centred_ranks(np.where(scorable(panel), label_array(panel, horizon=horizon, fill=fill), np.nan))
+    labels[~(np.abs(labels) > 0).any(axis=1)] = np.nan  # one name alone, or all tied: nothing to rank
+    return readonly(labels)
+
+
+def _no_labels(subject: str, panel: Panel, reach: int) -> str:
+    bars, symbols = panel.shape
+    return (
+        f"{subject} has no labels to learn from on the training dates: it has {bars:,} bars x {symbols:,} symbols. "
+        f"A label ranks returns that end {reach} bars later, so it needs two or more symbols whose returns differ, "
+        f"and fitting needs at least {2 * reach + 1} bars."
+    )
+
+
+def _too_short(domains: Sequence[Domain], validation: DateLike | None) -> str:
+    reach = domains[0].reach
+    if validation is None:
+        return (
+            f"There is too little history. {_labelled_span(domains)} Fitting needs dates to train on, then {reach} bars "
+            f"for their labels to end, then a fifth of the dates to validate on: at least "
+            f"{int(reach / (1 - VALIDATION_SHARE)) + 1} labelled dates. Load more, or shorten the horizon."
+        )
+    return (
+        f"validation={validation!r} leaves nothing to train on or nothing to validate on. {_labelled_span(domains)} "
+        f"Choose a date among them, at least {reach} bars after the first."
+    )
+
+
+def _labelled_span(domains: Sequence[Domain]) -> str:
+    ends = comparable([domain.panel.dates[domain.rows[end]] for domain in domains for end in (0, -1)])
+    return f"Labelled dates run from {describe_time(min(ends))} to {describe_time(max(ends))}."
