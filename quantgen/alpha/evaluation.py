@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from quantgen.alpha.in_sample import IN_SAMPLE
 from quantgen.data.panel import describe_time
 from quantgen.metrics.significance import mean_test
 
@@ -103,7 +104,9 @@ class Evaluations(Mapping[str, Evaluation]):
     @property
     def notes(self) -> tuple[str, ...]:
         """The signals' caveats, and the one about trying many."""
-        notes = dict.fromkeys(note for evaluation in self.values() for note in evaluation.notes)
+        notes = dict.fromkeys(
+            f"{name}: {note}" if IN_SAMPLE in note else note for name, each in self.items() for note in each.notes
+        )
         luck = "Each p-value is for one signal alone: one useless signal in 20 gets under 0.05 by luck."
         return (*notes, luck) if len(self) > 1 else tuple(notes)
 

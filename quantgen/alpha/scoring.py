@@ -12,6 +12,7 @@ from quantgen.alpha import engine
 from quantgen.alpha.evaluation import Evaluation, Evaluations
 from quantgen.alpha.features import FeatureSet
 from quantgen.alpha.formula import Formula, check_panel
+from quantgen.alpha.in_sample import training_notes
 from quantgen.alpha.labels import fill_lag, label_array, resolve_fill
 from quantgen.alpha.signals import Signal, aligned_scores, describe_signal, score_array
 from quantgen.data import Panel
@@ -135,7 +136,8 @@ def evaluate(
 
     def measure(name: str, one: Signal | pd.DataFrame, scores: np.ndarray | None = None) -> Evaluation:
         scores = target.scores(one, name) if scores is None else scores
-        return _measure(name, scores, target, int(quantiles), (*notes, *_formula_notes(one, panel)))
+        own = (*training_notes([one], panel.dates, target.rows), *_formula_notes(one, panel))
+        return _measure(name, scores, target, int(quantiles), (*notes, *own))
 
     if isinstance(signal, str | pd.DataFrame | pd.Series | np.ndarray) or not isinstance(signal, Iterable):
         return measure(_name(signal), signal)

@@ -2,9 +2,12 @@
 
 from collections import Counter
 
+from quantgen.alpha.in_sample import training_notes
+from quantgen.backtesting.blends import Blend
 from quantgen.backtesting.optimizers import FAILURE
 from quantgen.backtesting.runs import Run
 from quantgen.backtesting.setups import Setup
+from quantgen.backtesting.strategy import Strategy
 from quantgen.backtesting.tables import frozen_columns
 from quantgen.backtesting.venue import BLIND_STOPS
 from quantgen.data.panel import describe_time
@@ -20,7 +23,8 @@ def problems(setup: Setup, run: Run) -> list[str]:
 def notes(setup: Setup, run: Run) -> list[str]:
     """Every caveat, for summaries and reports."""
     panel = setup.panel
-    found = [*panel.notes, *_refused_shorts(run), *_fallbacks(setup)]
+    fitted = training_notes(signals_of(setup.strategy), panel.dates, run.bars)
+    found = [*panel.notes, *fitted, *_refused_shorts(run), *_fallbacks(setup)]
     if run.ruined:
         found.append(f"Ruined on {describe_time(panel.dates[run.bars.stop - 1])}: equity fell to zero or below.")
     if not run.records.counts[accounts.FILL_COUNT]:
@@ -29,6 +33,13 @@ def notes(setup: Setup, run: Run) -> list[str]:
         symbols = listing(panel.symbols[frozen])
         found.append(f"Held without a price at the end, and valued at the last known one: {symbols}.")
     return found
+
+
+def signals_of(strategy: object) -> list[object]:
+    """The signals behind anything that can be backtested."""
+    if isinstance(strategy, Blend):
+        return [part.signal for part, _ in strategy.parts]
+    return [strategy.signal if isinstance(strategy, Strategy) else strategy]
 
 
 def _refused_shorts(run: Run) -> list[str]:

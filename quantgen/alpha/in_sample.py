@@ -1,0 +1,81 @@
+"""Telling when a result covers dates that its signal was fitted on."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from types import MethodType
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from quantgen.data.markets import to_timestamp
+from quantgen.data.panel import describe_time
+
+IN_SAMPLE = "in sample"
+
+
+class Training(NamedTuple):
+    """The first and last date that a signal was fitted or selected on. Without a first, all up to the last count."""
+
+    first: pd.Timestamp | None
+    last: pd.Timestamp
+
+    def reaches(self, dates: pd.DatetimeIndex) -> np.ndarray:
+        """True for the dates up to its last."""
+        times, last = _comparable(dates, self.last)
+        return np.asarray(times <= last)
+
+    def covers(self, dates: pd.DatetimeIndex) -> np.ndarray:
+        """True for the dates from its first to its last."""
+        if self.first is None:
+            return self.reaches(dates)
+        times, first = _comparable(dates, self.first)
+        return self.reaches(dates) & np.asarray(times >= first)
+
+
+def trainings(signal: object) -> Iterator[Training]:
+    """What `trained_from` and `trained_until` say, on the signal and on whatever it visibly wraps."""
+    if (last := _declared(signal, "trained_until")) is not None:
+        yield Training(_declared(signal, "trained_from"), last)
+    if isinstance(signal, partial):
+        for part in (signal.func, *signal.args, *signal.keywords.values()):
+            yield from trainings(part)
+    elif isinstance(signal, MethodType):
+        yield from trainings(signal.__self__)
+    elif callable(signal) and hasattr(signal, "__wrapped__"):
+        yield from trainings(signal.__wrapped__)
+
+
+def training_notes(signals: Iterable[object], dates: pd.DatetimeIndex, rows: slice) -> list[str]:
+    """The caveat, if one is due, for a result of these signals on `dates[rows]`."""
+    spans = [span for signal in signals for span in trainings(signal)]
+    if not spans:
+        return []
+    reached = np.any([span.reaches(dates) for span in spans], axis=0)
+    if not reached[rows].any():
+        return []
+    later = dates[~reached]
+    last = describe_time(max((span.last for span in spans), key=lambda stamp: stamp.tz_localize(None)))
+    remedy = (
+        f'Pass start="{describe_time(later[0])}" for later dates only.'
+        if len(later)
+        else f"Test it on data after {last}, with start= at the first such date."
+    )
+    covered = np.any([span.covers(dates[rows]) for span in spans], axis=0)
+    if not covered.any():
+        return [f"The signal was fitted on later dates than these, up to {last}, so it has hindsight. {remedy}"]
+    share = f"{covered.sum():,} of these {len(covered):,} dates"
+    return [f"{share} are {IN_SAMPLE}: the signal was fitted on them, up to {last}. {remedy}"]
+
+
+def _declared(signal: object, attribute: str) -> pd.Timestamp | None:
+    value = getattr(signal, attribute, None)
+    return None if value is None else to_timestamp(value, attribute)
+
+
+def _comparable(dates: pd.DatetimeIndex, stamp: pd.Timestamp) -> tuple[pd.DatetimeIndex, pd.Timestamp]:
+    """Where only one side has a zone, local times are compared, and a bare date stands for its whole day."""
+    if (dates.tz is None) == (stamp.tz is None):
+        return dates, stamp
+    times, stamp = dates.tz_localize(None), stamp.tz_localize(None)
+    return times.normalize() if stamp == stamp.normalize() else times, stamp
