@@ -1,0 +1,114 @@
+"""What is kept of each trial's returns, and the test of whether the best of many trials stays ahead."""
+
+import numpy as np
+
+from quantgen.kernels.jit import kernel
+
+# Sums below these are rounding error: per period in a constant series, and of a total that was taken apart.
+_NO_VARIANCE, _RESIDUE = 1e-28, 1e-12
+
+
+@kernel(reorder=True, allocates=False)
+def block_sums(values: np.ndarray, length: int, out: np.ndarray) -> None:
+    """Fill each row of `out` with the count, sum and sum of squares of one equal block of `length` periods.
+
+    NaN is left out, and so are the periods after a series that ends early.
+    """
+    for block in range(len(out)):
+        part = values[block * length // len(out) : (block + 1) * length // len(out)]
+        count = total = squares = 0.0
+        for t in range(len(part)):
+            known = part[t] == part[t]
+            value = part[t] if known else 0.0
+            count += 1.0 if known else 0.0
+            total += value
+            squares += value * value
+        out[block, 0], out[block, 1], out[block, 2] = count, total, squares
+
+
+@kernel(reorder=True, allocates=False)
+def shape_moments(values: np.ndarray) -> tuple[float, float, float, float, float]:
+    """Count, mean, mean over sample deviation, skewness and raw kurtosis. The last three are NaN for a constant."""
+    count = total = second = third = fourth = 0.0
+    for t in range(len(values)):
+        known = values[t] == values[t]
+        count += 1.0 if known else 0.0
+        total += values[t] if known else 0.0
+    mean = total / count
+    for t in range(len(values)):
+        gap = values[t] - mean if values[t] == values[t] else 0.0
+        second += gap * gap
+        third += gap * gap * gap
+        fourth += gap * gap * gap * gap
+    variance = second / count
+    if not variance > _NO_VARIANCE:
+        return count, mean, np.nan, np.nan, np.nan
+    ratio = mean / np.sqrt(second / (count - 1))
+    return count, mean, ratio, third / count / (variance * np.sqrt(variance)), fourth / count / (variance * variance)
+
+
+@kernel()
+def overfit_share(sums: np.ndarray) -> float:
+    """Share of the choices of half the blocks whose best trial is at or under the median on the other half.
+
+    `sums` is blocks x (count, sum, sum of squares) x trials.
+    """
+    blocks, _, trials = sums.shape
+    half = blocks // 2
+    whole, running = np.zeros((3, trials)), np.zeros((half + 1, 3, trials))
+    for block in range(blocks):
+        _add(whole, whole, sums[block])
+    inside, outside = np.empty(trials), np.empty(trials)
+    # Choices go in dictionary order, so most of the running sums carry over. Those with block 0 are half of all,
+    # and each stands for its complement too.
+    chosen = np.arange(half)
+    changed = overfit = splits = 0
+    while True:
+        for place in range(changed, half):
+            _add(running[place + 1], running[place], sums[chosen[place]])
+        _score_halves(running[half], whole, inside, outside)
+        overfit += _falls_behind(inside, outside) + _falls_behind(outside, inside)
+        splits += 2
+        changed = half - 1
+        while changed > 0 and chosen[changed] == half + changed:
+            changed -= 1
+        if changed == 0:
+            return overfit / splits
+        chosen[changed] += 1
+        for place in range(changed + 1, half):
+            chosen[place] = chosen[place - 1] + 1
+
+
+@kernel(allocates=False)
+def _add(out: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
+    for row in range(3):
+        for trial in range(out.shape[1]):
+            out[row, trial] = left[row, trial] + right[row, trial]
+
+
+@kernel(allocates=False)
+def _score_halves(part: np.ndarray, whole: np.ndarray, inside: np.ndarray, outside: np.ndarray) -> None:
+    for trial in range(len(inside)):
+        count, total, squares = part[0, trial], part[1, trial], part[2, trial]
+        least = _RESIDUE * whole[2, trial] + _NO_VARIANCE * whole[0, trial]
+        inside[trial] = _score(count, total, squares, least)
+        outside[trial] = _score(whole[0, trial] - count, whole[1, trial] - total, whole[2, trial] - squares, least)
+
+
+@kernel(inline=True, allocates=False)
+def _score(count: float, total: float, squares: float, least: float) -> float:
+    """S|S| / (1 + S^2), which sorts as the Sharpe ratio S does and needs no root. A flat stretch scores 0."""
+    score = total * abs(total) / (count * squares)
+    return score if squares > least else 0.0
+
+
+@kernel(allocates=False)
+def _falls_behind(chosen_on: np.ndarray, judged_on: np.ndarray) -> int:
+    best, highest = 0, chosen_on[0]
+    for trial in range(len(chosen_on)):
+        if chosen_on[trial] > highest:
+            best, highest = trial, chosen_on[trial]
+    lead, level = 0, judged_on[best]
+    for trial in range(len(judged_on)):
+        lead += int(judged_on[trial] < level) - int(judged_on[trial] > level)
+    return int(lead <= 0)
