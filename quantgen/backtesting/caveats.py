@@ -53,6 +53,8 @@ def _refused_shorts(run: Run) -> list[str]:
 
 def _fallbacks(setup: Setup) -> list[str]:
     """Each kind of fallback once: its first occurrence, and how many there were."""
+    if not setup.fallbacks:
+        return []
     counts: Counter[str] = Counter()
     first: dict[str, tuple[int, str]] = {}
     for bar, words in sorted(setup.fallbacks):

@@ -12,6 +12,7 @@ from quantgen.data.panel import describe_time
 from quantgen.errors import InputError
 from quantgen.kernels.accounts import KEEP, REBALANCE, Plan
 from quantgen.kernels.jit import readonly
+from quantgen.kernels.runs import index_decisions
 from quantgen.kernels.selection import scan_rows
 
 # From a row of `Decisions` and the holdings at its close (as shares of equity) to target weights, or None to hold.
@@ -54,8 +55,8 @@ class Decisions:
 
     def plan(self, bar_count: int) -> Plan:
         """The kernels' view of these decisions. It sees rows that are filled in later."""
-        row = np.full(bar_count, -1)
-        row[self.bars[self.active]] = np.flatnonzero(self.active)
+        row = np.empty(bar_count, np.int64)
+        index_decisions(self.bars, self.active, row)
         return Plan(readonly(self.weights), readonly(self.modes), row)
 
 

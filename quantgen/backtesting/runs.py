@@ -10,6 +10,7 @@ from quantgen.backtesting.decisions import Decisions
 from quantgen.kernels import accounts
 from quantgen.kernels.accounts import Account, Orders, Plan, Records, StopTerms, Tape, Terms, Watch
 from quantgen.kernels.ledger import advance, weights_held
+from quantgen.kernels.runs import equity_and_returns
 
 
 class Conditions(NamedTuple):
@@ -45,23 +46,27 @@ class Run:
         """One line per bar, in the columns that `kernels.accounts` names."""
         return self.records.journal[self.bars]
 
-    @cached_property
+    @property
     def equity(self) -> np.ndarray:
         """Cash plus positions at each close."""
-        journal = self.journal
-        return journal[:, accounts.CASH] + journal[:, accounts.LONG] + journal[:, accounts.SHORT]
+        return self._curves[0]
 
     @property
     def solvent_equity(self) -> np.ndarray:
         """Equity to divide by: NaN at the bar of ruin."""
         return np.where(self.equity > 0, self.equity, np.nan)
 
-    @cached_property
+    @property
     def returns(self) -> np.ndarray:
         """Returns from close to close. No time passes before the first close, so its costs count in the next bar."""
-        returns = self.equity[1:] / self.equity[:-1] - 1.0
-        returns[:1] = self.equity[1:2] / self.capital - 1.0
-        return returns
+        return self._curves[1]
+
+    @cached_property
+    def _curves(self) -> tuple[np.ndarray, np.ndarray]:
+        journal = self.journal
+        curves = np.empty(len(journal)), np.empty(len(journal) - 1)
+        equity_and_returns(journal, self.capital, *curves)
+        return curves
 
     @cached_property
     def details(self) -> Records:

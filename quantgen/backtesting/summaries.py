@@ -1,8 +1,10 @@
 """The numbers of a backtest's summary."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from quantgen.backtesting.runs import Run
 from quantgen.backtesting.setups import Setup
@@ -15,23 +17,45 @@ from quantgen.metrics.returns import yearly_growth, yearly_ratio
 _YEAR = np.timedelta64(365, "D")
 
 
-def key_figures(setup: Setup, run: Run) -> dict[str, float]:
+class Backdrop(NamedTuple):
+    """What all runs over the same bars and at the same risk-free rate have in common."""
+
+    years: float
+    benchmark_excess: np.ndarray
+    benchmark_cagr: float
+    benchmark_sharpe: float
+    benchmark_drawdown: float
+
+    @classmethod
+    def of(cls, setup: Setup, run: Run) -> "Backdrop":
+        """Worked out from one of them."""
+        times, returns = setup.panel.dates.values, setup.benchmark.returns[: len(run.returns)]
+        years = float((times[run.bars.stop - 1] - times[run.bars.start]) / _YEAR)
+        excess = readonly(returns - setup.riskless_returns(len(returns)))
+        (mean, spread, _), (growth, drawdown) = moments(excess), compound(returns)
+        sharpe = yearly_ratio(mean, spread, setup.panel.periods_per_year)
+        return cls(years, excess, yearly_growth(growth, years), sharpe, drawdown)
+
+
+def excess_returns(setup: Setup, run: Run) -> np.ndarray:
+    """The returns behind the Sharpe ratio."""
+    riskless = setup.riskless_returns(len(run.returns))
+    return run.returns - riskless if isinstance(riskless, np.ndarray) or riskless else run.returns
+
+
+def key_figures(setup: Setup, run: Run, backdrop: Backdrop | None = None) -> dict[str, float]:
     """Every number in the summary. docs/backtesting.md defines them."""
     per_year = setup.panel.periods_per_year
     returns = readonly(run.returns)
-    benchmark = setup.benchmark.returns[: len(returns)]
-    times = setup.panel.dates.values
-    years = float((times[run.bars.stop - 1] - times[run.bars.start]) / _YEAR)
+    years, benchmark_excess, benchmark_cagr, benchmark_sharpe, benchmark_drawdown = backdrop or Backdrop.of(setup, run)
 
     final = float(run.equity[-1])
     mean, spread, downside = moments(returns)
-    riskless = setup.riskless_returns(len(returns))
-    earns = isinstance(riskless, np.ndarray) or riskless != 0
-    excess, benchmark_excess = (readonly(each - riskless) if earns else each for each in (returns, benchmark))
+    is_dated = isinstance(setup.risk_free, pd.Series)
+    earns = is_dated or setup.risk_free != 0
+    excess = readonly(excess_returns(setup, run)) if earns else returns
     excess_mean, excess_spread, _ = moments(excess) if earns else (mean, spread, downside)
-    benchmark_mean, benchmark_spread, _ = moments(benchmark_excess)
-    benchmark_growth, benchmark_drawdown = compound(benchmark)
-    cagr, benchmark_cagr = yearly_growth(final / run.capital, years), yearly_growth(benchmark_growth, years)
+    cagr = yearly_growth(final / run.capital, years)
     alpha, beta, alpha_t_stat = regress(excess, benchmark_excess)
     turnover, costs, interest, gross, net, drawdown = journal_totals(readonly(run.journal), run.capital)
     return {
@@ -45,13 +69,13 @@ def key_figures(setup: Setup, run: Run) -> dict[str, float]:
         "gross_exposure": gross,
         "net_exposure": net,
         "benchmark_cagr": benchmark_cagr,
-        "benchmark_sharpe": yearly_ratio(benchmark_mean, benchmark_spread, per_year),
+        "benchmark_sharpe": benchmark_sharpe,
         "benchmark_max_drawdown": benchmark_drawdown,
         "excess_cagr": cagr - benchmark_cagr,
         "alpha": alpha * per_year,
         "alpha_t_stat": alpha_t_stat,
         "beta": beta,
-        "risk_free": (mean - excess_mean) * per_year if isinstance(riskless, np.ndarray) else float(setup.risk_free),
+        "risk_free": (mean - excess_mean) * per_year if is_dated else float(setup.risk_free),
         "final_equity": final,
         "costs_paid": costs,
         "interest_earned": interest,
