@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import overload
+from typing import cast, overload
 
 import numpy as np
 import pandas as pd
@@ -68,6 +68,10 @@ class Target:
             return aligned_scores(signal, self._panel, name)[self.rows]
         return score_array(signal, self._panel)[self.rows]
 
+    def rank_ics(self, scores: np.ndarray) -> np.ndarray:
+        """Each date's RankIC of the span's scores."""
+        return information.spearman(doubled_ranks(scores), self.ranks)
+
     def _labels(self, horizon: int) -> np.ndarray:
         return label_array(self._known, horizon=horizon, fill=self.fill)[self.rows]
 
@@ -83,8 +87,7 @@ def rank_ic(
 ) -> pd.Series:
     """Each date's RankIC alone: `evaluate(...).daily["rank_ic"]`, without the cost of the other measures."""
     target = Target(panel, horizon, fill, start, end)
-    ranks = doubled_ranks(target.scores(signal, _name(signal)))
-    return pd.Series(information.spearman(ranks, target.ranks), target.dates, name="rank_ic")
+    return pd.Series(target.rank_ics(target.scores(signal, signal_name(signal))), target.dates, name="rank_ic")
 
 
 @overload
@@ -139,9 +142,9 @@ def evaluate(
         own = (*training_notes([one], panel.dates, target.rows), *_formula_notes(one, panel))
         return _measure(name, scores, target, int(quantiles), (*notes, *own))
 
-    if isinstance(signal, str | pd.DataFrame | pd.Series | np.ndarray) or not isinstance(signal, Iterable):
-        return measure(_name(signal), signal)
-    signals = signal if isinstance(signal, Mapping) else _named(signal)
+    if is_one_signal(signal):
+        return measure(signal_name(signal), signal)
+    signals = signal if isinstance(signal, Mapping) else _named(cast(Iterable[Signal], signal))
     if not signals:
         raise InputError("There are no signals to evaluate.")
     # A user's function may not be safe on threads, so those run here, one at a time, as the workers ask for more.
@@ -193,16 +196,22 @@ def _formula_notes(signal: Signal | pd.DataFrame, panel: Panel) -> tuple[str, ..
     return (engine.TYPICAL_PRICE_NOTE,) if stands_in else ()
 
 
-def _name(signal: Signal | pd.DataFrame) -> str:
+def is_one_signal(signals: object) -> bool:
+    """Whether this stands for one signal, though text and tables can be iterated too."""
+    return isinstance(signals, str | pd.DataFrame | pd.Series | np.ndarray) or not isinstance(signals, Iterable)
+
+
+def signal_name(signal: Signal | pd.DataFrame) -> str:
+    """What results call a signal or a table of scores."""
     return "the table" if isinstance(signal, pd.DataFrame) else describe_signal(signal)
 
 
 def _named(signals: Iterable[Signal]) -> dict[str, Signal]:
     named: dict[str, Signal] = {}
     for signal in signals:
-        name, repeat = _name(signal), 1
+        name, repeat = signal_name(signal), 1
         while name in named:
             repeat += 1
-            name = f"{_name(signal)} ({repeat})"
+            name = f"{signal_name(signal)} ({repeat})"
         named[name] = signal
     return named

@@ -2,26 +2,71 @@
 
 import itertools
 import math
+import sys
+from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
-from typing import Any
+from contextlib import nullcontext
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from quantgen import parallel
+from quantgen.alpha.in_sample import IN_SAMPLE
+from quantgen.alpha.signals import describe_signal
+from quantgen.backtesting.caveats import signals_of
 from quantgen.backtesting.costs import Costs
 from quantgen.backtesting.engine import Backtester, Tradable, needs_check
 from quantgen.backtesting.rates import Rate
+from quantgen.backtesting.results import BacktestResult
 from quantgen.backtesting.stops import Stops
-from quantgen.backtesting.summaries import key_figures
+from quantgen.backtesting.summaries import Backdrop, key_figures
 from quantgen.data import Panel
 from quantgen.data.markets import DateLike
 from quantgen.errors import InputError, warn
+from quantgen.metrics.selection import Track, deflate
+from quantgen.validation.studies import Study
+from quantgen.validation.trials import RETURNS, Trial, backtest_track, backtest_trial, failed_trial
 
 Point = Mapping[str, Any]
+_Job = tuple[Point, Tradable | Exception, bool]
 
 # On a smaller panel a backtest is mostly Python, and threads only queue for the interpreter.
 _CELLS_WORTH_THREADS = 50_000
+
+
+class _Row(NamedTuple):
+    point: Point
+    figures: dict[str, float]
+    words: tuple[str, str, str]
+    track: Track | None
+
+
+class _Table:
+    """The rows so far, packed, since they are all that grows with the grid."""
+
+    def __init__(self) -> None:
+        self.tracks: list[Track | None] = []
+        self._points: list[Point] = []
+        self._kinds: dict[str, type] = {}
+        self._numbers = array("d")
+        self._words: list[str] = []
+
+    def add(self, row: _Row) -> None:
+        self._kinds = self._kinds or {name: type(value) for name, value in row.figures.items()}
+        self._points.append(row.point)
+        self._numbers.extend(row.figures.values())
+        self._words.extend(map(sys.intern, row.words))
+        self.tracks.append(row.track)
+
+    def frame(self, standings: pd.DataFrame) -> pd.DataFrame:
+        numbers = np.reshape(self._numbers, (len(self._points), -1))
+        summaries = pd.DataFrame(numbers, columns=list(self._kinds)).astype(self._kinds)
+        for place, name in enumerate(("fill", "costs", "notes")):
+            summaries[name] = self._words[place::3]
+        taken = {*summaries, *standings}
+        named = pd.DataFrame(self._points).rename(columns=lambda name: f"param_{name}" if name in taken else name)
+        return pd.concat([named, summaries, standings], axis=1)
 
 
 def sweep(
@@ -38,6 +83,7 @@ def sweep(
     end: DateLike | None = None,
     benchmark: str | pd.Series | None = None,
     risk_free: Rate | None = None,
+    study: Study | None = None,
     check: bool = True,
     progress: bool = True,
 ) -> pd.DataFrame:
@@ -45,55 +91,89 @@ def sweep(
 
     Args:
         grid: values by parameter, for every combination of them; or a list of dicts, one per point.
+        study: record every point in it, and stop before its holdout. A point that fails is recorded, then raised.
         check: run the quick look-ahead check once, on the first signal that is a user's function.
         progress: show a progress bar once the sweep has taken a second.
 
     The other options are those of `backtest`.
 
     Returns:
-        One row per point, in the grid's order: its parameters, then its summary. A parameter that is named like an
-        entry of the summary gets the prefix "param_".
+        One row per point, in the grid's order: its parameters, its summary, its `deflated_sharpe` (the confidence that
+        its Sharpe ratio is more than the luck of so many tries) and the grid's `pbo` (probability of backtest
+        overfitting). With a study these two allow for its earlier trials as well, and `q_value` and `trial` follow.
+        A parameter that is named like another column gets the prefix "param_".
     """
     from tqdm.auto import tqdm
 
     points, total = _points(grid)
+    recorder = None
+    if study is not None:
+        if not isinstance(study, Study):
+            raise InputError(f"study={study!r} is not a Study. Open one with qg.Study(path).")
+        visible = study._visible(panel, start, end)
+        recorder, end = study._recorder(visible, start, RETURNS), visible.dates[-1]
     overrides: dict[str, Any] = {"costs": costs, "fill": fill, "rebalance": rebalance, "stops": stops}
     backtester = Backtester(
         panel, capital=capital, start=start, end=end, benchmark=benchmark, risk_free=risk_free, **overrides
     )
+    backdrops: dict[float, Backdrop] = {}
     problems: list[str] = []
 
-    def run(job: tuple[Point, Tradable, bool]) -> tuple[Point, np.ndarray, tuple[str, ...]]:
+    def run(job: _Job) -> tuple[_Row | Exception, Trial | None]:
         point, strategy, checked = job
         try:
+            if isinstance(strategy, Exception):
+                raise strategy
+            if study is not None:
+                study._refuse_fitted(signals_of(strategy), panel)
             result = backtester.run(strategy, check=checked)
         except Exception as error:
             error.add_note(f"At the grid point {dict(point)}.")
-            raise
-        figures = key_figures(result._setup, result._run)
-        if not kinds:
-            kinds.update({name: type(value) for name, value in figures.items()})
+            return error, failed_trial(_name(make_strategy, point), "", error)
+        figures, notes = _figures(result, backdrops), " ".join(result._notes())
         problems[:] = problems or result._problems()
-        return (
-            point,
-            np.array(list(figures.values())),
-            (result._setup.fill, str(result._setup.costs), " ".join(result._notes())),
-        )
+        words = (result._setup.fill, str(result._setup.costs), notes)
+        track = None if IN_SAMPLE in notes or study is not None else backtest_track(result)
+        row = _Row(point, figures, words, track)
+        return row, None if study is None else backtest_trial(_name(make_strategy, point), result)
 
-    kinds: dict[str, type] = {}
     jobs = _jobs(make_strategy, points, check)
     outcomes = parallel.imap(run, jobs) if math.prod(panel.shape) >= _CELLS_WORTH_THREADS else map(run, jobs)
-    rows = list(tqdm(outcomes, total=total, unit="backtest", delay=1.0, disable=not progress))
-    if not rows:
+    table = _Table()
+    with recorder or nullcontext():
+        for outcome, trial in tqdm(outcomes, total=total, unit="backtest", delay=1.0, disable=not progress):
+            if recorder and trial:
+                recorder.add(trial)
+            if isinstance(outcome, Exception):
+                raise outcome
+            table.add(outcome)
+    if not table.tracks:
         raise InputError("The grid has no points.")
     for problem in problems:
         warn(problem)
 
-    parameters, numbers, words = zip(*rows, strict=True)
-    summaries = pd.DataFrame(np.array(numbers), columns=list(kinds)).astype(kinds)
-    summaries[["fill", "costs", "notes"]] = pd.DataFrame(words)
-    named = pd.DataFrame(parameters).rename(columns=lambda name: f"param_{name}" if name in summaries else name)
-    return pd.concat([named, summaries], axis=1)
+    if study is not None and recorder:
+        standings = study._standings(recorder).reset_index()[["deflated_sharpe", "pbo", "q_value", "trial"]]
+    else:
+        confidence, pbo = deflate(table.tracks)
+        standings = pd.DataFrame({"deflated_sharpe": confidence, "pbo": pbo})
+    return table.frame(standings)
+
+
+def _figures(result: BacktestResult, backdrops: dict[float, Backdrop]) -> dict[str, float]:
+    """Its key figures, with the benchmark's worked out once for each risk-free rate."""
+    setup, run = result._setup, result._run
+    if run.ruined or isinstance(setup.risk_free, pd.Series):
+        return key_figures(setup, run)
+    if setup.risk_free not in backdrops:
+        backdrops.clear()  # a grid of rates must not keep a series for each
+        backdrops[setup.risk_free] = Backdrop.of(setup, run)
+    return key_figures(setup, run, backdrops.get(setup.risk_free))
+
+
+def _name(make_strategy: Callable[..., Any], point: Point) -> str:
+    values = (describe_signal(value) if callable(value) else str(value) for value in point.values())
+    return f"{describe_signal(make_strategy)}({', '.join(map('{}={:.200}'.format, point, values))})"
 
 
 def _points(grid: Mapping[str, Iterable[Any]] | Iterable[Point]) -> tuple[Iterable[Point], int | None]:
@@ -107,14 +187,16 @@ def _points(grid: Mapping[str, Iterable[Any]] | Iterable[Point]) -> tuple[Iterab
     return combinations, math.prod(map(len, axes)) if axes else 1
 
 
-def _jobs(
-    make_strategy: Callable[..., Tradable], points: Iterable[Point], check: bool
-) -> Iterator[tuple[Point, Tradable, bool]]:
+def _jobs(make_strategy: Callable[..., Tradable], points: Iterable[Point], check: bool) -> Iterator[_Job]:
     """Strategies made one at a time, as they are needed, each with whether it is the one to check."""
     for point in points:
         if not isinstance(point, Mapping):
             raise InputError(f"A grid is a dict of lists or a list of dicts, and {point!r} is not a dict.")
-        strategy = make_strategy(**point)
+        try:
+            strategy = make_strategy(**point)
+        except Exception as error:  # raised in its turn, once the points before it are recorded
+            yield point, error, False
+            return
         checked = check and needs_check(strategy)
         check = check and not checked
         yield point, strategy, checked

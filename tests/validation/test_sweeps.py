@@ -2,6 +2,7 @@ import tracemalloc
 
 import pandas as pd
 import pytest
+from scipy import stats
 
 import quantgen as qg
 from quantgen.errors import LookaheadError
@@ -23,7 +24,39 @@ def test_each_row_is_that_backtests_summary(panel, threads, monkeypatch):
     assert table[["window", "k"]].to_numpy().tolist() == [[5, 3], [5, 8], [10, 3], [10, 8], [20, 3], [20, 8]]
     for _, row in table.iterrows():
         summary = qg.backtest(reversal(row["window"], row["k"]), panel, start="2015-06").summary()
-        assert row.drop(["window", "k"]).to_dict() == summary[row.index[2:]].to_dict()
+        figures = row.drop(["window", "k", "deflated_sharpe", "pbo"])
+        assert figures.to_dict() == summary[figures.index].to_dict()
+
+
+@pytest.mark.parametrize("risk_free", [None, 0.04])
+def test_deflated_sharpe_and_pbo_are_those_of_the_full_returns(panel, risk_free):
+    table = qg.sweep(reversal, panel, {"window": range(2, 9)}, risk_free=risk_free)
+    returns = pd.concat([qg.backtest(reversal(window), panel).returns for window in table["window"]], axis=1)
+    returns -= (risk_free or 0) / 252
+    grid = {"periods": 499, "periods_per_year": 252, "trials": 7, "variance": table["sharpe"].var()}
+    shapes = zip(table["sharpe"], stats.skew(returns), stats.kurtosis(returns, fisher=False), strict=True)
+    expected = [qg.metrics.deflated_sharpe(ratio, skewness=g3, kurtosis=g4, **grid) for ratio, g3, g4 in shapes]
+    assert table["deflated_sharpe"].tolist() == pytest.approx(expected)
+    assert set(table["pbo"]) == {qg.metrics.overfitting_probability(returns)}
+
+
+def test_points_that_differ_in_cash_rate_or_end_in_ruin_keep_their_own_benchmark(panel):
+    def holding(size, rate):
+        return qg.Strategy(f"close * 0 + {size / 120}", qg.AsWeights(), costs=qg.Costs(cash_rate=rate))
+
+    table = qg.sweep(holding, panel, {"rate": [0.0, 0.05], "size": [0.5, 90, 1]})
+    assert table["ruined"].sum() == 2
+    names = ["cagr", "benchmark_cagr", "benchmark_sharpe", "alpha"]
+    for _, row in table.iterrows():
+        assert row[names].tolist() == qg.backtest(holding(row["size"], row["rate"]), panel).summary()[names].tolist()
+
+
+def test_flat_ruined_and_single_points_are_reported(panel):
+    table = qg.sweep(lambda size: pd.DataFrame(size, panel.dates, panel.symbols[:1]), panel, {"size": [0, 1, -1, 90]})
+    assert table["ruined"].tolist() == [False, False, False, True]
+    assert table["deflated_sharpe"].isna().tolist() == [True, False, False, False]
+    assert table["pbo"].between(0, 1).all()
+    assert qg.sweep(reversal, panel, {"window": [5]})[["deflated_sharpe", "pbo"]].isna().sum().tolist() == [0, 1]
 
 
 def test_points_may_be_listed_and_named_like_a_figure(panel):

@@ -1,0 +1,287 @@
+"""A record of everything that was tried, and dates that none of it has seen."""
+
+import copy
+import html
+from collections.abc import Iterable, Iterator, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from quantgen import parallel
+from quantgen.alpha import Evaluation, Evaluations, Formula, evaluate
+from quantgen.alpha.formula import check_panel
+from quantgen.alpha.in_sample import training_notes, trainings
+from quantgen.alpha.lookahead import refuse_lookahead
+from quantgen.alpha.scoring import Target, is_one_signal, signal_name
+from quantgen.alpha.signals import Signal, score_array
+from quantgen.backtesting import BacktestResult, Blend, Strategy, backtest
+from quantgen.backtesting.caveats import signals_of
+from quantgen.backtesting.engine import Tradable
+from quantgen.data import Panel
+from quantgen.data.markets import DateLike, to_timestamp
+from quantgen.data.panel import describe_time
+from quantgen.errors import InputError, listing, warn
+from quantgen.validation.leaderboards import leaderboard
+from quantgen.validation.study_files import Recorder, StudyFile
+from quantgen.validation.trials import RETURNS, Group, Trial, backtest_trial, failed_trial, scored_trial, storable
+
+Scorable: TypeAlias = Signal | pd.DataFrame
+Candidates: TypeAlias = Scorable | Mapping[str, Scorable] | Iterable[Scorable]
+
+_SHOWN_PER_GROUP = 5
+
+
+class Study:
+    """A SQLite file of every trial, so that the best is judged against all that were tried. See docs/studies.md.
+
+    >>> study = Study("research.db", holdout="2020-01-01")
+    >>> study.score(["-returns", "-ts_mean(returns, 5)"], panel)
+    >>> study.leaderboard()
+
+    Any number of threads and processes may use one file. Trials with the same results count once.
+
+    Args:
+        path: the file, which is made if it does not exist.
+        holdout: the first date that no trial may see. It is fixed when the file is made, and need not be given again.
+    """
+
+    def __init__(self, path: str | PathLike[str], *, holdout: DateLike | None = None) -> None:
+        wanted = None if holdout is None else to_timestamp(holdout, "holdout")
+        self._file = StudyFile(Path(path).expanduser().absolute(), None if wanted is None else wanted.isoformat())
+        if wanted is not None and wanted != self.holdout:
+            raise InputError(
+                f"{self.path} was made with {self._holdout_words()}, and holdout={describe_time(wanted)} would change "
+                "what its trials have seen. Leave holdout= out, or start another study."
+            )
+
+    @property
+    def path(self) -> Path:
+        """The SQLite file."""
+        return self._file.path
+
+    @property
+    def holdout(self) -> pd.Timestamp | None:
+        """The first sealed date."""
+        return None if self._file.holdout is None else to_timestamp(self._file.holdout, f"The holdout in {self.path}")
+
+    @property
+    def openings(self) -> pd.DataFrame:
+        """Each opening of the holdout: when (UTC), for what, why, and the `rank_ic` or `sharpe` that it showed."""
+        return self._file.openings()
+
+    def seal(self, panel: Panel) -> Panel:
+        """The panel without the holdout. Fit models on this, or on a part of it."""
+        return self._visible(panel, None, None)
+
+    def score(
+        self,
+        signals: Candidates,
+        panel: Panel,
+        *,
+        horizon: int = 1,
+        fill: str | None = None,
+        start: DateLike | None = None,
+        end: DateLike | None = None,
+        check: bool = True,
+        progress: bool = True,
+    ) -> pd.DataFrame:
+        """Record the daily RankIC of signals on the dates before the holdout. No label reaches into it.
+
+        Args:
+            signals: a signal or a DataFrame of scores; or a list, generator, dict or feature set of them.
+            horizon, fill, start, end: as in `evaluate`.
+            check: run the quick look-ahead check on each signal that is not a formula.
+            progress: show a progress bar once the work has taken a second.
+
+        Returns:
+            A row for each signal, in order: its `trial` number, `rank_ic`, uncorrected `p_value`, `notes` and `error`.
+            A signal that raises, leaks or was fitted on the holdout is a failed trial, and does not stop the others.
+        """
+        from tqdm.auto import tqdm
+
+        visible = self._visible(panel, start, end)
+        target = Target(visible, horizon, fill, start, None)
+
+        def compute(signal: Scorable) -> np.ndarray | Exception:
+            try:
+                self._refuse_fitted([signal], panel)
+                if isinstance(signal, pd.DataFrame):
+                    return target.scores(_without(signal, panel.dates[len(visible.dates) :]), "the table")
+                scores = score_array(signal, visible)
+                if check:
+                    refuse_lookahead(signal, visible, scores)
+                return scores[target.rows]
+            except Exception as error:
+                return error
+
+        def run(job: tuple[str, Scorable, np.ndarray | Exception | None]) -> Trial:
+            name, signal, scores = job
+            scores = compute(signal) if scores is None else scores
+            if isinstance(scores, Exception):
+                return failed_trial(name, signal_name(signal), scores)
+            notes = [*visible.notes, *training_notes([signal], visible.dates, target.rows)]
+            return scored_trial(name, signal_name(signal), target.rank_ics(scores), target.horizon, notes)
+
+        # A user's function may not be safe on threads, so those run here, one at a time.
+        jobs = ((name, one, None if isinstance(one, str | Formula) else compute(one)) for name, one in _named(signals))
+        measure = f"RankIC, horizon {target.horizon}, {target.fill}"
+        rows = []
+        with self._recorder(visible, start, measure) as recorder:
+            for trial in tqdm(parallel.imap(run, jobs), unit="trial", delay=1.0, disable=not progress):
+                recorder.add(trial)
+                rank_ic = trial.track.mean if trial.track else np.nan
+                rows.append((storable(trial.name), rank_ic, trial.p_value, trial.notes, storable(trial.error)))
+        if not rows:
+            raise InputError("There are no signals to score.")
+        table = pd.DataFrame(rows, columns=["signal", "rank_ic", "p_value", "notes", "error"]).set_index("signal")
+        table.insert(0, "trial", recorder.numbers)
+        return table
+
+    def backtest(
+        self,
+        strategy: Tradable,
+        panel: Panel,
+        *,
+        start: DateLike | None = None,
+        end: DateLike | None = None,
+        **options: Any,
+    ) -> BacktestResult:
+        """`qg.backtest` on the dates before the holdout, recorded as a trial. A failure is recorded, then raised."""
+        visible, name = self._visible(panel, start, end), _title(strategy)
+        with self._recorder(visible, start, RETURNS) as recorder:
+            try:
+                self._refuse_fitted(signals_of(strategy), panel)
+                result = backtest(strategy, panel, start=start, end=visible.dates[-1], **options)
+            except Exception as error:
+                recorder.add(failed_trial(name, "", error))
+                raise
+            recorder.add(backtest_trial(name, result))
+        return result
+
+    def leaderboard(self) -> pd.DataFrame:
+        """Every trial by its number, best first within each `group` of the same data, dates and measure.
+
+        `q_value`, `deflated_sharpe` and `pbo` allow for all the group's `trials`. `openings_before` is how often the
+        holdout had been opened when a trial was first run, and `holdout_openings` how often it has been by now.
+        """
+        groups = [(number, group, self._file.entries(group)) for number, group in self._file.groups().items()]
+        table = leaderboard(groups)
+        table.insert(table.columns.get_loc("openings_before"), "holdout_openings", len(self.openings))
+        return table
+
+    def open_holdout(
+        self, candidate: Strategy | Blend | Candidates, panel: Panel, *, reason: str, **options: Any
+    ) -> BacktestResult | Evaluation | Evaluations:
+        """Backtest a `Strategy` or `Blend` on the holdout, or evaluate signals on it, and log that for good.
+
+        The result's notes say which opening it is, and each one after the first warns.
+
+        Args:
+            reason: why, for the log.
+            options: those of `backtest` or `evaluate`, except `start`.
+        """
+        check_panel(panel)
+        if self.holdout is None:
+            raise InputError(f"{self.path} has no holdout to open. A study gets one when it is made, with holdout=.")
+        if not isinstance(reason, str) or not reason.strip():
+            raise InputError("Opening the holdout needs a reason= in words, for the log.")
+        if "start" in options:
+            raise InputError(f"The holdout starts on {describe_time(self.holdout)}. Leave start= out.")
+        panel.rows(self.holdout, options.get("end"))
+        tested: Any = list(candidate) if isinstance(candidate, Iterator) else candidate
+        # Logged first, so that a look which ends in an error or a kill counts too.
+        opening = self._file.log_opening(_title(tested), reason)
+        note = f"Opening {opening} of the holdout, after {self._file.count():,} trials."
+        if opening > 1:
+            note += " It has been seen before, so it is no fair test of anything that was chosen since."
+            warn(note)
+        noted = copy.copy(panel)
+        noted._notes = (*panel.notes, note)
+        is_strategy = isinstance(tested, Strategy | Blend)
+        run: Any = backtest if is_strategy else evaluate
+        result = run(tested, noted, start=self.holdout, **options)
+        figure = "sharpe" if is_strategy else "rank_ic"
+        self._file.log_result(opening, {figure: float(pd.Series(result.summary()[figure]).max())})
+        return result
+
+    def __len__(self) -> int:
+        return self._file.count()
+
+    def __repr__(self) -> str:
+        parts = (f"{title}\n{table.to_string(max_colwidth=60)}" for title, table in self._tables())
+        return "\n\n".join([self._headline(), *parts])
+
+    def _repr_html_(self) -> str:
+        parts = "".join(f"<p>{html.escape(title)}</p>{table.to_html(escape=True)}" for title, table in self._tables())
+        return f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{html.escape(self._headline())}</b></p>{parts}</div>'
+
+    def _headline(self) -> str:
+        openings = len(self.openings)
+        state = f", opened {openings} time{'s' * (openings > 1)}" if openings else ", never opened"
+        return f"Study {self.path.name}: {len(self):,} trials; {self._holdout_words()}{state if self.holdout else ''}"
+
+    def _tables(self) -> Iterator[tuple[str, pd.DataFrame]]:
+        for number, table in self.leaderboard().groupby("group"):
+            best, failed = table.iloc[0], table["error"].ne("").sum()
+            title = (
+                f"Group {number}: {best['measure']}, {best['start']} to {best['end']}. {len(table):,} trials, "
+                f"{failed:,} failed, {table['q_value'].le(0.05).sum():,} with q up to 0.05. PBO {best['pbo']:.2f}."
+            )
+            figure = "sharpe" if best["measure"] == RETURNS else "rank_ic"
+            shown = table[["name", figure, "q_value", "deflated_sharpe"]].head(_SHOWN_PER_GROUP)
+            yield f"{title} {best['notes']}".rstrip(), shown.round(4)
+        if len(openings := self.openings):
+            yield "Openings of the holdout", openings
+
+    def _holdout_words(self) -> str:
+        return "no holdout" if self.holdout is None else f"a holdout from {describe_time(self.holdout)}"
+
+    def _unsealed_bars(self, panel: Panel) -> int:
+        return int(panel.dates.searchsorted(panel._bound(self.holdout, "start"))) if self.holdout else len(panel.dates)
+
+    def _visible(self, panel: Panel, start: DateLike | None, end: DateLike | None) -> Panel:
+        """The panel up to the last bar of a trial that asks for these dates."""
+        check_panel(panel)
+        rows, unsealed = panel.rows(start, end), self._unsealed_bars(panel)
+        if rows.start >= unsealed or (end is not None and rows.stop > unsealed):
+            asked = " to ".join(map(describe_time, panel.dates[rows][[0, -1]]))
+            raise InputError(
+                f"The study has {self._holdout_words()}, so no trial may run from {asked}. "
+                "Use earlier dates, or study.open_holdout for the final test."
+            )
+        return panel.until(panel.dates[min(rows.stop, unsealed) - 1])
+
+    def _refuse_fitted(self, signals: Iterable[object], panel: Panel) -> None:
+        """Refuse signals that have seen the holdout."""
+        for span in (span for signal in signals for span in trainings(signal)):
+            if self.holdout and span.reaches(pd.DatetimeIndex([panel._bound(self.holdout, "start")]))[0]:
+                raise InputError(
+                    f"The signal was fitted up to {describe_time(span.last)}, and the study has "
+                    f"{self._holdout_words()}. Fit it on study.seal(panel)."
+                )
+
+    def _recorder(self, visible: Panel, start: DateLike | None, measure: str) -> Recorder:
+        return Recorder(self._file, Group.of(visible, visible.rows(start), measure))
+
+    def _standings(self, recorder: Recorder) -> pd.DataFrame:
+        """The leaderboard's rows for the trials that went through this recorder, in their order."""
+        return leaderboard([(0, recorder.group, self._file.entries(recorder.group))]).loc[recorder.numbers]
+
+
+def _named(signals: Any) -> Iterator[tuple[str, Scorable]]:
+    if isinstance(signals, Mapping):
+        return ((str(name), signal) for name, signal in signals.items())
+    return ((signal_name(signal), signal) for signal in ([signals] if is_one_signal(signals) else signals))
+
+
+def _title(candidate: Any) -> str:
+    if isinstance(candidate, Strategy | Blend):
+        return candidate.title
+    return listing(candidate if isinstance(candidate, Mapping) else (name for name, _ in _named(candidate)), 20)
+
+
+def _without(scores: pd.DataFrame, dates: pd.DatetimeIndex) -> pd.DataFrame:
+    return scores[~scores.index.isin(dates)] if len(dates) else scores
