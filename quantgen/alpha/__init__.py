@@ -7,6 +7,7 @@ from quantgen.alpha.libraries import alpha158, alpha360
 from quantgen.alpha.lookahead import LookaheadCheck, check_lookahead
 from quantgen.alpha.scoring import evaluate, rank_ic
 from quantgen.alpha.signals import Signal
+from quantgen.alpha.splits import purged_splits
 
 __all__ = [
     "Evaluation",
@@ -19,5 +20,6 @@ __all__ = [
     "alpha360",
     "check_lookahead",
     "evaluate",
+    "purged_splits",
     "rank_ic",
 ]

@@ -1,7 +1,7 @@
 """The look-ahead check: cut off the future, recompute, and see whether the past changed."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -78,11 +78,22 @@ def refuse_lookahead(signal: Signal, panel: Panel, scores: np.ndarray) -> None:
     """
     if isinstance(signal, str | Formula):
         return
+    if type(signal).__module__.startswith("quantgen.") and hasattr(signal, "_inputs"):
+        # Our models read no later bar themselves, and are slow to run again. What a user feeds them may.
+        refuse_inputs_lookahead(signal._inputs, panel)
+        return
     result = _check(signal, panel, scores, spread=2, each_kind=1)
     if result.date is not None:
         raise LookaheadError(f"{result.message} To run it regardless, pass check=False.")
     if not result.ok:
         warn(f"{result.message} check=False skips the check.")
+
+
+def refuse_inputs_lookahead(inputs: Iterable[Signal], panel: Panel) -> None:
+    """The same check of each signal that a model reads."""
+    for signal in inputs:
+        if not isinstance(signal, str | Formula):
+            refuse_lookahead(signal, panel, score_array(signal, panel))
 
 
 def _check(signal: Callable, panel: Panel, scores: np.ndarray, *, spread: int, each_kind: int) -> LookaheadCheck:

@@ -14,7 +14,7 @@ from quantgen.alpha.features import FeatureSet
 from quantgen.alpha.formula import Formula, check_panel
 from quantgen.alpha.in_sample import training_notes
 from quantgen.alpha.labels import fill_lag, label_array, resolve_fill
-from quantgen.alpha.signals import Signal, aligned_scores, describe_signal, score_array
+from quantgen.alpha.signals import Signal, aligned_scores, describe_signal, named_signals, score_array
 from quantgen.data import Panel
 from quantgen.data.markets import DateLike
 from quantgen.errors import InputError, check_number
@@ -144,7 +144,7 @@ def evaluate(
 
     if is_one_signal(signal):
         return measure(signal_name(signal), signal)
-    signals = signal if isinstance(signal, Mapping) else _named(cast(Iterable[Signal], signal))
+    signals = signal if isinstance(signal, Mapping) else named_signals(cast(Iterable[Signal], signal))
     if not signals:
         raise InputError("There are no signals to evaluate.")
     # A user's function may not be safe on threads, so those run here, one at a time, as the workers ask for more.
@@ -204,14 +204,3 @@ def is_one_signal(signals: object) -> bool:
 def signal_name(signal: Signal | pd.DataFrame) -> str:
     """What results call a signal or a table of scores."""
     return "the table" if isinstance(signal, pd.DataFrame) else describe_signal(signal)
-
-
-def _named(signals: Iterable[Signal]) -> dict[str, Signal]:
-    named: dict[str, Signal] = {}
-    for signal in signals:
-        name, repeat = signal_name(signal), 1
-        while name in named:
-            repeat += 1
-            name = f"{signal_name(signal)} ({repeat})"
-        named[name] = signal
-    return named

@@ -1,6 +1,6 @@
 """Signals of any kind, and their scores as one kind of array."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TypeAlias
 
@@ -43,6 +43,19 @@ def describe_signal(signal: Signal) -> str:
         return name.strip("<>")
     text = str(signal)
     return type(signal).__name__ if " at 0x" in text or "\n" in text else text
+
+
+def named_signals(signals: Iterable[Signal]) -> dict[str, Signal]:
+    """Signals by their descriptions, with repeats numbered."""
+    named: dict[str, Signal] = {}
+    for signal in signals:
+        base = "the table" if isinstance(signal, pd.DataFrame) else describe_signal(signal)
+        name, repeat = base, 1
+        while name in named:
+            repeat += 1
+            name = f"{base} ({repeat})"
+        named[name] = signal
+    return named
 
 
 def aligned_scores(scores: object, panel: Panel, name: str) -> np.ndarray:

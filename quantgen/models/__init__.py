@@ -3,14 +3,14 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from quantgen.models.base import ReturnModel
 from quantgen.models.saving import CLASSES, load
 
 if TYPE_CHECKING:
     from quantgen.models.mtmd import MTMD
     from quantgen.models.neural import Network, Training
+    from quantgen.models.tabular import Ridge, Sklearn, XGBoost
 
-__all__ = ["MTMD", "Network", "ReturnModel", "Training", "load"]
+__all__ = ["MTMD", "Network", "Ridge", "Sklearn", "Training", "XGBoost", "load"]
 
 
 def __getattr__(name: str) -> Any:

@@ -13,8 +13,8 @@ from quantgen.alpha.labels import FILLS
 from quantgen.alpha.signals import Signal
 from quantgen.alpha.splits import comparable
 from quantgen.data import Panel
-from quantgen.data.markets import DateLike
-from quantgen.errors import check_choice, check_number
+from quantgen.data.markets import DateLike, to_timestamp
+from quantgen.errors import InputError, check_choice, check_number
 from quantgen.models.domains import Domain, as_domains, common_fill, scorable, split_domains, trained_span
 from quantgen.models.saving import Model
 
@@ -50,12 +50,10 @@ class ReturnModel(Model, ABC):
                 last fifth. Training labels that would end after it are dropped.
             start: the first date to learn from. Features still see the bars before it.
         """
-        panels = as_domains(data)
-        fill = common_fill(panels, self.fill)
-        domains = split_domains(panels, self.horizon, fill, start, validation)
-        first, last = trained_span(domains)
-        learned = self._learn_all(domains) if validation is None else self._learn(domains)
-        return self._with_learned({**learned, "fill": fill, "trained_from": first, "trained_until": last})
+        for role, date in {"validation": validation, "start": start}.items():
+            if date is not None:
+                to_timestamp(date, role)
+        return self._fit(data, validation, start)
 
     def __call__(self, panel: Panel) -> pd.DataFrame:
         """Scores, dates x symbols; higher is better. NaN where a symbol has no close or is outside the universe."""
@@ -89,6 +87,20 @@ class ReturnModel(Model, ABC):
     def _score(self, panel: Panel, rows: np.ndarray) -> np.ndarray:
         """Scores of `rows` x symbols. Rows are increasing positions, and each uses no later bar."""
 
+    def _fit(
+        self,
+        data: Panel | Mapping[str, Panel],
+        validation: DateLike | None = None,
+        start: DateLike | None = None,
+        dates: pd.DatetimeIndex | None = None,
+    ) -> Self:
+        panels = as_domains(data)
+        fill = common_fill(panels, self.fill)
+        domains = split_domains(panels, self.horizon, fill, start, validation, dates)
+        first, last = trained_span(domains)
+        learned = self._learn_all(domains) if validation is None else self._learn(domains)
+        return self._with_learned({**learned, "fill": fill, "trained_from": first, "trained_until": last})
+
     def _masked_scores(self, panel: Panel, rows: np.ndarray) -> np.ndarray:
         self._check_fitted()
         return np.where(scorable(panel)[rows], self._score(panel, rows), np.nan).astype(np.float64, copy=False)
@@ -96,3 +108,14 @@ class ReturnModel(Model, ABC):
     def _training_times(self, end: str) -> list[pd.Timestamp]:
         times = [(self._learned or {}).get(end), *(getattr(signal, end, None) for signal in self._inputs)]
         return comparable([pd.Timestamp(time) for time in times if time is not None])
+
+
+def check_model(model: object, user: str) -> None:
+    """Refuse anything but a return model. `user` names the function that needs one."""
+    if isinstance(model, type) and issubclass(model, ReturnModel):
+        raise InputError(f"{user} takes a model, not its class: write {model.__name__}().")
+    if not isinstance(model, ReturnModel):
+        raise InputError(
+            f"{user} takes a model to fit, such as qg.models.Ridge(), not {type(model).__name__}. Wrap a scikit-learn "
+            "regressor in qg.models.Sklearn. A formula needs no fitting: qg.evaluate scores it."
+        )

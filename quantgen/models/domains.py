@@ -87,14 +87,23 @@ def common_fill(panels: Mapping[str, Panel], fill: str | None) -> str:
 
 
 def split_domains(
-    panels: Mapping[str, Panel], horizon: int, fill: str, start: DateLike | None, validation: DateLike | None
+    panels: Mapping[str, Panel],
+    horizon: int,
+    fill: str,
+    start: DateLike | None,
+    validation: DateLike | None,
+    only: pd.DatetimeIndex | None = None,
 ) -> list[Domain]:
-    """Label the panels and split them all at one date, so that no domain trains on another's validation period."""
+    """Label the panels and split them all at one date, so that no domain trains on another's validation period.
+
+    Rows before `start` are left out, as are those not among `only`.
+    """
     reach = label_reach(horizon, fill)
     labels = {name: _rank_labels(panel, horizon, fill) for name, panel in panels.items()}
     usable = {}
     for name, panel in panels.items():
         rows = np.flatnonzero(np.isfinite(labels[name]).any(axis=1))
+        rows = rows if only is None else rows[panel.dates[rows].isin(only)]
         usable[name] = rows if start is None else rows[rows >= bars_before(panel, start)]
         if not len(usable[name]):
             raise TooLittleDataError(_no_labels("The panel" if len(panels) == 1 else f"Domain {name!r}", panel, reach))
@@ -126,7 +135,9 @@ def target_domain(domains: Sequence[Domain], target: str) -> Domain:
     if len(domains) < 2:
         raise InputError(f"target={target!r} needs several domains: fit({{{target!r}: panel, 'other': other}}).")
     if target not in by_name:
-        raise InputError(f"target={target!r} is not one of the domains: {listing(by_name)}.{suggestion(target, by_name)}")
+        raise InputError(
+            f"target={target!r} is not one of the domains: {listing(by_name)}.{suggestion(target, by_name)}"
+        )
     if not (len(by_name[target].train) and len(by_name[target].validation)):
         raise TooLittleDataError(
             f"The target {target!r} needs labels on both sides of the first validation date. "
@@ -173,8 +184,8 @@ def _too_short(domains: Sequence[Domain], validation: DateLike | None) -> str:
     reach = domains[0].reach
     if validation is None:
         return (
-            f"There is too little history. {_labelled_span(domains)} Fitting needs dates to train on, then {reach} bars "
-            f"for their labels to end, then a fifth of the dates to validate on: at least "
+            f"There is too little history. {_labelled_span(domains)} Fitting needs dates to train on, then {reach} "
+            f"bars for their labels to end, then a fifth of the dates to validate on: at least "
             f"{int(reach / (1 - VALIDATION_SHARE)) + 1} labelled dates. Load more, or shorten the horizon."
         )
     return (

@@ -4,7 +4,8 @@ A model is a frozen dataclass: its fields are its settings, and what `fit` learn
 and bytes. It is saved as a folder. model.json holds both trees, and refers to arrays and bytes by checksum; each of
 those is a file named after its checksum. model.json is replaced last, so a reader finds the old model or the new one.
 
-Loading runs no code from the folder: classes come from the table below, and arrays are read without pickle.
+Loading runs no code from the folder: classes come from the table below, arrays are read without pickle, and skops
+rebuilds only the types that it trusts or that the caller hands over.
 """
 
 import dataclasses
@@ -25,6 +26,7 @@ import pandas as pd
 
 from quantgen import storage
 from quantgen.alpha.formula import Formula
+from quantgen.alpha.libraries import alpha158, alpha360
 from quantgen.alpha.signals import describe_signal
 from quantgen.errors import DataError, InputError, MissingExtraError, listing
 
@@ -32,11 +34,17 @@ from quantgen.errors import DataError, InputError, MissingExtraError, listing
 CLASSES = {
     "MTMD": "quantgen.models.mtmd",
     "Network": "quantgen.models.neural",
+    "Ridge": "quantgen.models.tabular",
+    "Sklearn": "quantgen.models.tabular",
     "Training": "quantgen.models.neural",
+    "XGBoost": "quantgen.models.tabular",
 }
+_FEATURE_SETS = {"alpha158": alpha158, "alpha360": alpha360}
 
 MANIFEST = "model.json"
 _KIND, _VERSION = "quantgen model", 1
+# Plain data that skops leaves to the caller, because compiled code follows a tree's indexes without checking them.
+_FITTED_TYPES = ("sklearn.tree._tree.Tree", "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor")
 _PART = re.compile(r"[0-9a-f]{64}\.(npy|bin)")
 
 
@@ -45,7 +53,8 @@ class Model:
     """Settings, and after `fit` what was learned. Subclasses are declared with the same dataclass options.
 
     Settings and learned values may be None, numbers, text, timestamps, arrays, bytes, formulas, classes listed in
-    `CLASSES`, and tuples and dicts of these; lists come back as tuples. Any other callable is saved by name.
+    `CLASSES`, scikit-learn estimators, and tuples and dicts of these; lists come back as tuples. Any other callable
+    is saved by name.
     """
 
     _learned: Mapping[str, Any] | None = field(default=None, init=False)
@@ -77,9 +86,13 @@ class Model:
         self._check_fitted()
         return self._learned or {}
 
+    def _unfitted(self) -> Self:
+        """A copy with only the settings."""
+        return dataclasses.replace(self)
+
     def _with_learned(self, learned: Mapping[str, Any]) -> Self:
         """A fitted copy. Cached properties start afresh."""
-        model = dataclasses.replace(self)
+        model = self._unfitted()
         object.__setattr__(model, "_learned", dict(learned))
         return model
 
@@ -90,7 +103,9 @@ class Model:
     def __repr__(self) -> str:
         defaults = {each.name: each.default for each in dataclasses.fields(self)}
         changed = [
-            f"{name}={_brief(value)}" for name, value in settings(self).items() if _brief(defaults[name]) != _brief(value)
+            f"{name}={_brief(value)}"
+            for name, value in settings(self).items()
+            if _brief(defaults[name]) != _brief(value)
         ]
         return f"{type(self).__name__}({', '.join(changed)})"
 
@@ -133,6 +148,11 @@ def checksum(tree: object) -> str:
     return hashlib.sha256(json.dumps(tree).encode()).hexdigest()
 
 
+def is_estimator(value: object) -> bool:
+    """Whether this is an instance that follows scikit-learn's interface."""
+    return not isinstance(value, type) and hasattr(value, "get_params") and hasattr(value, "fit")
+
+
 class MissingCodeError(InputError):
     """A saved model uses a function that `load` was not given."""
 
@@ -170,7 +190,11 @@ class Writer:
         kind = type(value)
         if kind.__name__ in CLASSES and kind.__module__.startswith(CLASSES[kind.__name__]):
             return self._instance(value)
-        if callable(value) and not isinstance(value, Model):
+        if is_estimator(value):
+            return self._estimator(value)
+        if any(value is function for function in _FEATURE_SETS.values()):
+            return {"feature_set": value.__name__}
+        if callable(value):
             return self._named(value, key)
         raise InputError(f"A value of type {kind.__name__} cannot be saved in a model: only plain values and arrays.")
 
@@ -179,6 +203,11 @@ class Writer:
         if isinstance(value, Model) and value.fitted:
             body["learned"] = {name: self.encode(item) for name, item in value._state.items()}
         return body
+
+    def _estimator(self, estimator: Any) -> Any:
+        import skops.io
+
+        return {"estimator": self._part(skops.io.dumps(estimator), "bin")}
 
     def _named(self, function: Callable, key: str | None) -> dict[str, str]:
         name = describe_signal(function)
@@ -215,6 +244,10 @@ class _Reader:
                 return self._part(name)
             case {"code": name}:
                 return self._function(name)
+            case {"feature_set": name}:
+                return _FEATURE_SETS[name]
+            case {"estimator": part}:
+                return self._estimator(self.decode(part))
             case {"class": name}:
                 return self._instance(name, value)
             case dict():
@@ -229,6 +262,19 @@ class _Reader:
         if "learned" not in body:
             return instance
         return instance._with_learned({key: self.decode(item) for key, item in body["learned"].items()})
+
+    def _estimator(self, content: bytes) -> Any:
+        import skops.io
+
+        named = [each for each in self.code.values() if hasattr(each, "__name__")]
+        trusted = {*_FITTED_TYPES, *(f"{getattr(each, '__module__', '')}.{each.__name__}" for each in named)}
+        needed = skops.io.get_untrusted_types(data=content)
+        if lacking := [name for name in needed if name not in trusted]:
+            raise MissingCodeError(
+                f"The estimator in {self.folder} uses {listing(lacking, 20)}. If you trust them, import them and hand "
+                "them over: qg.models.load(path, code=[...])."
+            )
+        return skops.io.loads(content, trusted=needed)
 
     def _function(self, name: str) -> Callable:
         if name not in self.code:

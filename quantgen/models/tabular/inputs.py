@@ -1,0 +1,167 @@
+"""The features that a tabular model reads, computed a block of dates at a time."""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from quantgen.alpha.features import FeatureSet, FormulaFeatures
+from quantgen.alpha.formula import Formula
+from quantgen.alpha.libraries import alpha158, alpha158_formulas, alpha360
+from quantgen.alpha.signals import Signal, aligned_scores, describe_signal, named_signals, score_array
+from quantgen.data import Panel
+from quantgen.errors import DataError, InputError, listing
+from quantgen.models.domains import centred_ranks
+
+Features: TypeAlias = Sequence[Signal] | Mapping[str, Signal] | Signal | Callable[[Panel], Mapping[str, Any]]
+Block: TypeAlias = tuple[np.ndarray, np.ndarray]
+"""Rows of a panel, and float32 values of those rows x features x symbols."""
+
+_BAR_FIELDS = ("open", "high", "low", "vwap", "volume")
+_WARM_UP = 61  # bars that the longest Alpha158 feature reads
+_STRETCH = 256
+_CELLS_PER_BLOCK = 1_000_000
+
+
+def checked_features(features: Features | None) -> Mapping[str, Signal] | Callable | None:
+    """The `features` option as None, signals by name, or one function."""
+    if isinstance(features, FeatureSet | pd.DataFrame):
+        raise InputError(
+            "features= takes signals, not values computed beforehand, since the model must compute them again on new "
+            "dates. Pass the function itself, as in features=qg.alpha.alpha360."
+        )
+    if features is None or (callable(features) and not isinstance(features, Formula)):
+        return features
+    if not isinstance(features, Iterable) or isinstance(features, str):
+        features = [features]
+    signals = {str(k): v for k, v in features.items()} if isinstance(features, Mapping) else named_signals(features)
+    if not signals:
+        raise InputError("features= is empty. Leave it out for Alpha158, or list some signals.")
+    for signal in signals.values():
+        if not (isinstance(signal, str) or callable(signal)):
+            raise InputError(f"A feature is a formula or a function of the panel, not {type(signal).__name__}.")
+    return {name: Formula(signal) if isinstance(signal, str) else signal for name, signal in signals.items()}
+
+
+def default_formulas(panels: Iterable[Panel]) -> dict[str, str]:
+    """The Alpha158 features that every one of the panels allows."""
+    fields = set(_BAR_FIELDS).intersection(*(panel.fields for panel in panels))
+    return dict(_allowed_formulas(frozenset(fields)))
+
+
+class DefaultInputs:
+    """Alpha158 formulas. Their look-back is known, so memory and work grow only with the dates that are asked for."""
+
+    def __init__(self, formulas: Mapping[str, str], panel: Panel) -> None:
+        if lacking := sorted(_bar_fields(" ".join(formulas.values())) - set(panel.fields)):
+            raise DataError(
+                f"The model was fitted on features that need the fields {listing(lacking)}, which this panel lacks. "
+                "Load them, or fit on a panel that has only this one's fields."
+            )
+        self.names, self._formulas, self._panel = tuple(formulas), formulas, panel
+
+    def blocks(self, rows: np.ndarray) -> Iterator[Block]:
+        """The features of `rows`, in order."""
+        # Stretches are counted from the first bar, so that rounding never depends on which rows are wanted.
+        for stretch in np.unique(rows // _STRETCH):
+            wanted, first = rows[rows // _STRETCH == stretch], max(0, stretch * _STRETCH - _WARM_UP)
+            features = FormulaFeatures(self._formulas, self._panel._cut(slice(first, wanted[-1] + 1)))
+            for part in _parts(wanted, len(self.names), self._panel):
+                yield part, features.block(part - first).transpose(0, 2, 1)
+
+
+class OwnInputs:
+    """The user's signals, or the features that one function returns by name."""
+
+    def __init__(self, features: Mapping[str, Signal] | Callable, panel: Panel) -> None:
+        self._panel = panel
+        self._source: FeatureSet | list[np.ndarray]
+        returned = features if isinstance(features, Mapping) else features(panel)
+        if isinstance(features, Mapping):
+            self._source = [_narrow(score_array(signal, panel)) for signal in features.values()]
+        elif isinstance(returned, FeatureSet) and returned.panel is panel:
+            self._source = returned
+        else:
+            returned = returned if isinstance(returned, Mapping) else {describe_signal(features): returned}
+            self._source = [_narrow(aligned_scores(values, panel, str(name))) for name, values in returned.items()]
+        self.names = tuple(map(str, returned))
+        if not self.names:
+            raise InputError("The function given as features= returned no features.")
+
+    def blocks(self, rows: np.ndarray) -> Iterator[Block]:
+        """The features of `rows`, in order."""
+        for part in _parts(rows, len(self.names), self._panel):
+            if isinstance(self._source, FeatureSet):
+                yield part, self._source.block(part).transpose(0, 2, 1)
+            else:
+                yield part, np.stack([values[part] for values in self._source], axis=1)
+
+
+Inputs: TypeAlias = DefaultInputs | OwnInputs
+
+
+def check_names(found: Sequence[str], expected: Sequence[str]) -> None:
+    """Refuse features other than those that a model was fitted on."""
+    if tuple(found) == tuple(expected):
+        return
+    missing, new = [name for name in expected if name not in found], [name for name in found if name not in expected]
+    faults = [f"{fault}: {listing(names)}" for fault, names in [("missing", missing), ("new", new)] if names]
+    raise DataError(
+        f"The features have changed ({'; '.join(faults) or 'their order differs'}). The model needs these "
+        f"{len(expected)}, in this order: {listing(expected)}. Restore them, or fit it again."
+    )
+
+
+def signals_within(features: Mapping[str, Signal] | Callable | None) -> tuple[Signal, ...]:
+    """Signals that change whenever the user's features do."""
+    if features is None or features is alpha158 or features is alpha360:
+        return ()
+    if isinstance(features, Mapping):
+        return tuple(features.values())
+    return (features,) if hasattr(features, "trained_until") else (_Digest(features),)
+
+
+class _Digest:
+    """One number for each cell that depends on all of a function's features, so that one check covers them all."""
+
+    def __init__(self, function: Callable) -> None:
+        self._function, self.__name__ = function, describe_signal(function)
+
+    def __call__(self, panel: Panel) -> np.ndarray:
+        inputs, digest = OwnInputs(self._function, panel), np.empty(panel.shape)
+        weights = np.sqrt(np.arange(2, len(inputs.names) + 2))
+        for rows, values in inputs.blocks(np.arange(len(digest))):
+            # Ranks show a change in a feature of any scale, and the values show one that keeps the order.
+            terms = np.arcsinh(values, dtype=np.float64) + centred_ranks(values)
+            digest[rows] = np.einsum("tks,k->ts", np.nan_to_num(terms, nan=np.pi), weights)
+            digest[rows] += np.where(np.isnan(values).all(axis=1), np.nan, 0.0)
+        return digest
+
+
+@cache
+def _allowed_formulas(fields: Collection[str]) -> dict[str, str]:
+    allowed = {}
+    for name, text in alpha158_formulas().items():
+        if "vwap" not in fields:
+            text = text.replace("vwap", "(high + low + close) / 3")
+        if "min_periods" in text and not {"high", "low"} <= set(fields):
+            text = re.sub(r"\b(high|low)\b", "close", text)  # a window of closes still has its extremes
+        if _bar_fields(text) <= set(fields):
+            allowed[name] = text
+    return allowed
+
+
+def _bar_fields(text: str) -> set[str]:
+    return set(_BAR_FIELDS).intersection(re.findall(r"\w+", text))
+
+
+def _parts(rows: np.ndarray, features: int, panel: Panel) -> Iterator[np.ndarray]:
+    height = max(1, _CELLS_PER_BLOCK // (features * panel.shape[1]))
+    return (rows[first : first + height] for first in range(0, len(rows), height))
+
+
+def _narrow(values: np.ndarray) -> np.ndarray:
+    return np.where(np.abs(values) <= np.finfo(np.float32).max, values, np.nan).astype(np.float32)

@@ -1,0 +1,151 @@
+"""What the tabular models share: features, scaling, weighting of domains, and importances."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, cast
+
+import numpy as np
+import pandas as pd
+
+from quantgen.alpha.signals import Signal
+from quantgen.data import Panel
+from quantgen.errors import check_choice
+from quantgen.models.base import ReturnModel
+from quantgen.models.domains import Domain, TooLittleDataError, label_weights, mixes, target_domain
+from quantgen.models.tabular.examples import SCALINGS, Examples, cell_features, finish, gather, robust_scaler
+from quantgen.models.tabular.inputs import (
+    DefaultInputs,
+    Features,
+    Inputs,
+    OwnInputs,
+    check_names,
+    checked_features,
+    default_formulas,
+    signals_within,
+)
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
+
+class Candidate(NamedTuple):
+    """What a learner found on the training examples, and its RankIC on the validation examples."""
+
+    state: dict[str, Any]
+    rank_ic: float
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class TabularModel(ReturnModel):
+    """A return model on one row of features for each date and symbol.
+
+    Validation dates only make choices. If you name them with `validation=` they are never trained on; otherwise the
+    model is trained again on all dates once its choices are made.
+
+    Args:
+        features: by default Alpha158, or as much of it as the panel's fields allow. Otherwise a list or dict of
+            signals, or one function from a panel to a dict of DataFrames, such as `qg.alpha.alpha360`.
+        scaling: "rank" takes each date's ranks across symbols. "robust" takes the training dates' median and spread
+            and clips at 3, which keeps features that are the same for all symbols. A gap then counts as 0.
+        target: among several domains, the one to do well on. Its share of the loss is chosen on its validation
+            dates. By default domains are pooled, and every label weighs the same.
+    """
+
+    features: Features | None = None
+    scaling: str = "rank"
+    target: str | None = None
+
+    _CHOICES: ClassVar[tuple[str, ...]] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("scaling", self.scaling, SCALINGS)
+        object.__setattr__(self, "features", checked_features(self.features))
+
+    @property
+    def importances(self) -> pd.Series:
+        """Each feature's share of what the model relies on, largest first. Correlated features split their share."""
+        sizes = pd.Series(self._state["importances"], pd.Index(self._state["names"], name="feature"), float)
+        return (sizes / (sizes.sum() or 1.0)).sort_values(ascending=False, kind="stable").rename("importance")
+
+    def summary(self) -> pd.Series:
+        """What it was fitted on, and what was chosen. The choices flatter `validation_rank_ic`: test on later dates."""
+        state = self._state
+        facts = {"trained_from": self.trained_from, "trained_until": self.trained_until, "horizon": self.horizon}
+        facts |= {"fill": state["fill"], "features": len(state["names"])}
+        chosen = ("examples", "validation_rank_ic", *self._CHOICES, *(["target_weight"] if self.target else []))
+        return pd.Series(facts | {name: state[name] for name in chosen}, dtype=object, name=repr(self))
+
+    def plot(self) -> "Figure":
+        """The most important features."""
+        from quantgen.charts import models
+
+        return models.importances(self.importances, repr(self))
+
+    @abstractmethod
+    def _choose(self, train: Examples, weights: np.ndarray, validation: Examples) -> Candidate:
+        """Fit on `train`, making any choices on `validation`. The state includes "importances"."""
+
+    @abstractmethod
+    def _retrain(self, examples: Examples, weights: np.ndarray, chosen: Mapping[str, Any]) -> dict[str, Any]:
+        """Fit again, with the choices in an earlier state."""
+
+    @abstractmethod
+    def _predict(self, features: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """A score for each row of `features`. `rows` says which share a date."""
+
+    @property
+    def _inputs(self) -> tuple[Signal, ...]:
+        return signals_within(cast(Any, self.features))
+
+    def _learn_all(self, domains: list[Domain]) -> Mapping[str, Any]:
+        return self._learn(domains, retrain=True)
+
+    def _learn(self, domains: list[Domain], retrain: bool = False) -> Mapping[str, Any]:
+        target = None if self.target is None else target_domain(domains, self.target)
+        formulas = default_formulas(domain.panel for domain in domains) if self.features is None else None
+        inputs = [self._read(domain.panel, formulas) for domain in domains]
+        names = inputs[0].names
+        for other in inputs:
+            check_names(other.names, names)
+        examples, training, validating = gather(domains, inputs, self.scaling)
+        del inputs
+        train, validation = examples[training], examples[validating]
+        scaler = robust_scaler(train.features) if self.scaling == "robust" else None
+        finish(examples.features, scaler)
+        if target is not None:
+            validation = validation[validation.places[:, 0] == domains.index(target)]
+            if not len(validation) or not train.counts()[target.name]:
+                raise TooLittleDataError(f"The target {target.name!r} needs features on more of its dates.")
+
+        candidates = {
+            share: self._choose(train, train.per_example(weights), validation)
+            for share, weights in mixes(train.counts(), self.target)
+        }
+        share = max(candidates, key=lambda each: candidates[each].rank_ic)
+        state, rank_ic = candidates[share]
+        if retrain:
+            weights = label_weights(examples.counts(), self.target, share)
+            state = self._retrain(examples, examples.per_example(weights), state)
+        return state | {
+            "names": names,
+            "formulas": formulas,
+            "scaler": scaler,
+            "examples": len(examples if retrain else train),
+            "validation_rank_ic": rank_ic,
+            "target_weight": share,
+        }
+
+    def _score(self, panel: Panel, rows: np.ndarray) -> np.ndarray:
+        inputs = self._read(panel, self._state["formulas"])
+        check_names(inputs.names, self._state["names"])
+        scores = np.full((len(rows), panel.shape[1]), np.nan)
+        for cell_rows, columns, features in cell_features(inputs, panel, rows, self.scaling):
+            if len(features):
+                predicted = self._predict(finish(features, self._state["scaler"]), cell_rows)
+                scores[np.searchsorted(rows, cell_rows), columns] = predicted
+        return scores
+
+    def _read(self, panel: Panel, formulas: Mapping[str, str] | None) -> Inputs:
+        return OwnInputs(cast(Any, self.features), panel) if formulas is None else DefaultInputs(formulas, panel)
