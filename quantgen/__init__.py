@@ -18,7 +18,7 @@ from quantgen.backtesting import (
 )
 from quantgen.data import Market, Panel, datasets, load
 from quantgen.errors import QuantgenError, QuantgenWarning
-from quantgen.validation import sweep
+from quantgen.validation import WalkForward, generalization, sweep
 
 __version__ = "0.1.0"
 
@@ -39,11 +39,13 @@ __all__ = [
     "Strategy",
     "TopK",
     "TopkDropout",
+    "WalkForward",
     "alpha",
     "backtest",
     "check_lookahead",
     "datasets",
     "evaluate",
+    "generalization",
     "load",
     "metrics",
     "models",

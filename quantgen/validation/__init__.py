@@ -1,5 +1,9 @@
-"""Sweeps over the parameters of a strategy."""
+"""Sweeps, walk-forward, cross-validation and the generalisation matrix."""
 
+from quantgen.validation.combinatorial import cross_validate
+from quantgen.validation.matrices import Generalization
 from quantgen.validation.sweeps import sweep
+from quantgen.validation.transfers import generalization
+from quantgen.validation.walking import WalkForward
 
-__all__ = ["sweep"]
+__all__ = ["Generalization", "WalkForward", "cross_validate", "generalization", "sweep"]

@@ -1,0 +1,143 @@
+"""Fitted folds, kept in memory and on disk under a hash of everything that decides them."""
+
+import hashlib
+import inspect
+import json
+import marshal
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from importlib import metadata
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+
+from quantgen.alpha.formula import Formula
+from quantgen.alpha.signals import score_array
+from quantgen.data import Panel
+from quantgen.errors import InputError, warn
+from quantgen.models.base import ReturnModel
+from quantgen.models.saving import MANIFEST, Writer, load
+
+_KEPT_IN_MEMORY = 512
+
+
+class FoldCache:
+    """Fits a model on a panel at most once. Threads may share it."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self._folder = folder
+        self._memory: dict[str, ReturnModel] = {}
+        self._lock = threading.RLock()
+
+    def fitted(self, model: ReturnModel, past: Panel, start: pd.Timestamp | None) -> ReturnModel:
+        """`model.fit(past, start=start)`, or an earlier result of it. `model` is the same in every call."""
+        key = _digest(_evidence(model, past, start))
+        with self._lock:
+            if key not in self._memory:
+                fit = partial(model.fit, past, start=start)
+                self._memory[key] = fit() if self._folder is None else _stored(self._folder, model, past, key, fit)
+                if len(self._memory) > _KEPT_IN_MEMORY:
+                    del self._memory[next(iter(self._memory))]
+            return self._memory[key]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FoldCache, (self._folder,)  # a copy starts empty, with its own lock
+
+
+def _stored(root: Path, model: ReturnModel, past: Panel, key: str, fit: Callable[[], ReturnModel]) -> ReturnModel:
+    describer = _Describer()
+    settings = json.dumps(describer.encode(model._unfitted()))
+    name = _digest([key, settings, _version(), *map(_source, describer.code.values())])
+    folder = root / f"{past.days[-1]:%Y-%m-%d}-{name[:24]}"
+    if (folder / MANIFEST).exists():
+        try:
+            return load(folder, code=describer.code | describer.types)
+        except InputError as error:
+            warn(f"A cached fold is being fitted again. {error}")
+    fitted = fit()
+    fitted.save(folder)
+    return fitted
+
+
+class _Describer(Writer):
+    """Settings as text to hash. An estimator is its parameters, since skops gives other bytes every time."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.types: dict[str, Callable] = {}
+
+    def encode(self, value: Any, key: str | None = None) -> Any:
+        try:
+            return super().encode(value, key)
+        except InputError:  # such as a training callback, which is not saved either
+            return _source(value)
+
+    def _estimator(self, estimator: Any) -> Any:
+        kind = type(estimator)
+        self.types[f"{kind.__module__}.{kind.__name__}"] = kind
+        return [_source(kind), {name: self._parameter(value) for name, value in estimator.get_params(False).items()}]
+
+    def _parameter(self, value: Any) -> Any:
+        if callable(value) and hasattr(value, "__name__"):
+            self.types[f"{getattr(value, '__module__', '')}.{value.__name__}"] = value
+            return _source(value)
+        return self.encode(value)
+
+
+def _evidence(model: ReturnModel, past: Panel, start: pd.Timestamp | None) -> Iterator[str | np.ndarray]:
+    """All that a fit can read. Symbols with no price yet are left out, so that a new listing changes no old fold."""
+    listed = np.isfinite(past.array("close")).any(axis=0)
+    yield json.dumps([str(start), str(past.dates.tz), list(past.symbols[listed]), list(map(str, past.references))])
+    yield past.dates.as_unit("us").asi8
+    yield past.references.to_numpy(float)
+    if past.sectors is not None:
+        yield past.sectors[listed].to_json()
+    if past.universe is not None:
+        yield past.universe.to_numpy()[:, listed]
+    for name in sorted(past.fields):
+        yield name
+        yield past.array(name).compress(listed, axis=1)
+    # A function is known by what it returns: its text may be the same while a global that it reads has changed.
+    for signal in model._inputs:
+        if not isinstance(signal, str | Formula):
+            yield score_array(signal, past).compress(listed, axis=1)
+
+
+def _digest(items: Iterable[str | np.ndarray]) -> str:
+    digest = hashlib.sha256()
+    for item in items:
+        content = item.encode() if isinstance(item, str) else np.ascontiguousarray(item).ravel().view(np.uint8).data
+        digest.update(len(content).to_bytes(8))
+        digest.update(content)
+    return digest.hexdigest()
+
+
+def _source(function: Callable) -> str:
+    """Text that changes when a function or class is edited."""
+    if isinstance(function, partial):
+        return f"{_source(function.func)} {function.args!r} {function.keywords!r}"
+    if inspect.isfunction(function):
+        cells = [cell.cell_contents for cell in function.__closure__ or ()]
+        plain = [value for value in (*cells, *(function.__defaults__ or ())) if isinstance(value, str | int | float)]
+        try:
+            return f"{inspect.getsource(function)} {plain}"
+        except OSError:
+            return f"{marshal.dumps(function.__code__.replace(co_filename=''), 2).hex()} {plain}"
+    kind = function if isinstance(function, type) else type(function)
+    # A class in a notebook has no source file, and its methods do.
+    methods = [_source(each) for each in vars(kind).values() if inspect.isfunction(each)]
+    text = "" if " at 0x" in repr(function) else repr(function)
+    is_network = hasattr(function, "state_dict") and not isinstance(function, type)
+    weights = cast(Any, function).state_dict().values() if is_network else ()
+    start = _digest(each.cpu().numpy() for each in weights if hasattr(each, "cpu"))
+    return " ".join([kind.__qualname__, text, start, *methods])
+
+
+def _version() -> str:
+    with suppress(metadata.PackageNotFoundError):
+        return metadata.version("quantgen")
+    return ""
