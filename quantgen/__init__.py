@@ -18,7 +18,7 @@ from quantgen.backtesting import (
 )
 from quantgen.data import Market, Panel, datasets, load
 from quantgen.errors import QuantgenError, QuantgenWarning
-from quantgen.validation import WalkForward, generalization, sweep
+from quantgen.validation import Study, WalkForward, generalization, sweep
 
 __version__ = "0.1.0"
 
@@ -37,6 +37,7 @@ __all__ = [
     "QuantgenWarning",
     "Stops",
     "Strategy",
+    "Study",
     "TopK",
     "TopkDropout",
     "WalkForward",

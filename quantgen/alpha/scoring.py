@@ -14,7 +14,7 @@ from quantgen.alpha.features import FeatureSet
 from quantgen.alpha.formula import Formula, check_panel
 from quantgen.alpha.in_sample import training_notes
 from quantgen.alpha.labels import fill_lag, label_array, resolve_fill
-from quantgen.alpha.signals import Signal, aligned_scores, describe_signal, named_signals, score_array
+from quantgen.alpha.signals import Signal, aligned_scores, named_signals, score_array, signal_name
 from quantgen.data import Panel
 from quantgen.data.markets import DateLike
 from quantgen.errors import InputError, check_number
@@ -199,8 +199,3 @@ def _formula_notes(signal: Signal | pd.DataFrame, panel: Panel) -> tuple[str, ..
 def is_one_signal(signals: object) -> bool:
     """Whether this stands for one signal, though text and tables can be iterated too."""
     return isinstance(signals, str | pd.DataFrame | pd.Series | np.ndarray) or not isinstance(signals, Iterable)
-
-
-def signal_name(signal: Signal | pd.DataFrame) -> str:
-    """What results call a signal or a table of scores."""
-    return "the table" if isinstance(signal, pd.DataFrame) else describe_signal(signal)

@@ -45,15 +45,19 @@ def describe_signal(signal: Signal) -> str:
     return type(signal).__name__ if " at 0x" in text or "\n" in text else text
 
 
+def signal_name(signal: Signal | pd.DataFrame) -> str:
+    """What results call a signal or a table of scores."""
+    return "the table" if isinstance(signal, pd.DataFrame) else describe_signal(signal)
+
+
 def named_signals(signals: Iterable[Signal]) -> dict[str, Signal]:
     """Signals by their descriptions, with repeats numbered."""
     named: dict[str, Signal] = {}
     for signal in signals:
-        base = "the table" if isinstance(signal, pd.DataFrame) else describe_signal(signal)
-        name, repeat = base, 1
+        name, repeat = signal_name(signal), 1
         while name in named:
             repeat += 1
-            name = f"{base} ({repeat})"
+            name = f"{signal_name(signal)} ({repeat})"
         named[name] = signal
     return named
 
