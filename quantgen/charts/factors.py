@@ -1,6 +1,5 @@
 """Figures of how well scores predict returns. Titles, names and notes are plain text."""
 
-import textwrap
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,7 +7,7 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
-from quantgen.charts.style import GAIN, LOSS, MAIN, MUTED, styled, text
+from quantgen.charts.style import GAIN, LOSS, MAIN, shortened, text, with_notes
 
 _MOST_BARS = 30
 
@@ -28,14 +27,14 @@ def overview(
     figure.add_trace(_bars(decay["rank_ic"]).update(error_y=_interval(decay["margin"])), 2, 1)
     figure.add_trace(_bars(yearly), 2, 2)
     figure.update_layout(yaxis2_tickformat=".2~%", xaxis2_type="category", xaxis3_type="category")
-    return _finished(figure.update_layout(xaxis4_type="category"), title, notes, 600)
+    return with_notes(figure.update_layout(xaxis4_type="category"), title, notes, 600)
 
 
 def timing(products: pd.Series, by_symbol: pd.Series, title: str, notes: Sequence[str]) -> go.Figure:
     """A signal that does not rank symbols against each other: its timing summed, and each symbol's IC over time."""
     figure = make_subplots(rows=1, cols=2, subplot_titles=["Timing, summed over dates", "Time-series IC by symbol"])
     figure.add_trace(_running_sum(products), 1, 1).add_trace(_bars(by_symbol), 1, 2)
-    return _finished(figure.update_layout(xaxis2_type="category"), title, notes, 360)
+    return with_notes(figure.update_layout(xaxis2_type="category"), title, notes, 360)
 
 
 def comparison(tests: pd.DataFrame, title: str, notes: Sequence[str]) -> go.Figure:
@@ -53,8 +52,8 @@ def comparison(tests: pd.DataFrame, title: str, notes: Sequence[str]) -> go.Figu
     )
     part = f", the {len(shown)} furthest from zero" if len(shown) < len(tests) else ""
     figure = go.Figure(bars).update_xaxes(title_text=f"Mean RankIC with 95% intervals{part}")
-    figure.update_yaxes(tickvals=rows, ticktext=[text(_shortened(name, 48)) for name in shown.index], showgrid=False)
-    return _finished(figure, title, notes, 200 + 20 * len(shown))
+    figure.update_yaxes(tickvals=rows, ticktext=[text(shortened(name, 48)) for name in shown.index], showgrid=False)
+    return with_notes(figure, title, notes, 200 + 20 * len(shown))
 
 
 def _running_sum(daily: pd.Series) -> go.Scatter:
@@ -71,17 +70,3 @@ def _signed(values: pd.Series) -> list[str]:
 
 def _interval(margins: pd.Series) -> dict[str, object]:
     return {"array": margins, "color": "#222b36", "thickness": 1, "width": 3}
-
-
-def _shortened(label: str, width: int) -> str:
-    line = " ".join(label.split())
-    return line if len(line) <= width else f"{line[: width // 2 - 3]}...{line[-width // 2 :]}"
-
-
-def _finished(figure: go.Figure, title: str, notes: Sequence[str], height: int) -> go.Figure:
-    lines = [text(line) for note in notes for line in textwrap.wrap(note, 130)]
-    styled(figure.update_annotations(font_size=13), _shortened(title, 130), height=height + 16 * len(lines))
-    if lines:
-        corner = {"xref": "paper", "yref": "paper", "x": 1, "y": 0, "xanchor": "right", "yanchor": "top", "yshift": -52}
-        figure.add_annotation(text="<br>".join(lines), align="right", showarrow=False, font_color=MUTED, **corner)
-    return figure.update_layout(showlegend=False, margin={"t": 80, "b": 64 + 16 * len(lines)})

@@ -1,13 +1,13 @@
 """Figures of fitted models and of how they transfer. Titles, names and notes are plain text."""
 
+import textwrap
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from quantgen.charts.factors import _finished, _shortened
-from quantgen.charts.style import DIVERGING, MAIN, text
+from quantgen.charts.style import DIVERGING, MAIN, shortened, text, with_notes
 
 _MOST_BARS = 25
 _FAINTEST_SCALE = 0.05  # so that a matrix of noise stays pale
@@ -21,8 +21,8 @@ def importances(shares: pd.Series, title: str) -> go.Figure:
     figure = go.Figure(go.Bar(x=shown, y=rows, orientation="h", marker_color=MAIN, hovertext=names, hoverinfo="x+text"))
     part = f", the largest {len(shown)} of {len(shares)}" if len(shown) < len(shares) else ""
     figure.update_xaxes(title_text=f"Share of importance{part}", tickformat=".1~%")
-    figure.update_yaxes(tickvals=rows, ticktext=[text(_shortened(name, 48)) for name in shown.index], showgrid=False)
-    return _finished(figure, title, (), 200 + 18 * len(shown))
+    figure.update_yaxes(tickvals=rows, ticktext=[text(shortened(name, 48)) for name in shown.index], showgrid=False)
+    return with_notes(figure, title, (), 200 + 18 * len(shown))
 
 
 def transfer_map(means: pd.DataFrame, margins: pd.DataFrame, title: str, notes: Sequence[str]) -> go.Figure:
@@ -35,9 +35,12 @@ def transfer_map(means: pd.DataFrame, margins: pd.DataFrame, title: str, notes: 
     heat = go.Heatmap(z=means.to_numpy(), text=cells, texttemplate="%{text}", hoverinfo="text", xgap=2, ygap=2)
     heat.update(colorscale=DIVERGING, zmin=-reach, zmax=reach, colorbar={"title": "RankIC", "thickness": 12})
     figure = go.Figure(heat.update(textfont={"color": "#222b36", "size": 13 if means.shape[1] < 8 else 10}))
-    figure.update_xaxes(title_text="Tested on", **_ticks(means.columns))
+    figure.update_xaxes(title_text="Tested on", side="top", title_standoff=4, **_ticks(means.columns))
     figure.update_yaxes(title_text="Trained on", autorange="reversed", **_ticks(means.index))
-    return _finished(figure, title, notes, 190 + 48 * len(means))
+    with_notes(figure, title, notes, 220 + 48 * len(means)).update_annotations(yshift=-12)
+    return figure.update_layout(
+        margin={"t": 110, "b": figure.layout.margin.b - 40}, title={"y": 0.98, "yanchor": "top"}
+    )
 
 
 def _cell(mean: float, margin: float) -> str:
@@ -48,8 +51,7 @@ def _cell(mean: float, margin: float) -> str:
 
 
 def _ticks(names: pd.Index) -> dict[str, object]:
-    # Wrapped rather than slanted, which would run into the notes.
-    labels = [text(_shortened(name, 26)).replace(" ", "<br>", 1) for name in names]
+    labels = ["<br>".join(map(text, textwrap.wrap(shortened(name, 26), 14))) for name in names]
     return {
         "tickvals": list(range(len(names))),
         "ticktext": labels,

@@ -1,6 +1,8 @@
 """The look that all figures share."""
 
 import html
+import textwrap
+from collections.abc import Sequence
 
 import plotly.graph_objects as go
 
@@ -28,3 +30,19 @@ def styled(figure: go.Figure, title: str = "", *, height: int = 360) -> go.Figur
         margin={"l": 60, "r": 20, "t": 60, "b": 40},
         height=height,
     )
+
+
+def shortened(label: str, width: int) -> str:
+    """A label on one line of at most `width` characters, with its middle left out."""
+    line = " ".join(label.split())
+    return line if len(line) <= width else f"{line[: width // 2 - 3]}...{line[-width // 2 :]}"
+
+
+def with_notes(figure: go.Figure, title: str, notes: Sequence[str], height: int) -> go.Figure:
+    """Apply the house style, with caveats in plain text underneath and no legend."""
+    lines = [text(line) for note in notes for line in textwrap.wrap(note, 130)]
+    styled(figure.update_annotations(font_size=13), shortened(title, 130), height=height + 16 * len(lines))
+    if lines:
+        corner = {"xref": "paper", "yref": "paper", "x": 1, "y": 0, "xanchor": "right", "yanchor": "top", "yshift": -52}
+        figure.add_annotation(text="<br>".join(lines), align="right", showarrow=False, font_color=MUTED, **corner)
+    return figure.update_layout(showlegend=False, margin={"t": 80, "b": 64 + 16 * len(lines)})

@@ -99,7 +99,7 @@ def generalization(
         notes.append(f"With under {_FEW_SYMBOLS} symbols a date, ranks say little in: {listing(few)}.")
 
     return Generalization(
-        title=f"{model!r}: RankIC against {horizon}-bar returns from {fill}, tested from {describe_time(first)}",
+        title=f"{type(model).__name__}: RankIC against {horizon}-bar returns from {fill}, tested from {describe_time(first)}",
         horizon=horizon,
         sources=(*panels, *([POOLED] if pooled else [])),
         targets=tuple(panels),

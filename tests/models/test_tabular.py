@@ -104,8 +104,9 @@ def test_ridge_agrees_with_scikit_learn_on_a_table_made_by_pandas(past):
     labels = ranks(past["close"].shift(-4) / past["close"].shift(-1) - 1).dropna()
     expected = SklearnRidge(alpha=0.5 * len(labels)).fit(features.loc[labels.index], labels)
     fitted = Ridge(features=["signal", "returns"], horizon=3, fill="next_close", penalty=0.5).fit(past)
-    np.testing.assert_allclose(fitted.coefficients, expected.coef_, rtol=1e-5)
-    np.testing.assert_allclose(fitted(past).stack(), expected.predict(features), atol=1e-6)
+    slope, offset = np.polyfit(expected.predict(features.loc[labels.index]), labels, 1)
+    np.testing.assert_allclose(fitted.coefficients, slope * expected.coef_, rtol=1e-5)
+    np.testing.assert_allclose(fitted(past).stack(), slope * expected.predict(features) + offset, atol=1e-6)
 
 
 def test_named_validation_dates_are_not_trained_on(past):

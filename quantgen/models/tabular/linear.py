@@ -22,7 +22,9 @@ class Ridge(TabularModel):
     >>> model = Ridge(horizon=5).fit(panel.until("2018-12-31"))
     >>> scores = model(panel)
 
-    It also takes `horizon`, `fill`, `features`, `scaling` and `target`: see docs/models.md.
+    The coefficients are then scaled together to fit the labels best, so that the size of the scores does not jump
+    with the penalty from one refit to the next. It also takes `horizon`, `fill`, `features`, `scaling` and `target`:
+    see docs/models.md.
 
     Args:
         penalty: by default the power of ten from 0.001 to 100 with the best validation RankIC.
@@ -71,6 +73,8 @@ def _moments(examples: Examples, weights: np.ndarray) -> tuple[np.ndarray, np.nd
 
 def _solve(means: np.ndarray, covariances: np.ndarray, penalty: float) -> dict[str, Any]:
     coefficients = np.linalg.solve(covariances[:-1, :-1] + penalty * np.eye(len(means) - 1), covariances[:-1, -1])
+    if variance := coefficients @ covariances[:-1, :-1] @ coefficients:
+        coefficients *= coefficients @ covariances[:-1, -1] / variance
     intercept = float(means[-1] - means[:-1] @ coefficients)
     return {"coefficients": coefficients, "intercept": intercept, "penalty": penalty, "importances": abs(coefficients)}
 

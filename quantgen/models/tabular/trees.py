@@ -41,7 +41,7 @@ class XGBoost(TabularModel):
 
     trees: int = 1000
     depth: int = 5
-    learning_rate: float = 0.02
+    learning_rate: float = 0.03
     patience: int | None = 100
     seed: int = 0
     options: Mapping[str, Any] | None = None
