@@ -6,6 +6,7 @@ from quantgen.kernels.jit import kernel
 
 # Sums below these are rounding error: per period in a constant series, and of a total that was taken apart.
 _NO_VARIANCE, _RESIDUE = 1e-28, 1e-12
+_RUN = 64
 
 
 @kernel(reorder=True, allocates=False)
@@ -62,12 +63,13 @@ def overfit_share(sums: np.ndarray) -> float:
     # Choices go in dictionary order, so most of the running sums carry over. Those with block 0 are half of all,
     # and each stands for its complement too.
     chosen = np.arange(half)
-    changed = overfit = splits = 0
+    changed = overfit = splits = best_inside = best_outside = 0
     while True:
         for place in range(changed, half):
             _add(running[place + 1], running[place], sums[chosen[place]])
         _score_halves(running[half], whole, inside, outside)
-        overfit += _falls_behind(inside, outside) + _falls_behind(outside, inside)
+        best_inside, best_outside = _best(inside, best_inside), _best(outside, best_outside)
+        overfit += _falls_behind(best_inside, outside) + _falls_behind(best_outside, inside)
         splits += 2
         changed = half - 1
         while changed > 0 and chosen[changed] == half + changed:
@@ -103,11 +105,23 @@ def _score(count: float, total: float, squares: float, least: float) -> float:
 
 
 @kernel(allocates=False)
-def _falls_behind(chosen_on: np.ndarray, judged_on: np.ndarray) -> int:
-    best, highest = 0, chosen_on[0]
-    for trial in range(len(chosen_on)):
-        if chosen_on[trial] > highest:
-            best, highest = trial, chosen_on[trial]
+def _best(scores: np.ndarray, guess: int) -> int:
+    """The first highest score. Counting vectorises and searching does not, so only promising runs are searched."""
+    best, highest, bar = guess, -np.inf, scores[guess]
+    for first in range(0, len(scores), _RUN):
+        run, contenders = scores[first : first + _RUN], 0
+        for trial in range(len(run)):
+            contenders += int(run[trial] >= bar)
+        if contenders:
+            for trial in range(len(run)):
+                if run[trial] > highest:
+                    best, highest = first + trial, run[trial]
+            bar = highest
+    return best
+
+
+@kernel(allocates=False)
+def _falls_behind(best: int, judged_on: np.ndarray) -> int:
     lead, level = 0, judged_on[best]
     for trial in range(len(judged_on)):
         lead += int(judged_on[trial] < level) - int(judged_on[trial] > level)

@@ -12,14 +12,17 @@ import numpy as np
 import pandas as pd
 
 from quantgen import parallel
+from quantgen.alpha import Formula
 from quantgen.alpha.in_sample import IN_SAMPLE
 from quantgen.alpha.signals import describe_signal
 from quantgen.backtesting.caveats import signals_of
 from quantgen.backtesting.costs import Costs
+from quantgen.backtesting.decisions import Rule
 from quantgen.backtesting.engine import Backtester, Tradable, needs_check
 from quantgen.backtesting.rates import Rate
 from quantgen.backtesting.results import BacktestResult
 from quantgen.backtesting.stops import Stops
+from quantgen.backtesting.strategy import Strategy
 from quantgen.backtesting.summaries import Backdrop, key_figures
 from quantgen.data import Panel
 from quantgen.data.markets import DateLike
@@ -33,6 +36,7 @@ _Job = tuple[Point, Tradable | Exception, bool]
 
 # On a smaller panel a backtest is mostly Python, and threads only queue for the interpreter.
 _CELLS_WORTH_THREADS = 50_000
+_BATCH = 32
 
 
 class _Row(NamedTuple):
@@ -138,7 +142,8 @@ def sweep(
         return row, None if study is None else backtest_trial(_name(make_strategy, point), result)
 
     jobs = _jobs(make_strategy, points, check)
-    outcomes = parallel.imap(run, jobs) if math.prod(panel.shape) >= _CELLS_WORTH_THREADS else map(run, jobs)
+    is_large = math.prod(panel.shape) >= _CELLS_WORTH_THREADS
+    outcomes = parallel.imap(run, jobs) if is_large else map(run, _in_batches(jobs))
     table = _Table()
     with recorder or nullcontext():
         for outcome, trial in tqdm(outcomes, total=total, unit="backtest", delay=1.0, disable=not progress):
@@ -174,6 +179,20 @@ def _figures(result: BacktestResult, backdrops: dict[float, Backdrop]) -> dict[s
 def _name(make_strategy: Callable[..., Any], point: Point) -> str:
     values = (describe_signal(value) if callable(value) else str(value) for value in point.values())
     return f"{describe_signal(make_strategy)}({', '.join(map('{}={:.200}'.format, point, values))})"
+
+
+def _in_batches(jobs: Iterator[_Job]) -> Iterator[_Job]:
+    """Making a few strategies and then running them keeps each stage's code in the processor's cache."""
+    batch = []
+    for job in jobs:
+        batch.append(job)
+        # A user's function or table may share state with the next point's, so it runs before that is made.
+        _, made, _ = job
+        can_wait = isinstance(made, Strategy) and isinstance(made.signal, Formula) and isinstance(made.rule, Rule)
+        if len(batch) == _BATCH or not can_wait:
+            yield from batch
+            batch.clear()
+    yield from batch
 
 
 def _points(grid: Mapping[str, Iterable[Any]] | Iterable[Point]) -> tuple[Iterable[Point], int | None]:

@@ -98,6 +98,19 @@ def test_memory_grows_only_by_the_rows_of_the_table(panel, monkeypatch):
     assert peak(100) - peak(10) < 90 * 2000  # one equity curve is 4,000 bytes
 
 
+def test_a_small_panel_keeps_the_order_of_points_and_a_functions_state(panel):
+    small, state = panel.select(panel.symbols[:12]).until("2015-04"), {}
+
+    def make(window):
+        state["window"] = window
+        if window % 40 > 2:
+            return qg.Strategy(f"delay(returns, {window})")
+        return qg.Strategy(lambda panel: panel["returns"].shift(state["window"]))
+
+    table = qg.sweep(make, small, {"window": range(1, 46)}, check=False)
+    assert table["sharpe"].tolist() == [qg.backtest(make(w), small).summary()["sharpe"] for w in range(1, 46)]
+
+
 def test_weights_can_be_swept(panel):
     table = qg.sweep(lambda size: pd.DataFrame(size, panel.dates, panel.symbols[:2]), panel, {"size": [0.1, 0.2]})
     assert table["net_exposure"].tolist() == pytest.approx([0.2, 0.4], abs=0.002)
