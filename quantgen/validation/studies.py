@@ -20,6 +20,7 @@ from quantgen.alpha.signals import Signal, score_array
 from quantgen.backtesting import BacktestResult, Blend, Strategy, backtest
 from quantgen.backtesting.caveats import signals_of
 from quantgen.backtesting.engine import Tradable
+from quantgen.backtesting.formats import show_figure
 from quantgen.data import Panel
 from quantgen.data.markets import DateLike, to_timestamp
 from quantgen.data.panel import describe_time
@@ -194,7 +195,7 @@ class Study:
         tested: Any = list(candidate) if isinstance(candidate, Iterator) else candidate
         # Logged first, so that a look which ends in an error or a kill counts too.
         opening = self._file.log_opening(_title(tested), reason)
-        note = f"Opening {opening} of the holdout, after {self._file.count():,} trials."
+        note = f"Opening {opening} of the holdout, after {_counted(len(self), 'trial')}."
         if opening > 1:
             note += " It has been seen before, so it is no fair test of anything that was chosen since."
             warn(note)
@@ -220,15 +221,16 @@ class Study:
 
     def _headline(self) -> str:
         openings = len(self.openings)
-        state = f", opened {openings} time{'s' * (openings > 1)}" if openings else ", never opened"
-        return f"Study {self.path.name}: {len(self):,} trials; {self._holdout_words()}{state if self.holdout else ''}"
+        state = f", opened {_counted(openings, 'time')}" if openings else ", never opened" if self.holdout else ""
+        return f"Study {self.path.name}: {_counted(len(self), 'trial')}; {self._holdout_words()}{state}"
 
     def _tables(self) -> Iterator[tuple[str, pd.DataFrame]]:
         for number, table in self.leaderboard().groupby("group"):
             best, failed = table.iloc[0], table["error"].ne("").sum()
             title = (
-                f"Group {number}: {best['measure']}, {best['start']} to {best['end']}. {len(table):,} trials, "
-                f"{failed:,} failed, {table['q_value'].le(0.05).sum():,} with q up to 0.05. PBO {best['pbo']:.2f}."
+                f"Group {number}: {best['measure']}, {best['start']} to {best['end']}. {_counted(len(table), 'trial')}"
+                f", {failed:,} failed, {table['q_value'].le(0.05).sum():,} with q up to 0.05. "
+                f"PBO {show_figure('pbo', best['pbo'])}."
             )
             figure = "sharpe" if best["measure"] == RETURNS else "rank_ic"
             shown = table[["name", figure, "q_value", "deflated_sharpe"]].head(_SHOWN_PER_GROUP)
@@ -281,6 +283,10 @@ def _title(candidate: Any) -> str:
     if isinstance(candidate, Strategy | Blend):
         return candidate.title
     return listing(candidate if isinstance(candidate, Mapping) else (name for name, _ in _named(candidate)), 20)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _without(scores: pd.DataFrame, dates: pd.DatetimeIndex) -> pd.DataFrame:

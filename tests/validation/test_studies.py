@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import quantgen as qg
-from quantgen.validation.studies import Study
+from quantgen import Study
 
 HOLDOUT, LAST_OPEN = "2016-07-01", "2016-06-30"
 

@@ -7,14 +7,13 @@ from contextlib import closing
 import pytest
 
 import quantgen as qg
+from quantgen import Study
 from quantgen.errors import DataError
-from quantgen.validation.studies import Study
 
 PRELUDE = """
 import os, signal, sys
 import quantgen as qg
-from quantgen.validation import study_files
-from quantgen.validation.studies import Study
+from quantgen import Study
 panel = qg.datasets.simulate(symbols=12, days=300)
 """
 
