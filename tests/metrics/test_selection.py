@@ -56,7 +56,9 @@ def test_a_track_has_the_moments_of_the_known_values(seed, periods):
 
 
 @settings(max_examples=30)
-@given(st.integers(0, 10**6), st.sampled_from([2, 4, 6, 8]), st.integers(2, 19) | st.integers(60, 200), st.integers(40, 90))
+@given(
+    st.integers(0, 10**6), st.sampled_from([2, 4, 6, 8]), st.integers(2, 19) | st.integers(60, 200), st.integers(40, 90)
+)
 def test_pbo_is_that_of_the_full_returns(seed, blocks, trials, periods):
     rng = np.random.default_rng(seed)
     returns = rng.normal(rng.normal(0, 0.002, trials), 0.01, (periods, trials))
