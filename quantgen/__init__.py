@@ -1,6 +1,6 @@
 """quantgen: from a trading idea to evidence that it generalises."""
 
-from quantgen import alpha, metrics
+from quantgen import alpha, backtesting, data, metrics
 from quantgen.alpha import Formula, check_lookahead, evaluate
 from quantgen.backtesting import (
     AsWeights,
@@ -41,7 +41,9 @@ __all__ = [
     "TopkDropout",
     "alpha",
     "backtest",
+    "backtesting",
     "check_lookahead",
+    "data",
     "datasets",
     "evaluate",
     "load",

@@ -11,7 +11,7 @@ import pandas as pd
 from quantgen.alpha.formula import Formula
 from quantgen.alpha.signals import Signal, aligned_scores, describe_signal, score_array
 from quantgen.data import Panel
-from quantgen.data.panel import describe_time
+from quantgen.data.panel import describe_time, fields_in_use
 from quantgen.errors import LookaheadError, QuantgenWarning, check_number, warn
 
 _PRICES = ("open", "high", "low", "close", "vwap")
@@ -145,7 +145,7 @@ def _cut_rows(panel: Panel, scores: np.ndarray, spread: int, each_kind: int) -> 
     rises, falls = np.zeros((2, len(scores)), int)
     rises[1:], falls[1:] = (active[1:] > active[:-1]).sum(axis=1), (active[1:] < active[:-1]).sum(axis=1)
     gap_ends = np.zeros(len(scores), int)
-    for values in [*map(panel.array, panel.fields), panel.references.to_numpy()]:
+    for values in [*map(panel.array, fields_in_use(panel)), panel.references.to_numpy()]:
         missing = np.isnan(values)
         resumes = missing[:-1] & ~missing[1:]
         if not resumes.any():
@@ -200,14 +200,14 @@ def _ignores_data(signal: Callable, panel: Panel, scores: np.ndarray) -> bool:
         return False  # fixed or equal weights need no data
     # Reversing time changes every pattern, and the noise changes even data that reads the same backwards.
     noise = np.random.default_rng(0).uniform(0.1, 4.0, (len(scores), 1))
-    fields = {name: panel.array(name)[::-1] * noise for name in panel.fields}
+    fields = {name: panel.array(name)[::-1] * noise for name in fields_in_use(panel)}
     again = _try_scores(signal, _with_values(panel, fields, panel.references.to_numpy()[::-1] * noise))
     return again is not None and np.array_equal(again, scores, equal_nan=True)
 
 
 def _level_dependent_symbol(signal: Callable, panel: Panel, scores: np.ndarray) -> str | None:
     column = int(np.argmax((~np.isnan(scores) & ~np.isnan(panel.array("close"))).sum(axis=0)))
-    fields = {name: panel.array(name) for name in panel.fields}
+    fields = {name: panel.array(name) for name in fields_in_use(panel)}
     traded = fields["raw_close"]
     is_traded_price = not np.array_equal(traded, fields["close"], equal_nan=True)
     prices = [name for name in (*_PRICES, *([] if is_traded_price else ["raw_close"])) if name in fields]

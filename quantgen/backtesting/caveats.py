@@ -20,7 +20,7 @@ def problems(setup: Setup, run: Run) -> list[str]:
 def notes(setup: Setup, run: Run) -> list[str]:
     """Every caveat, for summaries and reports."""
     panel = setup.panel
-    found = [*panel.notes, *_refused_shorts(run), *_fallbacks(setup)]
+    found = [*setup.venue.data_notes, *_refused_shorts(run), *_fallbacks(setup)]
     if run.ruined:
         found.append(f"Ruined on {describe_time(panel.dates[run.bars.stop - 1])}: equity fell to zero or below.")
     if not run.records.counts[accounts.FILL_COUNT]:

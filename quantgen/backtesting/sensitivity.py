@@ -16,7 +16,7 @@ from quantgen.errors import DataError, check_number
 from quantgen.kernels import accounts
 
 ASSUMED_IMPACT = 1.0
-_SHOWN = ["sharpe", "cagr", "max_drawdown", "costs_paid"]
+_SHOWN = ["sharpe", "cagr", "max_drawdown", "gross_exposure", "costs_paid"]
 
 
 def by_cost(setup: Setup, run: Run, levels: Iterable[float]) -> pd.DataFrame:

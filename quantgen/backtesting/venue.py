@@ -12,7 +12,7 @@ from quantgen.backtesting.runs import Conditions
 from quantgen.backtesting.schedule import decision_mask
 from quantgen.backtesting.stops import Stops
 from quantgen.data import Panel
-from quantgen.errors import DataError
+from quantgen.errors import DataError, listing
 from quantgen.kernels.accounts import DELISTED, StopTerms, Tape, Terms
 from quantgen.kernels.halts import mark_idle, mark_limits, rows_without_range
 from quantgen.kernels.jit import readonly
@@ -46,6 +46,20 @@ class Venue:
     def rate(self, name: str, rate: Rate) -> np.ndarray:
         """The yearly rate in force on the way into each bar."""
         return rate_into_each_bar(name, rate, self.panel.days, self.bars.start)
+
+    @cached_property
+    def data_notes(self) -> list[str]:
+        """The panel's caveats, and one for suspicious prices among these bars, since one can decide a result."""
+        issues, days = self.panel.issues, self.panel.days[self.bars]
+        if not len(issues):
+            return list(self.panel.notes)
+        within = pd.DatetimeIndex(issues["date"]).normalize().isin(days)
+        jumps = issues[issues["kind"].isin(["jump", "likely split"]) & within]
+        words = (
+            f"Price jumps that may be bad ticks or unadjusted splits ({len(jumps):,}) count in these figures and in an "
+            f"equal-weight benchmark. See panel.issues for {listing(jumps['symbol'].value_counts().index)}."
+        )
+        return [*self.panel.notes, *([words] if len(jumps) else [])]
 
     @cached_property
     def stop_fallbacks(self) -> list[tuple[int, str]]:

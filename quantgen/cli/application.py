@@ -1,7 +1,5 @@
-"""The `quantgen` command: its subcommands, and errors as one message with an exit code."""
+"""The `quantgen` command and its subcommands."""
 
-import sys
-import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Annotated
@@ -9,10 +7,12 @@ from typing import Annotated
 import typer
 
 from quantgen.cli.backtesting import backtest
-from quantgen.errors import QuantgenError
+from quantgen.cli.inspecting import inspect
+from quantgen.cli.scripts import new_app, run_app
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = new_app(no_args_is_help=True)
 app.command()(backtest)
+app.command()(inspect)
 
 
 def _show_version(asked: bool) -> None:
@@ -30,10 +30,4 @@ def _options(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line, and exit."""
-    with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
-        try:
-            app(arguments, prog_name="quantgen")
-        except QuantgenError as error:
-            print(f"error: {error}", *getattr(error, "__notes__", ()), file=sys.stderr)
-            sys.exit(error.exit_code)
+    run_app(app, arguments, "quantgen")

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -10,6 +10,7 @@ from quantgen import backtesting
 from quantgen.backtesting import AsWeights, Blend, Costs, LongShort, OnChange, Proportional, Strategy, TopK, TopkDropout
 from quantgen.backtesting.decisions import Rule
 from quantgen.backtesting.strategy_files import describe_failure, read_strategy
+from quantgen.cli.data_options import takes_data_options
 from quantgen.data import Panel, datasets, load
 from quantgen.errors import InputError, QuantgenError, check_choice
 
@@ -24,13 +25,13 @@ _RULES = {
 _RULE_HELP = "long-short:0.2, top:10, dropout:50,5, proportional, weights or on-change"
 
 
+@takes_data_options
 def backtest(
     strategy: Annotated[Path | None, typer.Argument(help="A Python file that defines `strategy`.")] = None,
     *,
     out: Annotated[Path, typer.Option(help="Folder for summary.json, equity.csv, fills.csv and report.html.")],
     formula: Annotated[str | None, typer.Option(help="A formula to trade, in place of a strategy file.")] = None,
     data: Annotated[str | None, typer.Option(help="Prices: a file, folder or glob. Default: 20 US stocks.")] = None,
-    market: Annotated[str | None, typer.Option(help="us, cn, uk, de, jp, in, br, crypto, or a calendar code.")] = None,
     rule: Annotated[str | None, typer.Option(help=f"{_RULE_HELP}.")] = None,
     rebalance: Annotated[str | None, typer.Option(help="bar, daily, weekly, monthly, month_end, ...")] = None,
     fill: Annotated[str | None, typer.Option(help="next_open, next_close or same_close.")] = None,
@@ -39,7 +40,11 @@ def backtest(
     start: Annotated[str | None, typer.Option(help="First date; the signal still sees earlier ones.")] = None,
     end: Annotated[str | None, typer.Option(help="Last date.")] = None,
     benchmark: Annotated[str | None, typer.Option(help="A symbol or reference. Default: equal weights.")] = None,
+    risk_free: Annotated[float | None, typer.Option(help="Yearly rate behind Sharpe and alpha: 0.03 for 3%.")] = None,
+    factors: Annotated[str | None, typer.Option(help="A table of factor returns to regress on.")] = None,
+    factors_in: Annotated[str, typer.Option(help="Their unit: fraction or percent.")] = "fraction",
     check: Annotated[bool, typer.Option(help="Check a function for look-ahead first.")] = True,
+    data_options: dict[str, Any],
 ) -> None:
     """Backtest a strategy file or a formula, print the summary, and write the report.
 
@@ -49,7 +54,8 @@ def backtest(
     if (strategy is None) == (formula is None):
         raise InputError("Give either a strategy file or --formula.")
     chosen = read_strategy(strategy) if strategy else Strategy(formula or "")
-    panel = _prices(data, market)
+    panel = _prices(data, data_options)
+    factor_returns = None if factors is None else load(factors, returns=factors_in, layout="wide")
     if isinstance(chosen, Blend):
         if rule is not None:
             raise InputError("--rule cannot apply to a blend, whose parts have their own.")
@@ -68,6 +74,7 @@ def backtest(
             start=start,
             end=end,
             benchmark=benchmark,
+            risk_free=risk_free,
             check=check,
         )
     except Exception as error:
@@ -75,15 +82,16 @@ def backtest(
         if not failure:
             raise
         raise InputError(failure) from error
-    report = result.save(out)
+    report = result.save(out, factors=factor_returns)
     print(result, f"Report: {report}", sep="\n")
 
 
-def _prices(data: str | None, market: str | None) -> Panel:
+def _prices(data: str | None, options: dict[str, Any]) -> Panel:
     if data is not None:
-        return load(data, market=market)
-    if market is not None and market.lower() != "us":
-        raise InputError(f"--market {market} needs --data: the sample prices are US stocks.")
+        return load(data, **options)
+    for name, value in options.items():
+        if (name, str(value).lower()) != ("market", "us"):
+            raise InputError(f"--{name.replace('_', '-')} {value} needs --data: the sample prices are 20 US stocks.")
     return datasets.sp500()
 
 

@@ -284,6 +284,11 @@ def adopt(panel: Panel, arrays: Mapping[str, np.ndarray], computed: Mapping[str,
     return other
 
 
+def fields_in_use(panel: Panel) -> list[str]:
+    """The panel's fields, less those that are computed on demand and that nothing has asked for yet."""
+    return [name for name in panel.fields if name not in panel._computed or f"array:{name}" in panel._memo]
+
+
 def describe_time(moment: pd.Timestamp) -> str:
     """A bar's date, with its time where it is intraday."""
     return f"{moment:%Y-%m-%d}" if moment.tz is None and moment == moment.normalize() else str(moment)

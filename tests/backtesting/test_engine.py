@@ -75,6 +75,15 @@ def test_a_function_that_reads_the_future_is_refused(panel):
     assert qg.backtest(tomorrow, panel, check=False).summary()["sharpe"] > 10
 
 
+def test_a_suspicious_price_within_the_dates_is_noted(panel):
+    close = panel["close"].copy()
+    close.iloc[50:, 3] *= 40
+    with pytest.warns(qg.QuantgenWarning):
+        faulty = qg.load(close)
+    assert "See panel.issues for SIM0003" in qg.backtest("returns", faulty).summary()["notes"]
+    assert "jumps" not in qg.backtest("returns", faulty, start=panel.dates[60]).summary()["notes"]
+
+
 def test_cagr_counts_calendar_days():
     panel = qg.Panel({"close": pd.DataFrame({"A": [100.0, 121]}, pd.to_datetime(["2021-01-01", "2023-01-01"]))})
     assert at_close(once(panel, A=1), panel).summary()["cagr"] == approx(0.10)
