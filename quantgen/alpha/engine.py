@@ -37,7 +37,8 @@ def read_fields(program: Program, panel: Panel) -> dict[str, np.ndarray]:
     for name in program.fields:
         values = read_field(panel, name)
         if values is None:
-            raise program.places[name].error(_missing(panel, name))
+            place = program.places[name]
+            raise place.error(_missing(panel, name, place.names))
         fields[name] = values
     return fields
 
@@ -124,10 +125,10 @@ def _allocate(shape: tuple[int, int]) -> np.ndarray:
     return memory[start : start + size].reshape(shape)
 
 
-def _missing(panel: Panel, name: str) -> str:
+def _missing(panel: Panel, name: str, lines: tuple[str, ...]) -> str:
     if name == "sector":
         return "The panel has no sectors. Attach them with qg.load(..., sectors=...)."
     if name in OPERATORS:
         return f"The panel has no field {name!r}. The operator is called as {OPERATORS[name].signature}."
     known = [*panel.fields, *map(str, panel.references.columns)]
-    return f"The panel has no field {name!r}.{suggestion(name, known)} It has: {listing(known, 20)}."
+    return f"The panel has no field {name!r}.{suggestion(name, [*known, *lines])} It has: {listing(known, 20)}."

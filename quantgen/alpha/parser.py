@@ -9,9 +9,10 @@ import textwrap
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from quantgen.alpha import advice
 from quantgen.alpha.operators import ALIASES, OPERATORS, Operator, Parameter
 from quantgen.alpha.program import FIELD, NUMBER, Place, Program, Step, last_uses
-from quantgen.errors import FormulaError, suggestion
+from quantgen.errors import FormulaError, suggestion, warn
 
 MAX_LENGTH = 10_000
 MAX_DEPTH = 100
@@ -44,18 +45,6 @@ _FOLDED: Mapping[str, Callable[[float, float], float]] = {
     "divide": operator.truediv,
     "power": math.pow,
 }
-_FOREIGN_SYNTAX = {
-    "?": "Write `a ? b : c` as where(a, b, c).",
-    "||": "Write `||` as `or`.",
-    "&&": "Write `&&` as `and`.",
-    "$": "Fields take no `$`.",
-    "^": 'A power is `**`, and a name such as ^VIX is read with field("^VIX").',
-}
-_ADVICE: Mapping[type, str] = {
-    ast.Attribute: "Call operators as functions, such as ts_mean(close, 5). The groups for neutralize are `sector`.",
-    ast.Subscript: "Earlier values are read with delay(x, lag).",
-    ast.Constant: 'A name in quotes is read with field("name").',
-}
 _AVERAGE_VOLUME = re.compile(r"adv([0-9]{1,9})")
 
 
@@ -86,7 +75,8 @@ class _Parser:
                 case ast.Expr() if statement is statements[-1]:
                     result = self.value(statement.value)
                 case _:
-                    raise self.error(statement, "Every line but the last must be `name = expression`.")
+                    message = f"Every line but the last must be `name = expression`.{advice.for_syntax(self.text)}"
+                    raise self.error(statement, message)
         return self.series(result)
 
     def statements(self, text: str) -> list[ast.stmt]:
@@ -100,9 +90,8 @@ class _Parser:
         try:
             statements = ast.parse(self.text).body
         except SyntaxError as error:
-            advice = "".join(f" {words}" for symbol, words in _FOREIGN_SYNTAX.items() if symbol in text)
             place = Place(self.text, error.lineno or 1, max((error.offset or 1) - 1, 0))
-            raise place.error(f"{error.msg.rstrip('.')}.{advice}") from None
+            raise place.error(f"{error.msg.rstrip('.')}.{advice.for_syntax(self.text)}") from None
         except (RecursionError, MemoryError):
             raise FormulaError(f"The formula nests deeper than the limit of {MAX_DEPTH} levels.") from None
         except ValueError as error:
@@ -127,7 +116,7 @@ class _Parser:
             case ast.BinOp() if type(node.op) in _SYMBOLS:
                 value = self.apply(node, _SYMBOLS[type(node.op)], self.value(node.left), self.value(node.right))
             case ast.BinOp(op=ast.BitXor()):
-                raise self.error(node, _FOREIGN_SYNTAX["^"])
+                raise self.error(node, advice.FOREIGN_SYMBOLS["^"])
             case ast.Compare():
                 value = self.comparison(node)
             case ast.UnaryOp(op=ast.UAdd()):
@@ -143,8 +132,7 @@ class _Parser:
             case ast.IfExp():
                 value = self.apply(node, "where", self.value(node.test), self.value(node.body), self.value(node.orelse))
             case _:
-                advice = _ADVICE.get(type(node.func if isinstance(node, ast.Call) else node), "")
-                raise self.error(node, f"This is not part of the formula language. {advice}".strip())
+                raise self.error(node, f"This is not part of the formula language.{advice.for_node(node)}")
         self.depth -= 1
         return value
 
@@ -160,7 +148,7 @@ class _Parser:
 
     def field(self, node: ast.AST, name: str) -> int:
         if name not in self.places:
-            self.places[name] = self.place(node)
+            self.places[name] = self.place(node)._replace(names=tuple(self.names) if self.expanding is None else ())
         return self.step(FIELD, (), (name,))
 
     def comparison(self, node: ast.Compare) -> Value:
@@ -185,12 +173,11 @@ class _Parser:
                 case ast.Call(args=[ast.Constant(value=str() as quoted)], keywords=[]):
                     return self.field(node, quoted)
             raise self.error(node, 'field takes one name in quotes, such as field("^VIX").')
+        if name in advice.FALSE_FRIENDS:
+            raise self.error(node, advice.FALSE_FRIENDS[name])
         called = OPERATORS.get(ALIASES.get(name.lower(), name.lower()))
         if called is None:
-            nearest = f" Did you mean 'ts_{name.lower()}'?" if f"ts_{name.lower()}" in OPERATORS else ""
-            raise self.error(
-                node, f"There is no operator {name!r}.{nearest or suggestion(name, [*OPERATORS, *ALIASES])}"
-            )
+            raise self.error(node, f"There is no operator {name!r}.{advice.for_operator(name)}")
 
         given = self.arguments(node, called)
         values: dict[str, Value] = {}
@@ -211,14 +198,32 @@ class _Parser:
             else:
                 constants.append(self.constant(given.get(parameter.name, node), parameter, value, window))
                 window = constants[-1] if parameter.kind == "window" else window
+        if self.expanding is None:
+            self.check_intent(node, called, inputs)
         if isinstance(called.definition, str):
             return self.expand(node, called.definition, values)
         return self.apply(node, called.name, *inputs, constants=tuple(constants))
 
+    def check_intent(self, node: ast.Call, called: Operator, inputs: list[Value]) -> None:
+        """Catch a window that stands where a series goes, since the call would run and mean something else."""
+        number = inputs[-1] if inputs else None
+        if not isinstance(number, float) or node.keywords:
+            return
+        if called.axis == "time" and len(node.args) == 1:
+            raise self.error(node, f"{called.signature} takes a series first, as in {called.name}(close, {number:g}).")
+        if called.name in ("min", "max") and number >= 2 and not isinstance(inputs[0], float):
+            name = called.name
+            warn(
+                f"{name}(x, {number:g}) compares x with the number {number:g}. Over {number:g} bars, as in Alpha101 "
+                f"and qlib, it is ts_{name}(x, {number:g}). If you mean the number, write {name}({number:g}, x)."
+            )
+
     def arguments(self, node: ast.Call, called: Operator) -> dict[str, ast.expr]:
         names = [parameter.name for parameter in called.parameters]
         if len(node.args) > len(names):
-            raise self.error(node.args[len(names)], f"Too many arguments for {called.signature}.")
+            rolling = OPERATORS.get(f"ts_{called.name}") if called.axis == "symbols" else None
+            other = f" Along time it is {rolling.signature}." if rolling else ""
+            raise self.error(node.args[len(names)], f"Too many arguments for {called.signature}.{other}")
         given = dict(zip(names, node.args, strict=False))
         for keyword in node.keywords:
             if keyword.arg is None or keyword.arg not in names:

@@ -26,6 +26,7 @@ class Place(NamedTuple):
     text: str
     line: int
     column: int
+    names: tuple[str, ...] = ()  # of the lines above it
 
     def error(self, message: str) -> FormulaError:
         """An error that shows the line, or its middle if it is long, with a caret under the column."""
@@ -79,6 +80,8 @@ def normal_form(program: Program) -> str:
     for number, step in program.needed():
         swappable = bool(step.inputs) and OPERATORS[step.operator].commutative
         inputs[number] = sorted(step.inputs, key=digests.__getitem__) if swappable else list(step.inputs)
+        if step.operator in ("min", "max"):  # a number in second place could be taken for a window
+            inputs[number].sort(key=lambda source: program.steps[source].operator != NUMBER)
         content = (step.operator, [digests[source] for source in inputs[number]], step.constants)
         digests[number] = hashlib.sha256(repr(content).encode()).digest()
 

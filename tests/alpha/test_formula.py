@@ -138,6 +138,16 @@ def test_the_typical_price_stands_in_for_vwap_and_says_so():
     [
         ("rank(ts_meen(close, 5))", 6, "Did you mean 'ts_mean'"),
         ("mean(close, 5)", 1, "Did you mean 'ts_mean'"),
+        ("sma(close, 5)", 1, "Did you mean 'ts_mean'"),
+        ("Rolling_Mean(close, 5)", 1, "Did you mean 'ts_mean'"),
+        ("lag(close, 1)", 1, "Did you mean 'delay'"),
+        ("ts_delta(close, 1)", 1, "Did you mean 'delta'"),
+        ("cs_rank(close)", 1, "Did you mean 'rank'"),
+        ("Less(close, 1)", 1, "is min(x, y) here"),
+        ("zscore(close, 20)", 15, "Along time it is ts_zscore"),
+        ("1 - rsi(14)", 5, "as in rsi(close, 14)"),
+        ("pct_change(20)", 1, "takes a series first"),
+        ("trend = close; rank(trned)", 21, "Did you mean 'trend'"),
         ("rank(clsoe)", 6, "no field 'clsoe'. Did you mean 'close'"),
         ("1 + atr(5)", 5, "no field 'high'"),
         ("adv20", 1, "no field 'volume'"),
@@ -172,6 +182,21 @@ def test_errors_point_at_the_column(text, column, words):
     first, shown, caret = str(caught.value).split("\n")
     assert f"column {column}:" in first
     assert (shown, caret) == (f"    {text}", " " * (3 + column) + "^")
+
+
+@pytest.mark.parametrize("text", ["close +\n close", "close\n + close", "close\n+ close"])
+def test_a_broken_line_is_explained(text):
+    with pytest.raises(FormulaError, match="Put brackets around"):
+        qg.Formula(text)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_bound_that_may_be_a_window_gets_a_warning():
+    for text, meant in [("min(x, 5)", "ts_min"), ("Max(x, 4.9)", "ts_max")]:
+        with pytest.warns(qg.QuantgenWarning, match=meant):
+            qg.Formula(text)
+    for text in ["max(x, 0)", "min(x, 1)", "min(2, 5)", "clip(x, 2, 5)", *(f"min({n}, x)" for n in range(2, 12))]:
+        qg.Formula(qg.Formula(text).normal_form)
 
 
 def test_errors_name_the_line():
