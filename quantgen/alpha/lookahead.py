@@ -52,13 +52,16 @@ def check_lookahead(signal: Signal, panel: Panel, *, cuts: int = 20) -> Lookahea
     """Test whether a signal's score for a date depends on later bars.
 
     The signal is run again on the panel cut off at about `cuts` evenly spread dates, and at those most likely to
-    show a leak: where scores start, jump or are rare, and where gaps in the data end. Passing is evidence, not proof.
+    show a leak: where scores start, jump, vanish or are rare, and where gaps in the data end. Passing is evidence,
+    not proof.
 
     It also warns if scores depend on price levels that a vendor may have adjusted for later splits and dividends.
     """
     check_number("cuts", cuts, at_least=1, whole=True)
     function = Formula(signal) if isinstance(signal, str) else signal
     scores = score_array(function, panel)
+    if not isinstance(function, Formula) and np.isnan(scores).all():
+        return LookaheadCheck(False, f"{describe_signal(function)} could not be checked: it gives no scores.")
     result = _check(function, panel, scores, spread=cuts, each_kind=3)
     if panel.rescaled and (symbol := _level_dependent_symbol(function, panel, scores)) is not None:
         caution = (
@@ -102,6 +105,10 @@ def _check(signal: Callable, panel: Panel, scores: np.ndarray, *, spread: int, e
             again = aligned_scores(returned, past, name)
         except Exception as error:  # most often a function that needs more history
             failure = f"it raised {error!r} on the bars up to {describe_time(cut)}"
+            if (altered := _with_other_future(signal, panel, scores, row)) is not None:
+                how = f"are altered (without them it raised {error!r})"
+                if (leak := _leak(signal, panel, scores, altered, tolerance, how)) is not None:
+                    return replace(leak, cuts=tuple(cuts))
             continue
         if later is not None and len(scored) and scored[-1] > row and _foretells(later, panel, scores, scored[-1]):
             message = (
@@ -112,20 +119,15 @@ def _check(signal: Callable, panel: Panel, scores: np.ndarray, *, spread: int, e
             first = scored[scored > row][0]
             symbol = panel.symbols[np.argmax(~np.isnan(scores[first]))]
             return LookaheadCheck(False, message, panel.dates[first], symbol, (*cuts, cut))
-        if np.isnan(again).all() and not np.nan_to_num(scores[: row + 1]).any():
-            failure = "it has no scores until the last bar"
-            continue
+        if np.isnan(again).all():  # it needs either later values, which is a leak, or merely more rows
+            altered = _with_other_future(signal, panel, scores, row)
+            unmoved = altered is not None and not _differences(scores[: row + 1], altered, tolerance).any()
+            if unmoved or not np.nan_to_num(scores[: row + 1]).any():
+                failure = "it has no scores until the last bar"
+                continue
         cuts.append(cut)
-        differs = _differences(scores[: row + 1], again, tolerance)
-        if differs.any():
-            t, i = np.unravel_index(np.argmax(differs), differs.shape)
-            finding = (
-                f"its score for {panel.symbols[i]} on {describe_time(panel.dates[t])} is {scores[t, i]:.9g} on the "
-                f"whole panel, and {again[t, i]:.9g} when the bars after {describe_time(cut)} are cut off."
-            )
-            repeatable = not _differences(scores, score_array(signal, panel), tolerance).any()
-            verdict = "looks ahead" if repeatable else "gives other scores on every call (seed it), and may look ahead"
-            return LookaheadCheck(False, f"{name} {verdict}: {finding}", panel.dates[t], panel.symbols[i], tuple(cuts))
+        if (leak := _leak(signal, panel, scores, again, tolerance, "are cut off")) is not None:
+            return replace(leak, cuts=tuple(cuts))
 
     if not isinstance(signal, Formula) and len(scored):
         if not cuts and len(scores) > 1:
@@ -134,6 +136,39 @@ def _check(signal: Callable, panel: Panel, scores: np.ndarray, *, spread: int, e
             reason = "its scores do not respond to the panel's values, so they may have been computed beforehand"
             return LookaheadCheck(False, f"{name} could not be checked for look-ahead: {reason}.", cuts=tuple(cuts))
     return LookaheadCheck(True, f"No look-ahead found in {name} at {len(cuts)} cut-off dates.", cuts=tuple(cuts))
+
+
+def _leak(
+    signal: Callable, panel: Panel, scores: np.ndarray, again: np.ndarray, tolerance: float, how: str
+) -> LookaheadCheck | None:
+    """The first difference between `scores` and `again`, which holds their first rows as computed a second time."""
+    differs = _differences(scores[: len(again)], again, tolerance)
+    if not differs.any():
+        return None
+    t, i = np.unravel_index(np.argmax(differs), differs.shape)
+    finding = (
+        f"its score for {panel.symbols[i]} on {describe_time(panel.dates[t])} is {scores[t, i]:.9g} on the whole "
+        f"panel, and {again[t, i]:.9g} when the bars after {describe_time(panel.dates[len(again) - 1])} {how}."
+    )
+    if t == len(again) - 1 and np.isnan(scores[t]).all():
+        finding += ' If it picks the last bar of each month, score every bar and use rebalance="month_end".'
+    repeatable = not _differences(scores, score_array(signal, panel), tolerance).any()
+    verdict = "looks ahead" if repeatable else "gives other scores on every call (seed it), and may look ahead"
+    return LookaheadCheck(False, f"{describe_signal(signal)} {verdict}: {finding}", panel.dates[t], panel.symbols[i])
+
+
+def _with_other_future(signal: Callable, panel: Panel, scores: np.ndarray, row: int) -> np.ndarray | None:
+    """Scores up to `row` with the later bars distorted instead of removed; None if there are none to compare."""
+    if np.isnan(scores[: row + 1]).all():
+        return None
+
+    def distorted(values: np.ndarray) -> np.ndarray:
+        past, future = values[: row + 1], values[row + 1 :]
+        return np.concatenate([past, future * np.random.default_rng(0).uniform(0.25, 2.0, future.shape)])
+
+    fields = {name: distorted(panel.array(name)) for name in fields_in_use(panel)}
+    again = _try_scores(signal, _with_values(panel, fields, distorted(panel.references.to_numpy())))
+    return None if again is None else again[: row + 1]
 
 
 def _cut_rows(panel: Panel, scores: np.ndarray, spread: int, each_kind: int) -> list[int]:
@@ -154,9 +189,13 @@ def _cut_rows(panel: Panel, scores: np.ndarray, spread: int, each_kind: int) -> 
             resumes &= ~np.isnan(scores[:-1])
         gap_ends[1:-1] += resumes[1:].sum(axis=1)
 
+    blank = np.isnan(scores)
+    holes = np.zeros(len(scores), int)  # a score that vanishes though its price is there: a filter on tomorrow?
+    holes[1:] = (blank[1:] & ~blank[:-1] & ~np.isnan(panel.array("close")[1:])).sum(axis=1)
+
     first = int(np.argmax(active.any(axis=1)))
     rows = {first, *np.linspace(first, last, spread + 1)[1:].astype(int).tolist()}
-    for promise in (rises, falls, gap_ends, active.max(axis=1), -active.min(axis=1)):
+    for promise in (rises, falls, holes, gap_ends, active.max(axis=1), -active.min(axis=1)):
         best = np.argsort(-promise[: last + 1], kind="stable")[:each_kind]
         rows.update(best[promise[best] > 0].tolist())
     return sorted(row for row in rows if row <= last)
@@ -171,10 +210,16 @@ def _quietly(signal: Callable, panel: Panel) -> Any:
 
 
 def _tolerance(scores: np.ndarray) -> float:
-    """A millionth of the scores' usual spread: above rounding, and far below any leak that could matter."""
+    """A millionth of the scores' usual spread, or more for float32: above rounding, and below any leak that matters."""
     sample = scores.ravel()[:: scores.size // 20_000 | 1]
     sample = sample[np.isfinite(sample)]
-    return 1e-6 * float(np.median(np.abs(sample - np.median(sample)))) if len(sample) else 0.0
+    if not len(sample):
+        return 0.0
+    spread = float(np.median(np.abs(sample - np.median(sample))))
+    # A float32 matrix product rounds differently with the number of rows. Whole numbers are not rounded.
+    with np.errstate(over="ignore"):
+        single = (sample == sample.astype(np.float32)).all() and (sample % 1).any()
+    return 1e-4 * spread + 1e-6 * float(np.median(np.abs(sample))) if single else 1e-6 * spread
 
 
 def _differences(a: np.ndarray, b: np.ndarray, tolerance: float) -> np.ndarray:

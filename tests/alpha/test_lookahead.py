@@ -36,6 +36,10 @@ LEAKS = {
     "whole-sample z-score": lambda c: (c - c.mean()) / c.std(),
     "whole-sample threshold": lambda c: c > c.quantile(0.99),
     "this month's close": lambda c: c.groupby(c.index.to_period("M")).transform("last") / c,
+    "a later date's price": lambda c: c / c.loc[c.index[0] + pd.Timedelta(weeks=20)],
+    "a scale from the first year": lambda c: c.pct_change() / c.pct_change().take(range(250)).std(),
+    "bfill of the whole warm-up": lambda c: c.pct_change(20).bfill(),
+    "in float32": lambda c: (c.pct_change() + 0.01 * c.pct_change().shift(-1).fillna(0)).astype("float32"),
     "in tiny units": lambda c: 1e-14 * c.shift(-1).fillna(c),
 }
 HONEST = {
@@ -47,6 +51,7 @@ HONEST = {
     "drops its warm-up": lambda c: c.pct_change(100).dropna(),
     "raises without history": needs_a_year,
     "blank without history": lambda c: c > c.shift(99) if len(c) > 99 else c * np.nan,
+    "blank until it has plenty": lambda c: c.pct_change(20) if len(c) > 99 else c * np.nan,
     "equal weights": lambda c: c.notna().div(c.count(axis=1), axis=0),
     "constant": lambda c: pd.DataFrame(1.0, c.index, c.columns),
     "float32": lambda c: c.astype("float32").pct_change(),
@@ -71,6 +76,31 @@ def test_honest_signals_pass(name, symbols):
     assert result.ok, result
     assert result.cuts
     quick(signal, panel)
+
+
+def test_a_rare_filter_on_tomorrow_is_caught():
+    panel = with_gaps(15)
+    worst = panel["returns"].min(axis=None)
+    with pytest.raises(LookaheadError, match="is nan on the whole panel"):
+        quick(lambda p: p["close"].mask(p["returns"].shift(-1) <= worst), panel)
+
+
+def test_float32_rounding_is_not_a_leak():
+    def model(p):
+        scores = p["returns"].astype("float32")
+        return scores * np.float32(1 + 5e-7) if len(scores) < 700 else scores
+
+    assert qg.check_lookahead(model, with_gaps(15)).ok
+
+
+def test_picking_month_ends_is_explained():
+    result = qg.check_lookahead(lambda p: p["close"].groupby(p.dates.to_period("M")).tail(1), with_gaps(2))
+    assert not result.ok
+    assert "month_end" in result.message
+
+
+def test_no_scores_are_not_a_pass():
+    assert not qg.check_lookahead(lambda p: p["close"].shift(-9), panel_of([10, 12, 11, 15])).ok
 
 
 def test_four_bars_are_enough():
