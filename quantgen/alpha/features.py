@@ -48,6 +48,18 @@ class FeatureSet(Mapping[str, pd.DataFrame]):
     @abstractmethod
     def _feature(self, position: int) -> np.ndarray: ...
 
+    def _bars(self, rows: slice | np.ndarray) -> np.ndarray:
+        try:
+            bars = np.arange(self.panel.shape[0])[rows]
+            if bars.ndim == 1:
+                return bars
+        except (IndexError, TypeError):
+            pass
+        raise InputError(
+            f"rows must be a slice or an array of positions among {self.panel.shape[0]:,} bars, not {rows!r}. "
+            "panel.rows(start, end) makes one from dates."
+        )
+
     def __getitem__(self, name: str) -> pd.DataFrame:
         if name not in self._positions:
             raise UnknownFeatureError(f"There is no feature {name!r}.{suggestion(name, self._positions)}")
@@ -92,6 +104,7 @@ class FormulaFeatures(FeatureSet):
         self._strips = parallel.map(compute, range(0, symbols, width))
 
     def block(self, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
+        self._bars(rows)  # only as a check: a slice avoids a copy
         parts = [strip[:, rows].transpose(1, 2, 0) for strip in self._strips]
         return np.concatenate(parts, axis=1, out=np.empty((len(parts[0]), self.panel.shape[1], len(self)), np.float32))
 
@@ -111,7 +124,7 @@ class WindowFeatures(FeatureSet):
         self._series, self._length = list(series.values()), length
 
     def block(self, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
-        bars = np.arange(self.panel.shape[0])[rows]
+        bars = self._bars(rows)
         out = np.empty((len(bars), self.panel.shape[1], len(self._series), self._length), np.float32)
         for position, (values, divisors) in enumerate(self._series):
             lagged_ratios(out, position, values, divisors, bars, self._length - 1)

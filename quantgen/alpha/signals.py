@@ -1,5 +1,6 @@
 """Signals of any kind, and their scores as one kind of array."""
 
+import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import TypeAlias
@@ -30,6 +31,7 @@ def score_array(signal: Signal, panel: Panel) -> np.ndarray:
         return readonly(formula_scores(signal, panel))
     if not callable(signal):
         raise InputError(f"A signal is a formula or a function of the panel, not {type(signal).__name__}.")
+    _check_arguments(signal)
     return aligned_scores(signal(panel), panel, describe_signal(signal))
 
 
@@ -55,7 +57,11 @@ def aligned_scores(scores: object, panel: Panel, name: str) -> np.ndarray:
         scores = scores.to_frame(panel.symbols[0])
     if not isinstance(scores, pd.DataFrame):
         shape = f" of shape {scores.shape}" if isinstance(scores, np.ndarray | pd.Series) else ""
-        raise InputError(f"{source} must be a DataFrame of dates x symbols, not {type(scores).__name__}{shape}.")
+        stacked = isinstance(scores, pd.Series) and scores.index.nlevels == 2
+        raise InputError(
+            f"{source} must be a DataFrame of dates x symbols, not {type(scores).__name__}{shape}."
+            + " Call .unstack() on it." * stacked
+        )
 
     values = _numbers(scores, source)
     if not (scores.index.equals(panel.dates) and scores.columns.equals(panel.symbols)):
@@ -63,6 +69,18 @@ def aligned_scores(scores: object, panel: Panel, name: str) -> np.ndarray:
         values, given = np.full(panel.shape, np.nan), values
         values[cells] = given
     return masked(values, members(panel))
+
+
+def _check_arguments(signal: Callable) -> None:
+    try:
+        inspect.signature(signal, follow_wrapped=False).bind("panel")
+    except ValueError:  # some compiled functions have no signature
+        return
+    except TypeError as error:
+        raise InputError(
+            f"A signal is called with the panel alone, and {describe_signal(signal)} cannot be: {error}. "
+            "Give other arguments defaults, or fix them with functools.partial."
+        ) from None
 
 
 def _numbers(scores: pd.DataFrame, source: str) -> np.ndarray:
@@ -83,10 +101,11 @@ def _rows(index: pd.Index, panel: Panel, source: str) -> np.ndarray:
     if (index.tz is None) != (panel.dates.tz is None):
         raise InputError(f"{source} are in time zone {index.tz}, and the panel's dates in {panel.dates.tz}.")
     rows = panel.dates.get_indexer(index)
-    for wrong, fault in [(rows < 0, "that the panel lacks"), (index.duplicated(), "twice")]:
+    carry = ' After resampling, carry them to its dates with .reindex(panel.dates, method="ffill").'
+    for wrong, fault, advice in [(rows < 0, "that the panel lacks", carry), (index.duplicated(), "twice", "")]:
         if wrong.any():
             dates = ("NaT" if pd.isna(date) else describe_time(date) for date in index[wrong])
-            raise InputError(f"{source} have dates {fault}: {listing(dates)}.")
+            raise InputError(f"{source} have dates {fault}: {listing(dates)}.{advice}")
     return rows
 
 

@@ -120,3 +120,12 @@ def test_a_feature_set_can_be_evaluated():
     assert len(results) == 158
     assert results["RANK5"].daily.equals(qg.evaluate(qg.alpha.alpha158(PANEL)["RANK5"], PANEL).daily)
     assert "30 furthest" in results.plot().to_json()
+
+
+@pytest.mark.parametrize("make", [qg.alpha.alpha158, qg.alpha.alpha360])
+def test_a_block_takes_positions(make):
+    with pytest.warns(qg.QuantgenWarning, match="typical price"):
+        features = make(qg.datasets.simulate(symbols=2, days=10))
+    for rows in (5, slice("2016", "2017"), "2016", np.array([10])):
+        with pytest.raises(qg.QuantgenError, match="panel.rows"):
+            features.block(rows)

@@ -45,6 +45,10 @@ def test_the_universe_masks_a_function():
     ("signal", "words"),
     [
         (5, "formula or a function"),
+        (lambda: None, "panel alone"),
+        (lambda p, window: None, "missing a required argument: 'window'"),
+        (lambda p: p["close"].stack(), "unstack"),
+        (lambda p: p["close"].resample("ME").last(), "2024-01-31. After resampling"),
         (lambda p: None, "not NoneType"),
         (lambda p: p["close"]["S0"], "not Series"),
         (lambda p: np.ones((2, 3)), r"shape \(2, 3\)"),
