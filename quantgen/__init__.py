@@ -17,7 +17,7 @@ from quantgen.backtesting import (
     backtest,
 )
 from quantgen.data import Market, Panel, datasets, load
-from quantgen.errors import QuantgenError, QuantgenWarning
+from quantgen.errors import LookaheadError, QuantgenError, QuantgenWarning
 from quantgen.validation import sweep
 
 __version__ = "0.1.0"
@@ -28,6 +28,7 @@ __all__ = [
     "Costs",
     "Formula",
     "LongShort",
+    "LookaheadError",
     "Market",
     "OnChange",
     "Optimized",

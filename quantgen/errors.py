@@ -2,10 +2,11 @@
 
 import difflib
 import importlib
+import inspect
 import math
 import sys
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from numbers import Integral, Real
 from types import FrameType, ModuleType
 
@@ -89,6 +90,16 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> None:
         raise InputError(f"{name}={value!r} is not one of {', '.join(choices)}.{suggestion(value, choices)}")
 
 
+def check_call(function: Callable[..., object], usage: str, /, *arguments: object, **keywords: object) -> None:
+    """Refuse a user's function that cannot take these arguments. `usage` says how it is called."""
+    try:
+        inspect.signature(function).bind(*arguments, **keywords)
+    except TypeError as error:
+        raise InputError(f"{usage}, and this one cannot be: {error}.") from error
+    except ValueError:  # a built-in without a signature
+        return
+
+
 def check_number(
     name: str,
     value: object,
@@ -100,7 +111,10 @@ def check_number(
 ) -> None:
     """Refuse an option that is not a finite number within the given bounds."""
     if isinstance(value, Integral if whole else Real) and not isinstance(value, bool):
-        number = float(value)
+        try:
+            number = float(value)
+        except OverflowError:
+            number = math.inf
         if (
             math.isfinite(number)
             and (above is None or number > above)

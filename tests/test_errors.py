@@ -4,7 +4,9 @@ import quantgen as qg
 from quantgen.errors import check_number, listing
 
 
-@pytest.mark.parametrize("value", [True, "3", None, float("nan"), float("inf"), 0, 11])
+@pytest.mark.parametrize(
+    "value", [True, "3", None, float("nan"), float("inf"), pytest.param(10**400, id="huge"), 0, 11]
+)
 def test_only_numbers_within_the_bounds_pass(value):
     with pytest.raises(qg.QuantgenError, match="size must be a finite number above 0 and at most 10, not"):
         check_number("size", value, above=0, at_most=10)

@@ -30,7 +30,7 @@ def find_benchmark(benchmark: str | pd.Series | None, venue: Venue) -> Benchmark
         return Benchmark("equal weights", readonly(returns[bars][1:]))
     prices = _prices(benchmark, panel)
     name = "benchmark" if prices.name is None else str(prices.name)
-    if not (prices > 0).all() or np.isinf(prices).any():
+    if not pd.api.types.is_numeric_dtype(prices) or not (prices > 0).all() or np.isinf(prices).any():
         raise InputError(f"The benchmark {name!r} must hold positive prices. From returns: (1 + returns).cumprod().")
     dates = panel.dates[bars]
     # A few days may be missing at either end, as with another exchange's holidays.

@@ -11,7 +11,7 @@ from quantgen.backtesting.runs import Run
 from quantgen.backtesting.stops import Stops, check_stops
 from quantgen.backtesting.strategy import Strategy
 from quantgen.errors import InputError, check_number
-from quantgen.kernels.accounts import KEEP, REBALANCE
+from quantgen.kernels.accounts import KEEP, REBALANCE, SETTLE
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,9 @@ class Blend:
     name: str | None = None
 
     def __post_init__(self) -> None:
-        parts = tuple(self.parts.items() if isinstance(self.parts, dict) else self.parts)
-        if not parts or not all(isinstance(part, tuple | list) and isinstance(part[0], Strategy) for part in parts):
+        given = self.parts.items() if isinstance(self.parts, dict) else self.parts
+        parts = tuple(given) if isinstance(given, Iterable) else ()
+        if not parts or not all(map(_is_pair, parts)):
             raise InputError("A Blend takes (strategy, share) pairs, as in qg.Blend([(value, 0.6), (trend, 0.4)]).")
         for strategy, share in parts:
             check_number(f"The share of {strategy.title}", share, above=0)
@@ -61,17 +62,30 @@ class Blend:
         return self.name or " + ".join(f"{share:g} x {strategy.title}" for strategy, share in self.parts)
 
 
+def _is_pair(part: object) -> bool:
+    return isinstance(part, tuple | list) and len(part) == 2 and isinstance(part[0], Strategy)
+
+
 def net_decisions(sleeves: list[tuple[Run, float]], bars: slice) -> Decisions:
     """One plan from each part's own cost-free run, and its share."""
     decided = np.flatnonzero(np.any([run.plan.row[bars] >= 0 for run, _ in sleeves], axis=0)) + bars.start
     shape = (len(decided), sleeves[0][0].tape.close.shape[1])
     weights, traded = np.zeros(shape), np.zeros(shape, bool)
+    modes, fresh_bar = np.full(shape, KEEP, np.int8), np.full(shape, -1, np.int32)
     for run, share in sleeves:
         wanted, trades = _intentions(run, decided)
         weights += share * wanted
         traded |= trades
-    modes = np.where(traded, REBALANCE, KEEP).astype(np.int8)
-    return Decisions(decided, np.where(np.abs(weights) > 1e-12, weights, 0.0), np.ones(len(decided), bool), modes)
+        if len(run.plan.fresh_bar):  # a part that trades on changes of its signal
+            rows = np.maximum.accumulate(run.plan.row)[decided]
+            fresh_bar[rows >= 0] = np.maximum(fresh_bar[rows >= 0], run.plan.fresh_bar[rows[rows >= 0]])
+            modes[wanted != 0] = SETTLE
+    modes[traded] = REBALANCE
+    netted = Decisions(decided, np.where(np.abs(weights) > 1e-12, weights, 0.0), np.ones(len(decided), bool), modes)
+    netted.fresh_bar = fresh_bar if (fresh_bar >= 0).any() else netted.fresh_bar
+    words = "A part of the blend lost all of its share, and holds nothing from here on."
+    netted.fallbacks = [(run.bars.stop - 1, words) for run, _ in sleeves if run.ruined]
+    return netted
 
 
 def _intentions(run: Run, bars: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

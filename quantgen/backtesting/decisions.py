@@ -14,9 +14,9 @@ from quantgen.kernels.accounts import KEEP, REBALANCE, Plan
 from quantgen.kernels.jit import readonly
 from quantgen.kernels.selection import scan_rows
 
-# From a row of `Decisions` and the holdings at its close (as shares of equity) to target weights, or None to hold.
-# A name whose target is exactly its holding is left untraded.
-Step = Callable[[int, np.ndarray], np.ndarray | None]
+# From a row of `Decisions`, the holdings at its close (as shares of equity) and the sides that stops have closed, to
+# target weights, or None to hold. A name whose target is exactly its holding is left untraded.
+Step = Callable[[int, np.ndarray, np.ndarray], np.ndarray | None]
 
 
 @dataclass
@@ -30,6 +30,7 @@ class Decisions:
     weights: np.ndarray
     active: np.ndarray  # False where the row means "hold"
     modes: np.ndarray = field(default_factory=lambda: np.empty((0, 0), np.int8))
+    fresh_bar: np.ndarray = field(default_factory=lambda: np.empty((0, 0), np.int32))
     step: Step | None = None
     fallbacks: list[tuple[int, str]] = field(default_factory=list)  # by bar: "what was done instead: details"
 
@@ -40,12 +41,12 @@ class Decisions:
     @classmethod
     def stepwise(cls, bars: np.ndarray, active: np.ndarray, width: int, step: Step) -> "Decisions":
         """Decisions that `step` makes one at a time."""
-        return cls(bars, np.zeros((len(bars), width)), active, np.zeros((len(bars), width), np.int8), step)
+        return cls(bars, np.zeros((len(bars), width)), active, np.zeros((len(bars), width), np.int8), step=step)
 
-    def take_step(self, row: int, holdings: np.ndarray) -> None:
+    def take_step(self, row: int, holdings: np.ndarray, stopped: np.ndarray) -> None:
         """Fill in one row from the holdings at its close."""
         assert self.step is not None
-        targets = self.step(row, holdings)
+        targets = self.step(row, holdings, stopped)
         if targets is None:
             self.active[row] = False
         else:
@@ -56,7 +57,7 @@ class Decisions:
         """The kernels' view of these decisions. It sees rows that are filled in later."""
         row = np.full(bar_count, -1)
         row[self.bars[self.active]] = np.flatnonzero(self.active)
-        return Plan(readonly(self.weights), readonly(self.modes), row)
+        return Plan(readonly(self.weights), readonly(self.modes), readonly(self.fresh_bar), row)
 
 
 @dataclass(frozen=True, repr=False)

@@ -31,7 +31,7 @@ class TopkDropout(Rule):
         candidates, close = candidate_scores(scores, panel, bars), panel.array("close")
         alphabetical = np.argsort(panel.symbols.argsort())
 
-        def step(row: int, holdings: np.ndarray) -> np.ndarray:
+        def step(row: int, holdings: np.ndarray, _: np.ndarray) -> np.ndarray:
             return self._step(candidates[row], holdings, close[bars[row]] > 0, alphabetical)
 
         return Decisions.stepwise(bars, ~np.isnan(candidates).all(axis=1), len(panel.symbols), step)

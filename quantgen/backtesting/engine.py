@@ -28,7 +28,7 @@ from quantgen.backtesting.strategy import Strategy, rule_of
 from quantgen.backtesting.venue import Venue
 from quantgen.data import Panel
 from quantgen.data.markets import DateLike
-from quantgen.errors import check_choice, check_number, warn
+from quantgen.errors import InputError, check_choice, check_number, warn
 
 Tradable: TypeAlias = Strategy | Blend | Signal | pd.DataFrame | pd.Series
 
@@ -122,12 +122,14 @@ class Backtester:
         elif isinstance(own, Blend):
             decisions = self._decide_blend(own, fill, check)
         else:
-            wanted = np.zeros(len(self._whole.dates), bool)
-            wanted[self._venue.decision_bars(self._rebalance or "bar")] = True
-            decisions = frame_decisions(strategy, self._whole, wanted)
+            if self._rebalance not in (None, "bar"):
+                raise InputError("A table of weights rebalances on its own dates. Leave out rebalance=, or some rows.")
+            decisions = frame_decisions(strategy, self._whole, self._venue.bars)
+        if stops and len(decisions.fresh_bar) and self._venue.bars.start:
+            self._drop_stopped_entries(decisions, own, fill, stops)
         run = run_ledger(conditions, decisions)
 
-        risk_free = next((rate for rate in (self._risk_free, costs.cash_rate) if rate is not None), 0.0)
+        risk_free = self._risk_free if self._risk_free is not None or costs.cash_rate is not None else 0.0
         fallbacks = decisions.fallbacks + (self._venue.stop_fallbacks if stops else [])
         unchecked = not check and needs_check(strategy)
         setup = Setup(
@@ -144,6 +146,15 @@ class Backtester:
             unchecked,
         )
         return BacktestResult(setup, run)
+
+    def _drop_stopped_entries(self, decisions: Decisions, strategy: Strategy | Blend, fill: str, stops: Stops) -> None:
+        """A late start joins the positions that earlier signals opened, but not those that a stop has ended since."""
+        earlier = self._whole.until(self._whole.dates[self._venue.bars.start])
+        options: dict[str, Any] = {"costs": NO_COSTS, "fill": fill, "rebalance": self._rebalance, "stops": stops}
+        run = Backtester(earlier, capital=self._capital, **options).run(strategy, check=False)._run
+        assert run.watch is not None
+        stale = decisions.fresh_bar + run.terms.lag <= run.watch.stopped_bar
+        decisions.weights[stale & (decisions.weights * run.watch.locked > 0)] = 0.0
 
     def _decide(self, strategy: Strategy, check: bool) -> tuple[np.ndarray, Decisions]:
         panel, signal = self._venue.panel, strategy.signal
@@ -162,4 +173,4 @@ class Backtester:
         on_paper = free._replace(terms=free.terms._replace(lot=0.0, shorts=True))
         parts = [(self._decide(strategy, check)[1], share) for strategy, share in blend.parts]
         netted = net_decisions([(run_ledger(on_paper, part), share) for part, share in parts], self._venue.bars)
-        return replace(netted, fallbacks=[fallback for part, _ in parts for fallback in part.fallbacks])
+        return replace(netted, fallbacks=netted.fallbacks + [each for part, _ in parts for each in part.fallbacks])

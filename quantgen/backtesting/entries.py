@@ -27,7 +27,7 @@ class OnChange(Rule):
     """Trade a name only when its position signal changes, and let it drift in between.
 
     The score is the position: 1 long, 0 flat, -1 short, or anything between, as from `hold(entry, exit)`. NaN is no
-    news. An entry or exit that was blocked is tried again at each decision.
+    news. An order that the market blocked, in whole or part, is tried again at each decision.
 
     Args:
         size: weight of a position whose signal is 1. By default, one over the number of symbols.
@@ -42,9 +42,9 @@ class OnChange(Rule):
 
     def _decide(self, scores: np.ndarray, panel: Panel, bars: np.ndarray) -> Decisions:
         size = float(self.size or 1 / len(panel.symbols))
-        weights, modes = signals.plan_changes(scores, membership(panel), bars, size, self._repeats_are_fresh)
+        weights, modes, fresh_bar = signals.plan_changes(scores, membership(panel), bars, size, self._repeats_are_fresh)
         decisions = given_weights(weights, panel, bars)
-        decisions.modes = modes
+        decisions.modes, decisions.fresh_bar = modes, fresh_bar
         return decisions
 
 

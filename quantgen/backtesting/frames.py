@@ -11,11 +11,16 @@ from quantgen.kernels.jit import readonly
 from quantgen.kernels.selection import copy_in_tiles
 
 
-def frame_decisions(weights: pd.DataFrame | pd.Series, panel: Panel, wanted: np.ndarray) -> Decisions:
-    """Decisions from target weights by date and symbol, at the bars where `wanted` is True."""
+def frame_decisions(weights: pd.DataFrame | pd.Series, panel: Panel, span: slice) -> Decisions:
+    """Decisions from target weights by date and symbol, at the bars within `span`."""
+    if weights.size and weights.iloc[:1].to_numpy().dtype == bool:
+        raise InputError(
+            "The table of weights holds True and False. For entries and exits use qg.Strategy.from_signals; "
+            "for weights of 1 and 0, multiply it by 1.0."
+        )
     bars, values = placed(weights, panel, "The table of weights", np.float64, np.nan)
     decisions = given_weights(values, panel, bars)
-    decisions.active &= wanted[bars]
+    decisions.active &= (bars >= span.start) & (bars < span.stop)
     return decisions
 
 
@@ -79,6 +84,8 @@ def _bar_positions(index: pd.Index, panel: Panel, source: str) -> np.ndarray:
 
 def as_dates(index: pd.Index, source: str) -> pd.DatetimeIndex:
     """An index of distinct dates, from dates or their ISO spellings."""
+    if index.empty:
+        raise InputError(f"{source} is empty.")
     dates = None if pd.api.types.is_numeric_dtype(index) else pd.to_datetime(index, format="ISO8601", errors="coerce")
     if dates is None or dates.hasnans:
         label = index[0] if dates is None else index[dates.isna()][0]

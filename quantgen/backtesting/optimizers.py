@@ -43,7 +43,7 @@ class Optimized(RestrainedRule):
         candidates, returns = candidate_scores(scores, panel, bars), panel["returns"]
         active = ~np.isnan(candidates).all(axis=1)
 
-        def step(row: int, holdings: np.ndarray) -> np.ndarray | None:
+        def step(row: int, holdings: np.ndarray, _: np.ndarray) -> np.ndarray | None:
             history = returns.iloc[max(bars[row] + 1 - self.window, 1) : bars[row] + 1]
             eligible = np.where(history.count() >= _LEAST_COVERAGE * self.window, candidates[row], np.nan)
             chosen = np.flatnonzero(pd.Series(eligible).rank(method="min", ascending=False) <= (self.k or np.inf))
@@ -66,12 +66,15 @@ class Optimized(RestrainedRule):
         from sklearn.base import clone
 
         model = clone(self.optimizer)
-        if getattr(model, "needs_previous_weights", False):
-            model.set_params(previous_weights=holdings)
+        optimizer = model[-1] if hasattr(model, "steps") else model
+        if getattr(optimizer, "needs_previous_weights", False):
+            optimizer.set_params(previous_weights=dict(zip(returns.columns, holdings, strict=True)))
+        if optimizer is not model:
+            model.set_output(transform="pandas")  # so that the optimiser knows the names that reach it
         model.fit(returns)
-        weights = np.asarray((model[-1] if hasattr(model, "steps") else model).weights_, float)
-        if hasattr(model, "steps"):  # a pipeline may have dropped names on the way
+        weights = np.asarray(optimizer.weights_, float)
+        if optimizer is not model:  # a pipeline may have dropped names on the way
             weights = pd.Series(weights, model[:-1].get_feature_names_out()).reindex(returns.columns, fill_value=0.0)
         if weights.shape != holdings.shape or not np.isfinite(weights).all():
-            raise ValueError(getattr(model, "error_", None) or "it gave no single, finite weight for each name")
+            raise ValueError(getattr(optimizer, "error_", None) or "it gave no single, finite weight for each name")
         return np.where(np.abs(weights) > 1e-6, weights, 0.0)  # solvers leave dust, which would be traded

@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from quantgen.backtesting.decisions import Decisions, Rule
-from quantgen.backtesting.neutrality import Neutrality
+from quantgen.backtesting.neutrality import Neutrality, least_history
 from quantgen.data import Panel
 from quantgen.errors import check_number
 from quantgen.kernels.jit import readonly
 from quantgen.kernels.weights import trailing_volatility
 
 TOO_LITTLE_HISTORY = "Too little history to measure risk, so nothing is traded."
+YOUNG_NAMES = "Names with too little history to measure risk are not held."
 # Beyond this, repairing what the band did would distort the traded names more than trading the others costs.
 _LARGEST_REPAIR = 0.25
 
@@ -33,7 +34,7 @@ class RestrainedRule(Rule):
     Args:
         target_vol: scale the book down until its volatility over the last `window` bars is at most this, a year.
         band: leave a position untraded while it is within this weight of its target. Entries and exits always trade.
-        max_turnover: trade only part of the way where half the sum of the weight changes would be more than this.
+        max_turnover: make only the first orders where half the sum of the weight changes would be more than this.
         window: bars behind every estimate of risk. A name needs returns on half of them.
     """
 
@@ -55,32 +56,43 @@ class RestrainedRule(Rule):
     def _decide(self, scores: np.ndarray, panel: Panel, bars: np.ndarray) -> Decisions:
         proposal = self._propose(scores, panel, bars)
         own = proposal.decisions
-        if own.step is None and self.target_vol is not None:
-            own.weights = self._within_volatility(own.weights, panel, np.arange(len(bars)), own)
+        mature = None if self.target_vol is None else self._has_history(panel, bars)
+        if own.step is None and mature is not None:
+            own.weights = self._within_volatility(own.weights, mature, panel, np.arange(len(bars)), own)
         if own.step is None and self.band is None and self.max_turnover is None:
             return own
 
-        def step(row: int, holdings: np.ndarray) -> np.ndarray | None:
-            targets = np.nan_to_num(own.weights[row]) if own.step is None else own.step(row, holdings)
-            if targets is not None and own.step is not None and self.target_vol is not None:
-                targets = self._within_volatility(targets[None], panel, np.array([row]), own)[0]
+        def step(row: int, holdings: np.ndarray, stopped: np.ndarray) -> np.ndarray | None:
+            targets = np.nan_to_num(own.weights[row]) if own.step is None else own.step(row, holdings, stopped)
+            if targets is not None and own.step is not None and mature is not None:
+                targets = self._within_volatility(targets[None], mature, panel, np.array([row]), own)[0]
             if targets is None or not own.active[row]:
                 return None
+            # The ledger will hold these back, so they use none of the turnover.
+            barred, wanted = targets * stopped > 0, targets
             if self.band is not None:
-                targets = _outside_band(targets, holdings, self.band, proposal, row)
+                targets = _outside_band(wanted, holdings, self.band, proposal, row)
             if self.max_turnover is not None:
-                targets = _within_turnover(targets, holdings, self.max_turnover, proposal, row)
-            return targets
+                targets = _within_turnover(
+                    np.where(barred, holdings, targets), holdings, self.max_turnover, proposal, row
+                )
+            return np.where(barred, wanted, targets)
 
         return replace(Decisions.stepwise(bars, own.active, len(panel.symbols), step), fallbacks=own.fallbacks)
 
-    def _within_volatility(self, weights: np.ndarray, panel: Panel, rows: np.ndarray, own: Decisions) -> np.ndarray:
-        weights = np.nan_to_num(weights)
+    def _has_history(self, panel: Panel, bars: np.ndarray) -> np.ndarray:
+        seen = np.cumsum(~np.isnan(panel.array("returns")), axis=0, dtype=np.int32)
+        before = np.where((bars >= self.window)[:, None], seen[np.maximum(bars - self.window, 0)], 0)
+        return seen[bars] - before >= least_history(self.window)
+
+    def _within_volatility(
+        self, weights: np.ndarray, mature: np.ndarray, panel: Panel, rows: np.ndarray, own: Decisions
+    ) -> np.ndarray:
+        wanted = np.nan_to_num(weights)
+        weights = wanted * mature[rows]
+        own.fall_back((row, YOUNG_NAMES) for row in rows[(weights != wanted).any(axis=1)])
         spread = trailing_volatility(readonly(weights), panel.array("returns"), own.bars[rows], self.window)
-        unknown = rows[np.isnan(spread) & weights.any(axis=1)]
-        own.active[unknown] = False
-        own.fall_back((row, TOO_LITTLE_HISTORY) for row in unknown)
-        yearly = np.nan_to_num(spread) * np.sqrt(panel.periods_per_year)
+        yearly = spread * np.sqrt(panel.periods_per_year)
         return weights / np.maximum(yearly / self.target_vol, 1.0)[:, None]
 
 
@@ -107,7 +119,7 @@ def _within_turnover(
     turnover = 0.5 * np.abs(targets - holdings).sum()
     if turnover <= most:
         return targets
-    partial = holdings + (targets - holdings) * (most / turnover)
+    partial = _first_orders(targets, holdings, 2 * most, proposal.neutrality, row)
     broken = {
         "the position cap": np.abs(partial).max() > proposal.cap + 1e-12,
         "neutrality": proposal.neutrality is not None and np.abs(proposal.neutrality.nets(partial, row)).max() > 1e-9,
@@ -116,3 +128,37 @@ def _within_turnover(
         (row, f"The turnover cap came first, so drift still breaks {limit}.") for limit in broken if broken[limit]
     )
     return partial
+
+
+def _first_orders(
+    targets: np.ndarray, holdings: np.ndarray, budget: float, neutrality: Neutrality | None, row: int
+) -> np.ndarray:
+    """The weights after trading `budget`, spent on whole orders: a share of every order would never end a position.
+
+    Within each group, cuts and additions on each side all get the same share, which keeps the legs in balance. Exits
+    come first, smallest first, and then the largest orders.
+    """
+    retained = np.clip(targets, np.minimum(holdings, 0), np.maximum(holdings, 0))
+    orders = np.r_[retained - holdings, targets - retained]  # each name's cut, then its addition
+    count = len(targets)
+    groups, loadings = (
+        (neutrality.groups, neutrality.loadings(row)) if neutrality else (np.zeros(count, np.intp), np.ones(count))
+    )
+    effects = orders * np.tile(np.where(loadings == 0, 1e-9, loadings), 2)
+    queues = 4 * np.tile(groups, 2) + 2 * (effects > 0) + np.repeat([0, 1], count)
+    is_exit = np.r_[retained == 0, np.zeros(count, bool)]
+    order = np.lexsort((np.where(is_exit, 1, -1) * np.abs(orders), ~is_exit, queues))
+    order = order[orders[order] != 0]
+
+    sizes, queues = np.abs(effects[order]), queues[order]
+    totals = np.bincount(queues, sizes)
+    ahead = np.cumsum(sizes) - sizes - (np.cumsum(totals) - totals)[queues]
+    low, high, filled = 0.0, 1.0, np.zeros(len(orders))
+    for _ in range(50):
+        share = 0.5 * (low + high)
+        parts = np.clip((share * totals[queues] - ahead) / sizes, 0, 1)
+        if parts @ np.abs(orders[order]) <= budget:
+            low, filled[order] = share, np.where(parts > 1e-9, parts, 0.0)
+        else:
+            high = share
+    return holdings + filled[:count] * orders[:count] + filled[count:] * orders[count:]

@@ -185,9 +185,9 @@ class BacktestResult:
         return sensitivity.by_delay(self._setup, self._run, bars)
 
     def break_even_bps(self, *, over_benchmark: bool = False) -> float:
-        """The commission per side at which the total return is zero, or the benchmark's, other costs unchanged.
+        """The commission per side that leaves no more than the risk-free return, or the benchmark's.
 
-        NaN if it falls short even without commission, and infinite above 3,000 bp.
+        Other costs stay as they are. NaN if it falls short even without commission, and infinite above 3,000 bp.
         """
         return sensitivity.break_even_bps(self._setup, self._run, over_benchmark)
 

@@ -38,6 +38,7 @@ class Run:
     plan: Plan
     ruined: bool
     account: Account
+    watch: Watch | None
     records: Records
 
     @property
@@ -88,6 +89,8 @@ def run_ledger(conditions: Conditions, decisions: Decisions | Plan) -> Run:
     tape, terms, stops, capital, bars = conditions
     plan = decisions if isinstance(decisions, Plan) else decisions.plan(len(tape.close))
     state, records = _opening_state(tape, stops, capital), _records(tape, None)
+    account, _, watch = state
+    stopped = np.zeros(len(account.units)) if watch is None else watch.locked
     step, ruin = 2 * bars.start, -1
     if isinstance(decisions, Decisions) and decisions.step:
         for row in np.flatnonzero(decisions.active).tolist():
@@ -96,17 +99,19 @@ def run_ledger(conditions: Conditions, decisions: Decisions | Plan) -> Run:
             if ruin < 0:
                 ruin, step = advance(step, pause, tape, terms, plan, *state, records), pause
             if ruin < 0:
-                decisions.take_step(row, weights_held(tape.close[bar], state[0]))
+                decisions.take_step(row, weights_held(tape.close[bar], account), stopped)
             plan.row[bar] = row if ruin < 0 and decisions.active[row] else -1
     if ruin < 0:
         ruin = advance(step, 2 * bars.stop, tape, terms, plan, *state, records)
     completed = slice(bars.start, ruin + 1) if ruin >= 0 else bars
-    return Run(tape, terms, stops, capital, completed, plan, ruin >= 0, state[0], records)
+    return Run(tape, terms, stops, capital, completed, plan, ruin >= 0, account, watch, records)
 
 
 def _opening_state(tape: Tape, stops: StopTerms | None, capital: float) -> tuple[Account, Orders, Watch | None]:
     width = tape.close.shape[1]
-    account = Account(np.array([capital], float), np.zeros(width), np.zeros(width), np.ones(width))
+    account = Account(
+        np.array([capital], float), np.zeros(width), np.zeros(width), np.ones(width), np.zeros(width, bool)
+    )
     orders = Orders(*np.zeros((len(Orders._fields), width)))
     if stops is None:
         return account, orders, None

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,12 +21,12 @@ _SHOWN = ["sharpe", "cagr", "max_drawdown", "gross_exposure", "costs_paid"]
 
 
 def by_cost(setup: Setup, run: Run, levels: Iterable[float]) -> pd.DataFrame:
-    return _table(setup, "bps", {bps: _again(setup, run, replace(setup.costs, bps=bps)) for bps in levels})
+    return _table(setup, "bps", {bps: _again(setup, run, replace(setup.costs, bps=bps)) for bps in _listed(levels)})
 
 
 def by_delay(setup: Setup, run: Run, delays: Iterable[int]) -> pd.DataFrame:
     runs = {}
-    for delay in delays:
+    for delay in _listed(delays):
         check_number("A delay", delay, at_least=0, whole=True)
         runs[delay] = _again(setup, run, setup.costs, delay=int(delay))
     return _table(setup, "delay", runs)
@@ -35,7 +36,7 @@ def by_capital(setup: Setup, run: Run, multiples: Iterable[float]) -> pd.DataFra
     if "volume" not in setup.panel:
         raise DataError("Capacity needs the field 'volume', which the panel lacks.")
     costs, runs = replace(setup.costs, impact=setup.costs.impact or ASSUMED_IMPACT), {}
-    for multiple in multiples:
+    for multiple in _listed(multiples):
         check_number("A multiple of the capital", multiple, above=0)
         runs[run.capital * multiple] = _again(setup, run, costs, multiple=multiple)
     table = _table(setup, "capital", runs)
@@ -43,7 +44,9 @@ def by_capital(setup: Setup, run: Run, multiples: Iterable[float]) -> pd.DataFra
 
 
 def break_even_bps(setup: Setup, run: Run, over_benchmark: bool) -> float:
-    hurdle = float(np.prod(1 + setup.benchmark.returns)) if over_benchmark else 1.0
+    periods = len(setup.benchmark.returns)
+    rival = setup.benchmark.returns if over_benchmark else np.full(periods, setup.riskless_returns(periods))
+    hurdle = float(np.prod(1 + rival))
     low, high, bps = 0.0, float(MOST_BPS), 0.0
     for _ in range(40):
         trial = _again(setup, run, replace(setup.costs, bps=bps))
@@ -58,6 +61,10 @@ def break_even_bps(setup: Setup, run: Run, over_benchmark: bool) -> float:
             break
         bps = bps + step if low < bps + step < high else (low + high) / 2
     return math.inf if low > MOST_BPS - 1e-3 else bps
+
+
+def _listed(values: Iterable[Any] | float) -> Iterable[Any]:
+    return values if isinstance(values, Iterable) else [values]
 
 
 def _again(setup: Setup, run: Run, costs: Costs, *, delay: int = 0, multiple: float = 1.0) -> Run:

@@ -35,7 +35,7 @@ class Setup:
     costs: Costs
     stops: Stops | None
     benchmark: Benchmark
-    risk_free: Rate
+    risk_free: Rate | None  # None for just what cash earns, night by night
     scores: np.ndarray | None
     fallbacks: list[tuple[int, str]]
     check_skipped: bool
@@ -51,6 +51,8 @@ class Setup:
     def riskless_returns(self, periods: int) -> np.ndarray | float:
         """The risk-free return of each of the first periods, or one number for all of them."""
         rate = self.risk_free
+        if rate is None:
+            return self.venue.interest(self.costs)[self.venue.bars][1 : periods + 1, 0]
         if isinstance(rate, pd.Series):
             rate = self.venue.rate("risk_free", rate)[self.venue.bars][1 : periods + 1]
         return rate / self.panel.periods_per_year
@@ -58,11 +60,12 @@ class Setup:
     def assumptions(self) -> dict[str, str]:
         """Everything that a reader needs to judge the figures, by topic."""
         panel = self.panel
+        risk_free = "what cash earns" if self.risk_free is None else describe_rate(self.risk_free)
         return self._source() | {
             "Fills": f"{_FILLS[self.fill]} What is unfilled lapses until the next rebalance.",
             "Stops": f"{self.stops}. A gap fills at the open, and the loss wins a tie." if self.stops else "none",
             "Costs": str(self.costs),
-            "Risk-free rate": f"{describe_rate(self.risk_free)}, in Sharpe and alpha",
+            "Risk-free rate": f"{risk_free}, in Sharpe and alpha",
             "Market": _describe_market(panel.market),
             "Data": f"{len(panel.symbols):,} symbols, {panel.periods_per_year:,g} bars a year. "
             "Holdings earn the adjusted close's return; a missing price freezes a position at its last one.",

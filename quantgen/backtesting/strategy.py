@@ -1,6 +1,6 @@
 """A strategy: one definition for research, backtests and trading."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any
 
 from quantgen.alpha import Formula
@@ -13,7 +13,7 @@ from quantgen.backtesting.rules import LongShort
 from quantgen.backtesting.schedule import SCHEDULES
 from quantgen.backtesting.stops import Stops, check_stops
 from quantgen.backtesting.user_rules import FunctionRule, RuleFunction
-from quantgen.errors import InputError, check_choice
+from quantgen.errors import InputError, check_call, check_choice, listing
 
 _FIFTHS = LongShort(0.2)
 
@@ -52,6 +52,8 @@ class Strategy:
             )
         if isinstance(self.rule, type) or not (isinstance(self.rule, Rule) or callable(self.rule)):
             raise InputError(f"rule={self.rule!r} is not a rule. Pass one such as qg.TopK(10), or a function.")
+        if not isinstance(self.rule, Rule):
+            check_call(self.rule, "A rule is called as rule(scores, holdings)", None, None)
         check_choice("rebalance", self.rebalance, SCHEDULES)
         check_costs(self.costs)
         check_stops(self.stops)
@@ -77,6 +79,11 @@ class Strategy:
         """
         if entries is None and short_entries is None:
             raise InputError("from_signals needs entries or short_entries.")
+        if unknown := options.keys() - {option.name for option in fields(cls) if option.kw_only}:
+            raise InputError(
+                f"from_signals has no option {listing(sorted(unknown))}. Fees and slippage go in costs=qg.Costs(...), "
+                "stop levels in stops=qg.Stops(...), and the starting cash in qg.backtest(..., capital=)."
+            )
         frames = SignalFrames(entries=entries, exits=exits, short_entries=short_entries, short_exits=short_exits)
         return cls(frames, OnSignals(size), **options)
 

@@ -34,7 +34,7 @@ def key_figures(setup: Setup, run: Run) -> dict[str, float]:
     cagr, benchmark_cagr = yearly_growth(final / run.capital, years), yearly_growth(benchmark_growth, years)
     alpha, beta, alpha_t_stat = regress(excess, benchmark_excess)
     turnover, costs, interest, gross, net, drawdown = journal_totals(readonly(run.journal), run.capital)
-    return {
+    figures = {
         "total_return": final / run.capital - 1.0,
         "cagr": cagr,
         "volatility": spread * math.sqrt(per_year),
@@ -51,7 +51,7 @@ def key_figures(setup: Setup, run: Run) -> dict[str, float]:
         "alpha": alpha * per_year,
         "alpha_t_stat": alpha_t_stat,
         "beta": beta,
-        "risk_free": (mean - excess_mean) * per_year if isinstance(riskless, np.ndarray) else float(setup.risk_free),
+        "risk_free": (mean - excess_mean) * per_year if isinstance(riskless, np.ndarray) else riskless * per_year,
         "final_equity": final,
         "costs_paid": costs,
         "interest_earned": interest,
@@ -60,3 +60,6 @@ def key_figures(setup: Setup, run: Run) -> dict[str, float]:
         "frozen_positions": len(frozen_columns(run)),
         "ruined": run.ruined,
     }
+    if run.ruined:  # a mean of returns says nothing once one of them is a total loss, and can even be high
+        figures |= dict.fromkeys(("sharpe", "sortino", "alpha", "alpha_t_stat"), math.nan)
+    return figures

@@ -25,7 +25,7 @@ class FunctionRule(Rule):
         return getattr(self.function, "__name__", type(self.function).__name__)
 
     def _decide(self, scores: np.ndarray, panel: Panel, bars: np.ndarray) -> Decisions:
-        def step(row: int, holdings: np.ndarray) -> np.ndarray | None:
+        def step(row: int, holdings: np.ndarray, _: np.ndarray) -> np.ndarray | None:
             date = panel.dates[bars[row]]
             given = [pd.Series(values, panel.symbols, name=date, copy=True) for values in (scores[bars[row]], holdings)]
             targets = self.function(*given)

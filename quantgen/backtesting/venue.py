@@ -102,7 +102,7 @@ class Venue:
             slippage=(costs.slippage_bps + 0.5 * by_symbol(costs, "spread_bps", symbols)) * BASIS_POINT,
             has_impact=bool(costs.impact),
             borrow=borrow if costs.borrow_rate else borrow[:0],
-            interest=self._interest(costs),
+            interest=self.interest(costs),
             volume_share=float(costs.max_volume_share or 0),
             lot=float(market.lot_size if market else 0),
             shorts=market is None or bool(market.shorts),
@@ -110,7 +110,8 @@ class Venue:
             at_close=fill != "next_open",
         )
 
-    def _interest(self, costs: Costs) -> np.ndarray:
+    def interest(self, costs: Costs) -> np.ndarray:
+        """What cash earns and what margin costs on the way into each bar, as two columns; empty without rates."""
         if costs.cash_rate is None and costs.margin_rate is None:
             return _NOTHING
         earned = self.rate("cash_rate", 0.0 if costs.cash_rate is None else costs.cash_rate)

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-# What a plan asks of one name. KEEP leaves it untraded if it is held on its target's side. FRESH does so too, and
-# also lets a name back in after a stop.
-REBALANCE, KEEP, FRESH = range(3)
+# What a plan asks of one name. KEEP leaves it untraded if it is held on its target's side. SETTLE does so too, unless
+# the market blocked some of its last order.
+REBALANCE, KEEP, SETTLE = range(3)
 
 # Why an order was not filled in full. The first five are also values of `Tape.halts`.
 OPEN, NO_VOLUME, LIMIT_UP, LIMIT_DOWN, DELISTED, NO_PRICE, NO_SHORTS, VOLUME_CAP, NO_CASH, UNDER_A_LOT = range(10)
@@ -62,10 +62,11 @@ class Terms(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """Target weights. `row[t]` is the row of `weights` and `modes` decided at bar t's close, or -1 for none."""
+    """Target weights. `row[t]` is the row of the tables decided at bar t's close, or -1 for none."""
 
     weights: np.ndarray
     modes: np.ndarray
+    fresh_bar: np.ndarray  # of each name's latest fresh signal, which lets it back in after an earlier stop
     row: np.ndarray
 
 
@@ -76,6 +77,7 @@ class Account(NamedTuple):
     units: np.ndarray
     price: np.ndarray  # the last known adjusted price; 0 before the first
     scale: np.ndarray
+    unsettled: np.ndarray  # whether the market blocked some of the last order
 
 
 class Orders(NamedTuple):

@@ -133,6 +133,7 @@ def list_shortfalls(
         lot_value = terms.lot * share_price
         if not orders.low[i] - noticeable <= wanted <= orders.high[i] + noticeable:
             reason = _why_bounded(t, i, wanted, tape, terms, orders)
+            account.unsettled[i] = True
         elif abs(missing) >= lot_value:
             reason = NO_CASH
         elif orders.held[i] + orders.value[i] == 0.0:

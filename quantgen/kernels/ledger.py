@@ -102,8 +102,8 @@ def _rebalance(
     if equity <= 0.0:
         return False
     if watch is not None:
-        hold_back_stopped(t, row, plan, orders, watch)
-    leave_kept(row, plan, orders)
+        net -= hold_back_stopped(row, terms, plan, orders, watch)
+    leave_kept(row, plan, account, orders)
     if on_target(equity, orders):
         return True
     bound_orders(t, tape, terms, account, orders)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from quantgen.kernels.accounts import FRESH, KEEP, REBALANCE
+from quantgen.kernels.accounts import REBALANCE, SETTLE
 from quantgen.kernels.jit import kernel
 
 # Bits of one cell of `events`.
@@ -27,23 +27,22 @@ def event_scores(events: np.ndarray) -> np.ndarray:
 @kernel()
 def plan_changes(
     signal: np.ndarray, members: np.ndarray, bars: np.ndarray, size: float, repeats_are_fresh: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """Weights and modes at the decision `bars`. NaN is no news, and leaving the universe is an exit."""
-    width = signal.shape[1]
-    weights, modes = np.empty((len(bars), width)), np.empty((len(bars), width), np.int8)
-    state, decided, fresh = np.zeros(width), np.zeros(width), np.zeros(width, np.bool_)
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Weights, modes and fresh bars at the decision `bars`. NaN is no news, and leaving the universe is an exit."""
+    shape = (len(bars), signal.shape[1])
+    weights, modes, fresh_bar = np.empty(shape), np.empty(shape, np.int8), np.empty(shape, np.int32)
+    state, decided, latest = np.zeros(shape[1]), np.zeros(shape[1]), np.full(shape[1], -1, np.int32)
     row = 0
     for t in range(bars[-1] + 1 if len(bars) else 0):
-        for i in range(width):
+        for i in range(shape[1]):
             value = signal[t, i] if len(members) == 0 or members[t, i] else 0.0
-            known = value == value
-            fresh[i] |= known & (repeats_are_fresh | (value * state[i] <= 0.0))
-            state[i] = value if known else state[i]
+            fresh = (abs(value) > 0.0) & (repeats_are_fresh | (value * state[i] <= 0.0))
+            latest[i] = t if fresh else latest[i]
+            state[i] = value if value == value else state[i]
         if t == bars[row]:
-            for i in range(width):
-                weights[row, i] = state[i] * size
-                modes[row, i] = REBALANCE if state[i] != decided[i] else FRESH if fresh[i] else KEEP
-            decided[:] = state
-            fresh[:] = False
+            for i in range(shape[1]):
+                weights[row, i], fresh_bar[row, i] = state[i] * size, latest[i]
+                modes[row, i] = REBALANCE if state[i] != decided[i] else SETTLE
+                decided[i] = state[i]
             row += 1
-    return weights, modes
+    return weights, modes, fresh_bar

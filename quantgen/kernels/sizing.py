@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from quantgen.kernels.accounts import LIMIT_DOWN, LIMIT_UP, OPEN, REBALANCE, Account, Orders, Plan, Tape, Terms
+from quantgen.kernels.accounts import KEEP, LIMIT_DOWN, LIMIT_UP, OPEN, SETTLE, Account, Orders, Plan, Tape, Terms
 from quantgen.kernels.jit import kernel
 
 # An order below this share of equity is rounding error, and would only attract a minimum fee.
@@ -69,12 +69,14 @@ def bound_orders(t: int, tape: Tape, terms: Terms, account: Account, orders: Ord
 
 
 @kernel(inline=True, allocates=False)
-def leave_kept(row: int, plan: Plan, orders: Orders) -> None:
+def leave_kept(row: int, plan: Plan, account: Account, orders: Orders) -> None:
     """A name to be left untraded counts as neither held nor wanted, so it needs no order."""
     if len(plan.modes):
         for i in range(len(orders.held)):
             target, held = orders.target[i], orders.held[i]
-            kept = (plan.modes[row, i] != REBALANCE) & (target * held > 0.0)
+            mode = plan.modes[row, i]
+            kept = ((mode == KEEP) | ((mode == SETTLE) & ~account.unsettled[i])) & (target * held > 0.0)
+            account.unsettled[i] = False
             orders.target[i], orders.held[i] = (0.0, 0.0) if kept else (target, held)
 
 

@@ -8,7 +8,6 @@ from quantgen.kernels.accounts import (
     BY_TRAILING_STOP,
     CASH,
     FEES,
-    FRESH,
     LIMIT_DOWN,
     LIMIT_UP,
     LONG,
@@ -59,14 +58,20 @@ def arm_stops(account: Account, watch: Watch) -> None:
             _set_levels(i, side, account.price[i], watch)
 
 
-@kernel(inline=True, allocates=False)
-def hold_back_stopped(t: int, row: int, plan: Plan, orders: Orders, watch: Watch) -> None:
-    """Keep a stopped name out until its target leaves that side, or a fresh entry comes for a later bar."""
+@kernel(inline=True, reorder=True, allocates=False)
+def hold_back_stopped(row: int, terms: Terms, plan: Plan, orders: Orders, watch: Watch) -> float:
+    """Keep a stopped name out until its target leaves that side, or a fresh signal comes. Returns the weight held back.
+
+    A signal at the close of the stop's own bar is fresh, unless it would also fill there.
+    """
+    held_back = 0.0
     for i in range(len(orders.target)):
-        fresh = len(plan.modes) > 0 and (plan.modes[row, i] == FRESH) & (t > watch.stopped_bar[i])
+        fresh = len(plan.fresh_bar) > 0 and plan.fresh_bar[row, i] + min(terms.lag, 1) > watch.stopped_bar[i]
         stays_out = (orders.target[i] * watch.locked[i] > 0.0) & ~(fresh & (orders.held[i] == 0.0))
+        held_back += orders.target[i] if stays_out else 0.0
         watch.locked[i] = watch.locked[i] if stays_out else 0.0
         orders.target[i], orders.held[i] = (0.0, 0.0) if stays_out else (orders.target[i], orders.held[i])
+    return held_back
 
 
 @kernel(allocates=False)

@@ -112,23 +112,17 @@ def balance_betas(weights: np.ndarray, betas: np.ndarray, cap: float, gross: flo
 def trailing_volatility(weights: np.ndarray, returns: np.ndarray, bars: np.ndarray, window: int) -> np.ndarray:
     """Per row, the deviation that its weights would have had over the `window` returns up to its bar.
 
-    A missing return counts as 0. NaN where a held name has fewer than half of them.
+    A missing return counts as 0.
     """
-    out = np.full(len(bars), np.nan)
-    history, seen = np.empty(window), np.empty(weights.shape[1])
+    out, history = np.zeros(len(bars)), np.empty(window)
     for row in range(len(bars)):
         count = min(window, bars[row])  # the first bar has no return
-        seen[:] = 0.0
         for k in range(count):
             total = 0.0
             for i in range(weights.shape[1]):
                 change = returns[bars[row] - k, i]
                 total += weights[row, i] * change if change == change else 0.0
-                seen[i] += change == change
             history[k] = total
-        enough = count > 1
-        for i in range(weights.shape[1]):
-            enough &= (weights[row, i] == 0.0) | (2 * seen[i] >= window)
-        if enough:
+        if count > 1:
             out[row] = history[:count].std() * np.sqrt(count / (count - 1))
     return out

@@ -76,6 +76,7 @@ def test_ruin_ends_the_run():
     result = at_close(once(panel, A=-1), panel)
     assert result.equity.tolist() == approx([1000, 800, -100])
     assert result.ruined
+    assert result.summary()[["sharpe", "sortino", "alpha"]].isna().all()
     assert result.summary()[["cagr", "total_return"]].tolist() == approx([-1, -1.1])
 
 

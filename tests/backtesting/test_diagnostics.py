@@ -57,9 +57,16 @@ def test_sharpe_is_over_the_stated_risk_free_rate(risk_free):
     panel = qg.Panel({"close": close})
     summary = at_close(once(panel, A=1), panel, risk_free=risk_free).summary()
     assert summary[["sharpe", "sortino", "risk_free"]].tolist() == approx([0.9487, 6.9282, 0.06], abs=5e-5)
-    assert (
-        at_close(once(panel, A=1), panel, costs=qg.Costs(cash_rate=risk_free)).summary()["sharpe"] == summary["sharpe"]
-    )
+
+
+def test_interest_on_cash_is_no_edge(panel):
+    costs = qg.Costs(cash_rate=0.05)
+    idle, invested = (qg.backtest(panel["close"] * 0 + size, panel, costs=costs) for size in (0, 0.001))
+    assert idle.summary()["total_return"] > 0.1
+    assert np.isnan(idle.summary()["sharpe"])
+    excess = invested.returns - idle.returns
+    assert invested.summary()["sharpe"] == approx(excess.mean() / excess.std() * 252**0.5)
+    assert np.isnan(qg.backtest(qg.Strategy("-signal", qg.LongShort(gross=0.01), costs=costs), panel).break_even_bps())
 
 
 def test_profit_and_exposure_by_leg_and_sector():
@@ -126,9 +133,15 @@ class TestRegression:
         table = result.regress(2 * ((1 + result.returns).resample(stamp).prod() - 1))
         assert table["coefficient"].tolist() == approx([0, 0.5], abs=1e-12)
 
+    def test_daily_factors_are_compounded_to_coarser_bars(self, panel):
+        one = panel.select(["SIM0000"])
+        monthly = qg.backtest(qg.Strategy("1", qg.AsWeights(), fill="same_close"), one.resample("1mo"))
+        assert monthly.regress(one["returns"])["coefficient"].tolist() == approx([0, 1], abs=1e-12)
+
     def test_bad_factors_are_refused(self, result, factors):
         for bad, message in [
             (factors * 1000, "percentages or prices"),
+            (pd.DataFrame(), "empty"),
             (factors.iloc[:4], "share 4 periods"),
             (factors.assign(twin=factors["near"]), "mix of the others"),
             (factors.assign(label="x"), "'label'"),

@@ -31,6 +31,7 @@ def panel():
         (table(A=[1]).astype(object).replace(1, "all"), "not a number"),
         (table(A=[1])["A"], "one Series for 2 symbols"),
         (table(A=[]), "empty"),
+        (table(A=[1]) > 0, "from_signals"),
     ],
 )
 def test_weights_that_do_not_line_up_are_refused(weights, message):
@@ -48,6 +49,11 @@ def test_weights_are_matched_by_label_and_copied(panel, order):
     values[:] = 0
     pd.testing.assert_frame_equal(result.targets, expected)
     pd.testing.assert_frame_equal(result.fills, shuffled.fills)
+
+
+def test_a_schedule_cannot_drop_rows_of_weights():
+    with pytest.raises(qg.QuantgenError, match="its own dates"):
+        qg.backtest(table(A=[1, 0]), closes(A=[10, 10]), rebalance="weekly")
 
 
 def test_the_signal_sees_the_bars_before_start(panel):

@@ -117,10 +117,12 @@ def test_a_volatility_target_scales_the_book_up_to_its_gross(panel):
     assert trailing[at_ceiling].max() <= 0.25
 
 
-def test_a_volatility_target_waits_for_history(panel):
-    result = qg.backtest(qg.Strategy("1", qg.AsWeights(target_vol=0.1, window=20)), panel.select(["SIM0000"]))
-    assert result.targets.index[0] == panel.dates[10]
-    assert result.fallbacks["date"].tolist() == list(panel.dates[:10])
+def test_a_volatility_target_leaves_out_only_the_names_without_history(panel):
+    close = panel["close"].iloc[:60, :2].copy()
+    close.iloc[:30, 1] = NAN
+    result = qg.backtest(qg.Strategy("0.1", qg.AsWeights(target_vol=0.5, window=20)), qg.Panel({"close": close}))
+    assert result.targets.gt(0).idxmax().tolist() == list(close.index[[10, 40]])
+    assert result.fallbacks["date"].tolist() == list(close.index[:40])
 
 
 def test_a_band_skips_small_changes_but_never_an_entry_or_exit():
@@ -149,6 +151,26 @@ def test_a_turnover_cap_holds_and_says_what_it_broke(panel):
     assert list(broken.index) == result.fallbacks["date"].tolist()
 
 
+def test_a_turnover_cap_finishes_its_exits_and_spends_nothing_on_stopped_names(panel):
+    result = run(qg.TopK(10, max_turnover=0.1), panel, fill="same_close")
+    assert (result.positions != 0).sum(axis=1).max() <= 14
+    assert 0.99 < result.weights.iloc[-1].sum() <= 1  # each rebalance invests a share of the cash that is left
+    scores, prices = table(A=[0.2] * 3, B=[0, 0, 0.1]), table(A=[10, 5, 5], B=[10] * 3)
+    panel = qg.Panel(dict.fromkeys(("open", "high", "low", "close"), prices))
+    targets = targets_of(qg.AsWeights(max_turnover=0.1), scores, panel, stops=qg.Stops(loss=0.1))
+    assert targets["B"].tolist() == [0, 0, 0.1]
+
+
+@pytest.mark.parametrize("neutral", ["dollar", "sector", "beta"])
+def test_a_capped_build_up_is_neutral(panel, neutral):
+    rule = qg.LongShort(neutral=neutral, max_turnover=0.2, window=60)
+    first = run(rule, panel, start="2015-06").targets.iloc[:1]
+    loadings = trailing_betas(panel, 60).loc[first.index] if neutral == "beta" else 1
+    nets = sector_nets(first, panel) if neutral == "sector" else (first * loadings).sum(axis=1)
+    assert nets.abs().max(axis=None) < 1e-9
+    assert first.abs().sum(axis=1).item() == approx(0.4)
+
+
 class TestOptimized:
     @pytest.mark.parametrize("optimizer", [MeanRisk(), HierarchicalRiskParity(), InverseVolatility()], ids=repr)
     def test_it_fits_the_trailing_window_of_the_best_names(self, panel, optimizer):
@@ -172,6 +194,12 @@ class TestOptimized:
         assert held_back.turnover.iloc[10:].max() < free.turnover.iloc[10:].max()
         assert held_back.targets.max(axis=None) > 0.21
 
+    def test_a_pipeline_gets_the_holdings_too(self, panel):
+        bare, few = MeanRisk(max_turnover=0.2), panel.select(panel.symbols[:6])
+        piped = Pipeline([("pick", SelectKExtremes(k=6)), ("weigh", bare)])
+        targets = [run(qg.Optimized(each, window=30), few, start="2015-11").targets for each in (bare, piped)]
+        assert_allclose(*targets, atol=1e-5)
+
     def test_a_failure_keeps_the_holdings_and_is_listed(self, panel):
         demanding = qg.Optimized(MeanRisk(min_return=0.004), window=40)
         with pytest.warns(qg.QuantgenWarning, match="optimiser failed"):
@@ -191,6 +219,18 @@ class TestBlend:
     def test_one_whole_part_is_that_strategy(self, panel, rule, fill):
         strategy = qg.Strategy(REVERSAL, rule, rebalance="weekly", fill=fill)
         assert_allclose(qg.backtest(qg.Blend([(strategy, 1)]), panel).equity, qg.backtest(strategy, panel).equity)
+
+    @pytest.mark.parametrize("start", [None, "2015-06"])
+    def test_a_part_keeps_its_fresh_entries(self, panel, start):
+        strategy = qg.Strategy.from_signals(panel["returns"] > 0.03, size=0.01)
+        options = {"stops": qg.Stops(trailing=0.04), "start": start}
+        alone, blended = (qg.backtest(each, panel, **options).trades for each in (strategy, qg.Blend([(strategy, 1)])))
+        assert len(alone) > 200
+        pd.testing.assert_frame_equal(*(trades[["symbol", "entry_date", "exit_date"]] for trades in (alone, blended)))
+
+    def test_a_ruined_part_is_listed(self):
+        blend = qg.Blend([(qg.Strategy("-1", qg.OnChange()), 0.1)], fill="same_close")
+        assert "lost all of its share" in qg.backtest(blend, closes(A=[10, 25, 25])).summary()["notes"]
 
     def test_netting_costs_less_than_trading_apart(self, panel):
         costs = qg.Costs(bps=10)
@@ -214,7 +254,8 @@ class TestBlend:
     @pytest.mark.parametrize(
         ("parts", "message"),
         [
-            ([qg.Strategy("close")], "pairs"),
+            (qg.Strategy("close"), "pairs"),
+            ([(qg.Strategy("close"),)], "pairs"),
             ([(qg.Strategy("close"), -1)], "share of close"),
             ([(qg.Strategy("close", stops=qg.Stops(loss=0.1)), 1)], "Give the Blend stops="),
             ([(qg.Strategy("close", costs=qg.Costs(bps=1)), 1), (qg.Strategy("close"), 1)], "differ in costs"),

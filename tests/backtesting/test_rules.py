@@ -160,6 +160,7 @@ class TestUserRule:
         (lambda: qg.TopkDropout(5, 6), "n must be"),
         (lambda: qg.Proportional(gross=NAN), "gross"),
         (lambda: qg.Costs(bps=-1), "bps"),
+        (lambda: qg.Strategy("close", lambda scores: scores), r"rule\(scores, holdings\)"),
         (lambda: qg.Strategy("close", qg.TopK), "not a rule"),
         (lambda: qg.Strategy("close", rebalance="weakly"), "Did you mean 'weekly'"),
         (lambda: qg.Strategy("close", costs=5), r"Costs\(bps=5\)"),

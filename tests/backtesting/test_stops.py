@@ -81,6 +81,26 @@ def test_a_new_entry_is_a_fresh_signal_but_not_on_the_bar_of_the_stop():
     assert (qg.backtest(strategy, DIP).positions["A"] > 0).tolist() == [True, False, False, True, True, True]
 
 
+def test_an_entry_from_before_the_stop_is_not_fresh_at_the_next_rebalance():
+    panel = candles(*[FLAT] * 3, (100, 100, 90, 100), *[FLAT] * 4)
+    for entries, re_enters in [([1, 0, 1, 0, 0], False), ([1, 0, 0, 0, 1], True)]:
+        strategy = qg.Strategy.from_signals(table(A=entries) > 0, rebalance="weekly", stops=qg.Stops(loss=0.05))
+        assert len(qg.backtest(strategy, panel).trades) == 1 + re_enters
+
+
+def test_a_late_start_does_not_reopen_what_a_stop_had_ended():
+    strategy = qg.Strategy.from_signals(table(A=[1, 0, 0, 0, 1]) > 0, fill="same_close")
+    for loss, held in [(0.05, [False, False, True, True]), (0.2, [True] * 4)]:
+        result = qg.backtest(strategy, DIP, start=DIP.dates[2], stops=qg.Stops(loss=loss))
+        assert result.positions["A"].gt(0).tolist() == held
+
+
+def test_a_stopped_short_does_not_starve_the_longs():
+    panel = qg.Panel(dict.fromkeys(("open", "high", "low", "close"), table(A=[10, 12, 12], B=[10] * 3)))
+    result = at_close(table(A=[-0.3] * 3, B=[1.3] * 3), panel, stops=qg.Stops(loss=0.1))
+    assert result.weights.iloc[-1].tolist() == approx([0, 1.3])
+
+
 def test_an_opposite_entry_on_the_bar_of_a_stop_is_taken():
     flags = {"entries": table(A=[1, 0]) > 0, "short_entries": table(A=[0, 1]) > 0}
     result = qg.backtest(qg.Strategy.from_signals(**flags, stops=qg.Stops(loss=0.05)), DIP, fill="same_close")
@@ -122,6 +142,13 @@ class TestOnChange:
         panel = closes(A=[10, 10, NAN, 10])
         assert self.run(table(A=[1, 1, 0, 0]), panel, start=panel.dates[1]).positions["A"].tolist() == [100, 100, 0]
 
+    def test_a_capped_entry_and_a_blocked_cut_are_completed(self):
+        thin = qg.Panel({"close": table(A=[10] * 4), "volume": table(A=[400] * 4)})
+        result = self.run(table(A=[1] * 4), thin, costs=qg.Costs(max_volume_share=0.1))
+        assert result.positions["A"].tolist() == approx([40, 80, 100, 100])
+        result = self.run(table(A=[1, 0.2, 0.2, 0.2]), closes(A=[10, NAN, 10, 20]))
+        assert result.positions["A"].tolist() == approx([100, 100, 20, 20])
+
     def test_leaving_the_universe_is_an_exit(self):
         panel = qg.Panel({"close": table(A=[10, 10])}, universe=table(A=[1, 0]) > 0)
         assert self.run(table(A=[1, 1]), panel).positions["A"].tolist() == [100, 0]
@@ -156,6 +183,11 @@ def test_bad_entries_are_refused(entries, message):
 def test_bad_stops_are_refused(options, message):
     with pytest.raises(qg.QuantgenError, match=message):
         qg.Stops(**options)
+
+
+def test_vectorbts_own_options_are_pointed_to_ours():
+    with pytest.raises(qg.QuantgenError, match="no option fees.*qg.Costs"):
+        qg.Strategy.from_signals(table(A=[1]) > 0, fees=0.001)
 
 
 def test_round_trips_run_from_flat_to_flat():

@@ -197,7 +197,9 @@ class Ledger:
 
         def affordable(share):
             cash = self.cash - sum(self.outlay(s, shares, rates[s]) for s, shares in shrunk(share).items())
-            return cash >= min(0, left * (1 - sum(targets.values()))) - 1e-12 * equity
+            return (
+                cash >= min(0, left * (1 - sum(w for s, w in targets.items() if s not in self.barred))) - 1e-12 * equity
+            )
 
         for symbol, shares in shrunk(largest(affordable, 1.0)).items():
             self.cash -= self.outlay(symbol, shares, rates[symbol])
