@@ -1,6 +1,6 @@
 """quantgen: from a trading idea to evidence that it generalises."""
 
-from quantgen import alpha, metrics, models
+from quantgen import alpha, backtesting, data, metrics, models
 from quantgen.alpha import Formula, check_lookahead, evaluate
 from quantgen.backtesting import (
     AsWeights,
@@ -17,7 +17,7 @@ from quantgen.backtesting import (
     backtest,
 )
 from quantgen.data import Market, Panel, datasets, load
-from quantgen.errors import QuantgenError, QuantgenWarning
+from quantgen.errors import LookaheadError, QuantgenError, QuantgenWarning
 from quantgen.validation import Study, WalkForward, generalization, sweep
 
 __version__ = "0.1.0"
@@ -28,6 +28,7 @@ __all__ = [
     "Costs",
     "Formula",
     "LongShort",
+    "LookaheadError",
     "Market",
     "OnChange",
     "Optimized",
@@ -43,7 +44,9 @@ __all__ = [
     "WalkForward",
     "alpha",
     "backtest",
+    "backtesting",
     "check_lookahead",
+    "data",
     "datasets",
     "evaluate",
     "generalization",

@@ -10,6 +10,7 @@ import pandas as pd
 
 from quantgen.alpha.in_sample import IN_SAMPLE
 from quantgen.data.panel import describe_time
+from quantgen.errors import UnknownNameError, suggestion
 from quantgen.metrics.significance import mean_test
 
 if TYPE_CHECKING:
@@ -122,6 +123,8 @@ class Evaluations(Mapping[str, Evaluation]):
         return factors.comparison(tests, self._title(), self.notes)
 
     def __getitem__(self, name: str) -> Evaluation:
+        if name not in self._by_name:
+            raise UnknownNameError(f"There is no signal {name!r}.{suggestion(name, self._by_name)}")
         return self._by_name[name]
 
     def __iter__(self) -> Iterator[str]:

@@ -42,7 +42,7 @@ class Target:
         if len(self.dates) <= (reach := self.horizon + fill_lag(self.fill)):
             raise InputError(
                 f"A label at horizon={horizon} and fill={self.fill!r} needs {reach + 1} bars, "
-                f"and there are {len(self.dates)}. Shorten the horizon or widen the dates."
+                f"and there are {len(self.dates)}. Shorten the horizon, widen the dates or use fill='same_close'."
             )
         self.ranks = doubled_ranks(self.labels)
 

@@ -4,7 +4,6 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from quantgen.backtesting.runs import Run
 from quantgen.backtesting.setups import Setup
@@ -51,14 +50,14 @@ def key_figures(setup: Setup, run: Run, backdrop: Backdrop | None = None) -> dic
 
     final = float(run.equity[-1])
     mean, spread, downside = moments(returns)
-    is_dated = isinstance(setup.risk_free, pd.Series)
-    earns = is_dated or setup.risk_free != 0
+    fixed_rate = setup.fixed_risk_free
+    earns = fixed_rate != 0
     excess = readonly(excess_returns(setup, run)) if earns else returns
     excess_mean, excess_spread, _ = moments(excess) if earns else (mean, spread, downside)
     cagr = yearly_growth(final / run.capital, years)
     alpha, beta, alpha_t_stat = regress(excess, benchmark_excess)
     turnover, costs, interest, gross, net, drawdown = journal_totals(readonly(run.journal), run.capital)
-    return {
+    figures = {
         "total_return": final / run.capital - 1.0,
         "cagr": cagr,
         "volatility": spread * math.sqrt(per_year),
@@ -75,7 +74,7 @@ def key_figures(setup: Setup, run: Run, backdrop: Backdrop | None = None) -> dic
         "alpha": alpha * per_year,
         "alpha_t_stat": alpha_t_stat,
         "beta": beta,
-        "risk_free": (mean - excess_mean) * per_year if is_dated else float(setup.risk_free),
+        "risk_free": (mean - excess_mean) * per_year if fixed_rate is None else fixed_rate,
         "final_equity": final,
         "costs_paid": costs,
         "interest_earned": interest,
@@ -84,3 +83,6 @@ def key_figures(setup: Setup, run: Run, backdrop: Backdrop | None = None) -> dic
         "frozen_positions": len(frozen_columns(run)),
         "ruined": run.ruined,
     }
+    if run.ruined:  # a mean of returns says nothing once one of them is a total loss, and can even be high
+        figures |= dict.fromkeys(("sharpe", "sortino", "alpha", "alpha_t_stat"), math.nan)
+    return figures

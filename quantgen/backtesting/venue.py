@@ -12,7 +12,7 @@ from quantgen.backtesting.runs import Conditions
 from quantgen.backtesting.schedule import decision_mask
 from quantgen.backtesting.stops import Stops
 from quantgen.data import Panel
-from quantgen.errors import DataError
+from quantgen.errors import DataError, listing
 from quantgen.kernels.accounts import DELISTED, StopTerms, Tape, Terms
 from quantgen.kernels.halts import mark_idle, mark_limits, rows_without_range
 from quantgen.kernels.jit import readonly
@@ -46,6 +46,20 @@ class Venue:
     def rate(self, name: str, rate: Rate) -> np.ndarray:
         """The yearly rate in force on the way into each bar."""
         return rate_into_each_bar(name, rate, self.panel.days, self.bars.start)
+
+    @cached_property
+    def data_notes(self) -> list[str]:
+        """The panel's caveats, and one for suspicious prices among these bars, since one can decide a result."""
+        issues, days = self.panel.issues, self.panel.days[self.bars]
+        if not len(issues):
+            return list(self.panel.notes)
+        within = pd.DatetimeIndex(issues["date"]).normalize().isin(days)
+        jumps = issues[issues["kind"].isin(["jump", "likely split"]) & within]
+        words = (
+            f"Price jumps that may be bad ticks or unadjusted splits ({len(jumps):,}) count in these figures and in an "
+            f"equal-weight benchmark. See panel.issues for {listing(jumps['symbol'].value_counts().index)}."
+        )
+        return [*self.panel.notes, *([words] if len(jumps) else [])]
 
     @cached_property
     def stop_fallbacks(self) -> list[tuple[int, str]]:
@@ -88,7 +102,7 @@ class Venue:
             slippage=(costs.slippage_bps + 0.5 * by_symbol(costs, "spread_bps", symbols)) * BASIS_POINT,
             has_impact=bool(costs.impact),
             borrow=borrow if costs.borrow_rate else borrow[:0],
-            interest=self._interest(costs),
+            interest=self.interest(costs),
             volume_share=float(costs.max_volume_share or 0),
             lot=float(market.lot_size if market else 0),
             shorts=market is None or bool(market.shorts),
@@ -96,7 +110,8 @@ class Venue:
             at_close=fill != "next_open",
         )
 
-    def _interest(self, costs: Costs) -> np.ndarray:
+    def interest(self, costs: Costs) -> np.ndarray:
+        """What cash earns and what margin costs on the way into each bar, as two columns; empty without rates."""
         if costs.cash_rate is None and costs.margin_rate is None:
             return _NOTHING
         earned = self.rate("cash_rate", 0.0 if costs.cash_rate is None else costs.cash_rate)

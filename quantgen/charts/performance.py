@@ -1,6 +1,7 @@
 """Figures of a backtest."""
 
 import calendar
+import textwrap
 from collections.abc import Iterable
 
 import numpy as np
@@ -25,14 +26,17 @@ def drawdown(depth: pd.Series) -> go.Figure:
 
 
 def overview(curve: pd.Series, benchmark: pd.Series, depth: pd.Series, title: str, notes: Iterable[str]) -> go.Figure:
-    """Equity over drawdown in one figure, with the data's caveats under the title."""
+    """Equity over drawdown in one figure, with the caveats under the title."""
+    lines = [text(line) for note in notes for line in textwrap.wrap(note, 130)]
     traces = [*_equity_lines(curve, benchmark), _drawdown_area(depth) | {"yaxis": "y2"}]
     axis = _equity_axis(curve, benchmark) | {"domain": [0.3, 1], "title": "Equity"}
-    return _over_time(traces, title, axis, height=520).update_layout(
+    return _over_time(traces, title, axis, height=520 + 16 * len(lines)).update_layout(
         yaxis2={"domain": [0, 0.24], "tickformat": ".1~%", "title": "Drawdown"},
         xaxis_anchor="y2",
-        title_subtitle_text=text(" ".join(notes)),
-        margin_t=90,
+        title_subtitle_text="<br>".join(lines),
+        title_y=0.96,
+        title_yanchor="top",
+        margin_t=80 + 16 * len(lines),
     )
 
 

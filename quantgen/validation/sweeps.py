@@ -26,7 +26,7 @@ from quantgen.backtesting.strategy import Strategy
 from quantgen.backtesting.summaries import Backdrop, key_figures
 from quantgen.data import Panel
 from quantgen.data.markets import DateLike
-from quantgen.errors import InputError, warn
+from quantgen.errors import InputError, check_call, listing, warn
 from quantgen.metrics.selection import Track, deflate
 from quantgen.validation.studies import Study
 from quantgen.validation.trials import RETURNS, Trial, backtest_track, backtest_trial, failed_trial
@@ -168,12 +168,13 @@ def sweep(
 def _figures(result: BacktestResult, backdrops: dict[float, Backdrop]) -> dict[str, float]:
     """Its key figures, with the benchmark's worked out once for each risk-free rate."""
     setup, run = result._setup, result._run
-    if run.ruined or isinstance(setup.risk_free, pd.Series):
+    rate = setup.fixed_risk_free
+    if run.ruined or rate is None:
         return key_figures(setup, run)
-    if setup.risk_free not in backdrops:
+    if rate not in backdrops:
         backdrops.clear()  # a grid of rates must not keep a series for each
-        backdrops[setup.risk_free] = Backdrop.of(setup, run)
-    return key_figures(setup, run, backdrops.get(setup.risk_free))
+        backdrops[rate] = Backdrop.of(setup, run)
+    return key_figures(setup, run, backdrops.get(rate))
 
 
 def _name(make_strategy: Callable[..., Any], point: Point) -> str:
@@ -208,9 +209,13 @@ def _points(grid: Mapping[str, Iterable[Any]] | Iterable[Point]) -> tuple[Iterab
 
 def _jobs(make_strategy: Callable[..., Tradable], points: Iterable[Point], check: bool) -> Iterator[_Job]:
     """Strategies made one at a time, as they are needed, each with whether it is the one to check."""
+    parameters = None
     for point in points:
         if not isinstance(point, Mapping):
             raise InputError(f"A grid is a dict of lists or a list of dicts, and {point!r} is not a dict.")
+        if set(point) != parameters:
+            parameters = set(point)
+            check_call(make_strategy, f"A sweep calls a function with the grid's {listing(point) or 'points'}", **point)
         try:
             strategy = make_strategy(**point)
         except Exception as error:  # raised in its turn, once the points before it are recorded

@@ -117,7 +117,13 @@ def test_weights_can_be_swept(panel):
 
 
 @pytest.mark.parametrize(
-    ("grid", "message"), [({"window": 5}, "list of values"), ({"window": []}, "no points"), ([5], "not a dict")]
+    ("grid", "message"),
+    [
+        ({"window": 5}, "list of values"),
+        ({"window": []}, "no points"),
+        ([5], "not a dict"),
+        ({"windw": [5]}, "grid's windw"),
+    ],
 )
 def test_a_bad_grid_is_refused(panel, grid, message):
     with pytest.raises(qg.QuantgenError, match=message):
