@@ -7,8 +7,9 @@ from quantgen.models.saving import CLASSES, load
 
 if TYPE_CHECKING:
     from quantgen.models.mtmd import MTMD
-    from quantgen.models.neural import Network, Training
+    from quantgen.models.neural import Network
     from quantgen.models.tabular import Ridge, Sklearn, XGBoost
+    from quantgen.models.training import Training
 
 __all__ = ["MTMD", "Network", "Ridge", "Sklearn", "Training", "XGBoost", "load"]
 

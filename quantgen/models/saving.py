@@ -36,7 +36,7 @@ CLASSES = {
     "Network": "quantgen.models.neural",
     "Ridge": "quantgen.models.tabular",
     "Sklearn": "quantgen.models.tabular",
-    "Training": "quantgen.models.neural",
+    "Training": "quantgen.models.training",
     "XGBoost": "quantgen.models.tabular",
 }
 _FEATURE_SETS = {"alpha158": alpha158, "alpha360": alpha360}

@@ -1,0 +1,68 @@
+"""The record of a fit."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
+_COLUMNS = ["training_loss", "validation_loss", "validation_score"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LossCurves:
+    """How a network's fit went. The best validation score was picked from several, so it flatters the model.
+
+    Attributes:
+        epochs: by epoch from 1, `training_loss`, `validation_loss` and `validation_score` (for a model of returns, the
+            mean daily RankIC).
+        best_epoch: the one whose weights were kept.
+        target_weight: the target's share of the loss that a mix chose, else None.
+        target_scores: the best validation score at each share that a mix tried.
+    """
+
+    epochs: pd.DataFrame
+    best_epoch: int
+    target_weight: float | None
+    target_scores: pd.Series
+
+    def summary(self) -> pd.Series:
+        """The best epoch's figures, and how many epochs ran."""
+        chosen = {} if self.target_weight is None else {"target_weight": self.target_weight}
+        counts = {"best_epoch": self.best_epoch, "epochs": len(self.epochs)}
+        return pd.Series({**self.epochs.loc[self.best_epoch], **counts, **chosen}, dtype=object)
+
+    def plot(self) -> "Figure":
+        """The losses and the validation score by epoch, with the kept epoch marked."""
+        from quantgen.charts import networks
+
+        return networks.loss_curves(self.epochs, self.best_epoch, self._title())
+
+    def __repr__(self) -> str:
+        return f"{self._title()}\n{self.epochs.round(4).to_string(max_rows=20)}"
+
+    def _repr_html_(self) -> str:
+        return f"<p><b>{self._title()}</b></p>{self.epochs.round(4).to_html(max_rows=20)}"
+
+    def _title(self) -> str:
+        chosen = "" if self.target_weight is None else f", at target weight {self.target_weight:g}"
+        return f"Kept epoch {self.best_epoch} of {len(self.epochs)}{chosen}"
+
+
+def stored_curves(curves: LossCurves) -> dict[str, Any]:
+    """The curves as values that a model can save."""
+    return {
+        "epochs": curves.epochs[_COLUMNS].to_numpy(),
+        "best_epoch": curves.best_epoch,
+        "target_weight": curves.target_weight,
+        "target_scores": curves.target_scores.to_dict(),
+    }
+
+
+def restored_curves(stored: dict[str, Any]) -> LossCurves:
+    """What `stored_curves` was given."""
+    epochs = pd.DataFrame(stored["epochs"], pd.RangeIndex(1, len(stored["epochs"]) + 1, name="epoch"), _COLUMNS)
+    scores = pd.Series(stored["target_scores"], dtype=float, name="validation_score").rename_axis("target_weight")
+    return LossCurves(epochs, stored["best_epoch"], stored["target_weight"], scores)

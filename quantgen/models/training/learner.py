@@ -1,0 +1,170 @@
+"""The LightningModule that trains any task: steps, Fish, validation, early stopping and resuming."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from pytorch_lightning import LightningModule
+from torch import Tensor
+
+from quantgen.errors import QuantgenError
+from quantgen.models.training import schedule
+from quantgen.models.training.checkpoints import read_checkpoint, write_checkpoint
+from quantgen.models.training.options import Training
+from quantgen.models.training.task import Task
+
+
+@dataclass(frozen=True)
+class Batches:
+    """One epoch's batches, made as they are needed."""
+
+    task: Task
+    steps: list[schedule.Step]
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self.task.domains[name][position] for name, position in self.steps)
+
+
+class Learner(LightningModule):
+    """One fit. Each epoch's randomness comes from the seed and its number alone, so a resumed fit ends the same.
+
+    Args:
+        weight: the target's share of the loss in a mix, else None.
+    """
+
+    def __init__(self, task: Task, options: Training, seed: int, weight: float | None) -> None:
+        super().__init__()
+        self.task, self.options, self.seed, self.weight = task, options, seed, weight
+        self.path: Path | None = None
+        torch.manual_seed(seed)
+        self.network = task.build()
+        self.sizes = {name: len(batches) for name, batches in task.domains.items()}
+        self.history: list[dict[str, float]] = []
+        self.best: dict[str, Tensor] = {}
+        self._latest: list[list[Tensor]] = []
+        self._optimizer_state: dict[int, Any] | None = None
+        self._round_start: list[Tensor] = []
+        self._losses: list[Tensor] = []
+        self._mean: list[Tensor] = []
+        self._round_length = schedule.fish_round_length(self.sizes) if options.across == "fish" else 1
+
+    def resume(self, path: Path) -> None:
+        """Save to `path` after each epoch, and go on from what it holds now."""
+        self.path = path
+        if path.exists():
+            state = read_checkpoint(path)
+            self.network.load_state_dict(state["network"])
+            self.history, self.best, self._latest = state["history"], state["best"], state["latest"]
+            self._optimizer_state = state["optimizer"]
+
+    @property
+    def best_epoch(self) -> int:
+        """Position in `history` of the best validation score: the first of equals, and NaN counts as the worst."""
+        return int(np.argmax(np.nan_to_num([row["validation_score"] for row in self.history], nan=-np.inf)))
+
+    @property
+    def finished(self) -> bool:
+        """Whether the epochs or the patience have run out."""
+        done = len(self.history)
+        return done >= self.options.epochs or (done > 0 and done - 1 - self.best_epoch >= self.options.patience)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        rate = self.options.learning_rate / self._fish_share
+        # One kernel for all parameters, which Lightning cannot combine with clipping under mixed precision.
+        fused = self.device.type in ("cpu", "cuda") and not self.trainer.precision.endswith("mixed")
+        optimizer = torch.optim.Adam(self.network.parameters(), rate, fused=fused)
+        if self._optimizer_state is not None:
+            optimizer.load_state_dict({**optimizer.state_dict(), "state": self._optimizer_state})
+        return optimizer
+
+    def train_dataloader(self) -> Batches:
+        rng = np.random.default_rng([self.seed, len(self.history)])
+        if self.options.target is not None and self.weight is not None:
+            rounds = schedule.mix(self.sizes, rng, self.options.target, self.weight)
+        else:
+            rounds = (schedule.fish if self.options.across == "fish" else schedule.pooled)(self.sizes, rng)
+        # Every device takes as many whole rounds as the others, or they would wait for each other for ever.
+        devices, rank = self.trainer.world_size, self.global_rank
+        mine = [rounds[at % len(rounds)] for at in range(rank, math.ceil(len(rounds) / devices) * devices, devices)]
+        return Batches(self.task, [step for steps in mine for step in steps])
+
+    def on_train_epoch_start(self) -> None:
+        entropy = [self.seed, len(self.history), self.global_rank + 1]
+        torch.manual_seed(int(np.random.default_rng(entropy).integers(2**63)))
+        self._losses, self._mean = [], self._parameters_now()
+        self.network.train()
+
+    def training_step(self, batch: Any, position: int) -> Tensor:
+        if self.options.across == "fish" and position % self._round_length == 0:
+            self._round_start = self._parameters_now()
+        loss = self.task.loss(self.network, batch)
+        self._losses.append(loss.detach())
+        return loss
+
+    @torch.no_grad()
+    def on_train_batch_end(self, outputs: Any, batch: Any, position: int) -> None:
+        rounds, unfinished = divmod(position + 1, self._round_length)
+        if unfinished:
+            return
+        parameters = list(self.network.parameters())
+        if self.options.across == "fish":
+            for parameter, start in zip(parameters, self._round_start, strict=True):
+                parameter.lerp_(start, 1 - self._fish_share)
+        for mean, parameter in zip(self._mean, parameters, strict=True):
+            mean.lerp_(parameter, 1 / rounds)
+
+    def on_train_epoch_end(self) -> None:
+        training_loss = float(self.trainer.strategy.reduce(torch.stack(self._losses).mean()))
+        if not math.isfinite(training_loss):
+            raise QuantgenError(
+                f"The training loss became {training_loss} in epoch {len(self.history) + 1}. "
+                "Lower learning_rate, and check that the network gives finite numbers."
+            )
+        average = self.options.average
+        self._latest = [*self._latest, self._mean][-average:] if average else [self._parameters_now()]
+        with self._averaged():
+            # From one device, so that all stop together.
+            loss, score = self.trainer.strategy.broadcast(self.task.validate(self.network.eval()))
+            self.history.append({"training_loss": training_loss, "validation_loss": loss, "validation_score": score})
+            if self.best_epoch == len(self.history) - 1:
+                self.best = {name: value.cpu().clone() for name, value in self.network.state_dict().items()}
+        self.log_dict(self.history[-1], rank_zero_only=True)
+        if self.path is not None and self.trainer.is_global_zero:
+            progress = {"history": self.history, "best": self.best, "latest": self._latest}
+            optimizer = self.trainer.optimizers[0].state_dict()["state"]
+            write_checkpoint(self.path, {"network": self.network.state_dict(), "optimizer": optimizer, **progress})
+        self.trainer.should_stop |= self.finished
+
+    def get_extra_state(self) -> dict[str, Any]:
+        """The outcome goes into the state dict, which is all that comes back from spawned processes."""
+        return {"history": self.history, "best": self.best}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self.history, self.best = state["history"], state["best"]
+
+    @property
+    def _fish_share(self) -> float:
+        """How much of a round's movement is kept: the paper's epsilon / S."""
+        return self.options.fish_step / self._round_length if self.options.across == "fish" else 1.0
+
+    def _parameters_now(self) -> list[Tensor]:
+        return [parameter.detach().clone() for parameter in self.network.parameters()]
+
+    @contextmanager
+    def _averaged(self) -> Iterator[None]:
+        """The network with its latest epochs' mean parameters. Buffers, such as memory banks, stay the latest."""
+        live = self._parameters_now()
+        with torch.no_grad():
+            for parameter, *values in zip(self.network.parameters(), *self._latest, strict=True):
+                parameter.copy_(torch.stack([value.to(parameter.device) for value in values]).mean(dim=0))
+            yield
+            for parameter, value in zip(self.network.parameters(), live, strict=True):
+                parameter.copy_(value)

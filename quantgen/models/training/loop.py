@@ -1,0 +1,129 @@
+"""Fitting a task's network with Lightning, quietly and one at a time."""
+
+import hashlib
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import safetensors.torch
+from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.utilities.exceptions import MisconfigurationException
+from torch import nn
+from tqdm.auto import tqdm
+
+from quantgen.errors import InputError
+from quantgen.models.training.curves import LossCurves
+from quantgen.models.training.learner import Learner
+from quantgen.models.training.options import Training
+from quantgen.models.training.seeding import own_random_state
+from quantgen.models.training.task import Task
+
+_TRAINER = {
+    "accelerator": "cpu",
+    "logger": False,
+    "enable_progress_bar": False,
+    "enable_model_summary": False,
+    "enable_checkpointing": False,
+    "gradient_clip_val": 3.0,
+    "gradient_clip_algorithm": "value",
+    "reload_dataloaders_every_n_epochs": 1,
+    "use_distributed_sampler": False,
+}
+
+
+def train(task: Task, options: Training, seed: int) -> tuple[nn.Module, LossCurves]:
+    """The network of the best validation epoch, on the CPU and in evaluation mode, and how it got there."""
+    weights = options.target_weights if options.across == "mix" else (None,)
+    with own_random_state(), _quiet():
+        learners = [_fit(task, options, seed, weight) for weight in weights]
+    scores = pd.Series([each.history[each.best_epoch]["validation_score"] for each in learners])
+    chosen = learners[int(scores.fillna(-float("inf")).argmax())]
+    network = chosen.network.cpu().eval()
+    network.load_state_dict(chosen.best)
+    tried = {each.weight: score for each, score in zip(learners, scores, strict=True) if each.weight is not None}
+    epochs = pd.DataFrame(chosen.history, pd.RangeIndex(1, len(chosen.history) + 1, name="epoch"))
+    return network, LossCurves(epochs, chosen.best_epoch + 1, chosen.weight, pd.Series(tried, dtype=float))
+
+
+def _fit(task: Task, options: Training, seed: int, weight: float | None) -> Learner:
+    learner = Learner(task, options, seed, weight)
+    if options.checkpoint is not None:
+        learner.resume(Path(options.checkpoint) / f"{_identity(learner)}.safetensors")
+    if learner.finished:
+        return learner
+    settings: dict[str, Any] = _TRAINER | dict(options.trainer)
+    given = settings.pop("callbacks", None) or []
+    callbacks = [*(given if isinstance(given, list | tuple) else [given]), *([_Progress()] if options.progress else [])]
+    try:
+        trainer = Trainer(max_epochs=options.epochs - len(learner.history), callbacks=callbacks, **settings)
+    except (TypeError, ValueError, MisconfigurationException) as error:
+        raise InputError(f"Lightning refuses trainer={dict(options.trainer)}: {error}") from error
+    try:
+        trainer.fit(learner)
+    except SystemExit as error:  # Lightning's answer to Ctrl-C, which would end a script without its cleanup
+        if isinstance(error.__context__, KeyboardInterrupt):
+            raise KeyboardInterrupt from None
+        raise
+    if not learner.history:
+        raise InputError(f"With trainer={dict(options.trainer)} no epoch was trained.")
+    return learner
+
+
+def _identity(learner: Learner) -> str:
+    """A name for one fit, so that many can share a folder. It may resume with more epochs, or on other hardware."""
+    free: dict[str, Any] = {"epochs": 1, "patience": 1, "target_weights": [1], "progress": False, "trainer": {}}
+    options = replace(learner.options, checkpoint=None, **free)
+    start = {name: tensor.cpu().contiguous().clone() for name, tensor in learner.network.state_dict().items()}
+    text = repr((learner.task.fingerprint(), options, learner.seed, learner.weight, str(learner.network)))
+    return hashlib.sha256(text.encode() + safetensors.torch.save(start)).hexdigest()[:24]
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Hide Lightning's announcements, and its advice about loaders and loggers that the user cannot reach."""
+    loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
+    levels = [logger.level for logger in loggers]
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module=r"(pytorch_lightning|lightning_fabric)\b")
+        for logger in loggers:
+            logger.setLevel(logging.ERROR)
+        try:
+            yield
+        finally:
+            for logger, level in zip(loggers, levels, strict=True):
+                logger.setLevel(level)
+
+
+class _Progress(Callback):
+    """One bar for the whole fit, in epochs."""
+
+    bar: Any = None
+
+    def on_train_start(self, trainer: Trainer, learner: Any) -> None:
+        self.bar = tqdm(
+            desc="Training" if learner.weight is None else f"Training, target weight {learner.weight:g}",
+            total=learner.options.epochs,
+            initial=len(learner.history),
+            bar_format="{l_bar}{bar}| epoch {n:.1f} of at most {total} [{elapsed}<{remaining}{postfix}]",
+            delay=1.0,
+            mininterval=0.5,
+            leave=False,
+            disable=not trainer.is_global_zero,
+        )
+
+    def on_train_batch_start(self, trainer: Trainer, learner: Any, batch: Any, position: int) -> None:
+        if position == 0 and learner.history:
+            self.bar.set_postfix_str(f"validation score {learner.history[-1]['validation_score']:.4f}", refresh=False)
+        self.bar.update(len(learner.history) + position / trainer.num_training_batches - self.bar.n)
+
+    def on_train_end(self, *_: Any) -> None:
+        if self.bar is not None:
+            self.bar.close()
+        self.bar = None
+
+    on_exception = on_train_end

@@ -1,0 +1,68 @@
+"""The options of the training loop."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from quantgen.errors import InputError, check_choice, check_number
+
+# Trainer options that the loop sets itself, and what to use instead.
+_RESERVED = {
+    "max_epochs": "epochs=",
+    "enable_checkpointing": "checkpoint=",
+    "reload_dataloaders_every_n_epochs": "across=",
+    "use_distributed_sampler": "across=",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    """How a network is fitted. docs/training.md has the details.
+
+    Attributes:
+        epochs: the most passes over the training data.
+        patience: stop after this many epochs without a better validation score. The best epoch is kept.
+        learning_rate: Adam's. Fish's inner steps are scaled so that this stays the effective rate.
+        average: validate and keep the mean of the weights over every step of this many latest epochs. 0 takes the
+            last step's weights, which on noisy data depend much on the last few batches.
+        across: how domains are combined: "pooled", "fish", or a "mix" weighted towards `target`.
+        target: for "mix", the name of the domain that the model is meant for.
+        target_weights: for "mix", the target's shares of the loss to try. Its validation dates choose one.
+        fish_step: for "fish", how far the weights move towards the mean of a round's inner steps (the paper's epsilon).
+        checkpoint: a folder to save to after each epoch. The same fit, started again, resumes from it.
+        progress: show a progress bar once a fit has taken a second.
+        trainer: options for Lightning's `Trainer`, such as `{"accelerator": "gpu"}`.
+    """
+
+    epochs: int = 20
+    patience: int = 3
+    learning_rate: float = 2e-3
+    average: int = 1
+    across: str = "pooled"
+    target: str | None = None
+    target_weights: tuple[float, ...] = (0.5, 0.75, 0.9, 1.0)
+    fish_step: float = 1.0
+    checkpoint: str | Path | None = None
+    progress: bool = True
+    trainer: Mapping[str, Any] = field(default_factory=dict, hash=False)
+
+    def __post_init__(self) -> None:
+        for name in ("epochs", "patience"):
+            check_number(name, getattr(self, name), at_least=1, whole=True)
+        check_number("average", self.average, at_least=0, whole=True)
+        check_number("learning_rate", self.learning_rate, above=0)
+        check_number("fish_step", self.fish_step, above=0, at_most=1)
+        check_choice("across", self.across, ("pooled", "fish", "mix"))
+        if (self.across == "mix") != (self.target is not None):
+            raise InputError("across='mix' and target=, the name of the domain that the model is for, go together.")
+        if not isinstance(self.target_weights, list | tuple) or not self.target_weights:
+            raise InputError(f"target_weights must be a list such as [0.5, 1.0], not {self.target_weights!r}.")
+        for weight in self.target_weights:
+            check_number("Each of target_weights", weight, above=0, at_most=1)
+        if not isinstance(self.trainer, Mapping):
+            raise InputError(f"trainer must be a dict of Trainer options, not {type(self.trainer).__name__}.")
+        for name in _RESERVED.keys() & self.trainer.keys():
+            raise InputError(f"The training loop sets the Trainer's {name} itself. Use Training's {_RESERVED[name]}.")
+        object.__setattr__(self, "target_weights", tuple(map(float, self.target_weights)))
+        object.__setattr__(self, "trainer", dict(self.trainer))

@@ -1,0 +1,16 @@
+"""Torch's random state, which is global."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+_HELD = threading.RLock()
+
+
+@contextmanager
+def own_random_state() -> Iterator[None]:
+    """Have the random state to oneself, so that fits on threads run one at a time, and leave it as it was."""
+    with _HELD, torch.random.fork_rng(range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []):
+        yield

@@ -1,0 +1,33 @@
+"""What a model hands to the training loop."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from torch import Tensor, nn
+
+
+class Task(ABC):
+    """A network, its batches and its loss. The loop never looks inside a batch: it only moves tensors to the device.
+
+    Attributes:
+        domains: the training batches of each domain. A sequence may make its batches when they are asked for.
+    """
+
+    domains: Mapping[str, Sequence[Any]]
+
+    @abstractmethod
+    def build(self) -> nn.Module:
+        """A new network. The loop has seeded torch."""
+
+    @abstractmethod
+    def loss(self, network: nn.Module, batch: Any) -> Tensor:
+        """The number to minimise on one training batch."""
+
+    @abstractmethod
+    def validate(self, network: nn.Module) -> tuple[float, float]:
+        """The loss on the validation data, and the score that picks the epoch: higher is better."""
+
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """Text that changes with the model's settings and data, so that no other fit resumes from this one."""
