@@ -98,7 +98,7 @@ def _spans(table: Table) -> pd.DataFrame:
         return _from_flags(table, roles["date"] if "date" in roles else kinds.index("date"))
     if "start" in roles or "end" in roles:
         table = table.named(roles["symbol"])
-        start, end = (_optional_days(table, roles.get(role)) for role in ("start", "end"))
+        start, end = (optional_days(table, roles.get(role)) for role in ("start", "end"))
         if (backwards := end < start).any():
             raise DataError(
                 f"{table.file}, row {table.rows[backwards.argmax()]}: the membership ends before it starts."
@@ -152,7 +152,8 @@ def _flags(table: Table, column: int) -> np.ndarray:
     return np.array([*(word in _IN for word in spelled), False])[words.codes]
 
 
-def _optional_days(table: Table, column: int | None) -> pd.DatetimeIndex:
+def optional_days(table: Table, column: int | None) -> pd.DatetimeIndex:
+    """A column of days, NaT where a cell leaves the date open or there is no such column."""
     if column is None:
         return pd.DatetimeIndex([pd.NaT] * len(table.rows)).as_unit("us")
     times = table.times(column)

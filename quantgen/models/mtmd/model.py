@@ -1,0 +1,140 @@
+"""`qg.models.MTMD`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from quantgen.alpha.formula import check_panel
+from quantgen.data import Panel
+from quantgen.data.markets import DateLike
+from quantgen.data.panel import describe_time
+from quantgen.data.tables import Source
+from quantgen.errors import DataError, InputError, check_choice, check_number, listing, warn
+from quantgen.models.mtmd.concepts import Concepts, read_concepts, size_field
+from quantgen.models.mtmd.explanation import Explanation
+from quantgen.models.neural.model import NeuralModel  # before torch, to say how to install it if it is missing
+from quantgen.models.neural.ranking import Feed
+from quantgen.models.neural.windows import Windows
+
+# isort: split
+import torch
+
+from quantgen.models.mtmd.network import ConceptNetwork, PlainGRU
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class MTMD(NeuralModel):
+    """A GRU whose states are split into what stocks share through concepts and what is their own, with memory banks.
+
+    After Wang et al., arXiv 2212.08656; docs/mtmd.md says where it departs from them. A stock's score depends on the
+    other stocks of its date. Fitted, it is a signal.
+
+    Args:
+        variant: "mtmd" learns its memory, "frozen" keeps the random one that it starts with, "hist" has none, and
+            "gru" has no concepts either.
+        concepts: a dated table (a file or a DataFrame) of symbol and concept, with start and end, or with the date of
+            each whole snapshot. By default the panel's sectors.
+        horizon, fill: the return to rank by, as in `qg.evaluate`.
+        features: the inputs at each bar: signals, each ranked across that date's stocks. By default the bar's shape,
+            return and volume, as far as the panel's fields allow.
+        lookback, width, layers: bars that the GRU reads, its units and its layers.
+        slots: patterns in each of the two memory banks.
+        neighbours: how many of its nearest stocks' hidden concepts each stock joins.
+        seed: decides the starting weights and the order of dates.
+        training: the loop's options.
+    """
+
+    variant: str = "mtmd"
+    concepts: "Source | None" = None
+    width: int = 32
+    layers: int = 1
+    slots: int = 96
+    neighbours: int = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("variant", self.variant, ("mtmd", "frozen", "hist", "gru"))
+        for name in ("width", "layers", "slots", "neighbours"):
+            check_number(name, getattr(self, name), at_least=1, whole=True)
+        if self.concepts is not None:
+            object.__setattr__(self, "concepts", read_concepts(self.concepts))
+
+    def with_concepts(self, concepts: "Source | None") -> Self:
+        """The same fitted weights with a newer table of concepts, or another market's. No weight is tied to a name."""
+        return replace(self, concepts=concepts)._with_learned(self._state)
+
+    def explain(self, panel: Panel, date: DateLike | None = None) -> Explanation:
+        """What the scores of the last bar up to `date` drew on: forecasts by part, concepts and memory slots."""
+        check_panel(panel)
+        if self.variant == "gru":
+            raise InputError("variant='gru' has no concepts and no memory to show.")
+        row, feed, network = panel.rows(end=date).stop - 1, self._fitted_feed(panel), self._network
+        assert isinstance(feed, _ConceptFeed) and isinstance(network, ConceptNetwork)
+        columns, arguments = feed(row)
+        if not len(columns):
+            raise InputError(
+                f"There are no scores on {describe_time(panel.dates[row])}: "
+                f"they need a close, and {self.lookback - 1} earlier bars in the panel."
+            )
+        with torch.no_grad():
+            trace = network.trace(*map(torch.from_numpy, arguments))
+        symbols, order = panel.symbols[columns], trace.parts.sum(dim=1).argsort(descending=True, stable=True).numpy()
+
+        def table(values: torch.Tensor, names: Any) -> pd.DataFrame:
+            return pd.DataFrame(values.double().numpy(), symbols, names).iloc[order]
+
+        banks = ["predefined", "hidden"][: len(trace.slots)]
+        slots = pd.MultiIndex.from_product([banks, range(self.slots)], names=["bank", "slot"])
+        return Explanation(
+            date=panel.dates[row],
+            parts=table(trace.parts, ["predefined", "hidden", "individual"]).assign(bias=network.output.bias.item()),
+            concepts=table(trace.concepts, pd.Index(feed.concepts.shares(row, columns)[1], name="concept")),
+            hidden_concepts=table(trace.hidden, symbols[trace.anchors.numpy()].rename("around")),
+            slots=table(torch.cat([torch.empty(len(columns), 0), *trace.slots], dim=1), slots),
+            notes=panel.notes,
+        )
+
+    def _build(self, inputs: int) -> torch.nn.Module:
+        if self.variant == "gru":
+            return PlainGRU(inputs, width=self.width, layers=self.layers)
+        return ConceptNetwork(
+            inputs,
+            width=self.width,
+            layers=self.layers,
+            neighbours=self.neighbours,
+            slots=0 if self.variant == "hist" else self.slots,
+            learned=self.variant == "mtmd",
+        )
+
+    def _adapt(self, panels: list[Panel]) -> dict[str, Any]:
+        has_concepts = self.concepts is not None or any(panel.sectors is not None for panel in panels)
+        return {"size": size_field(panels), "has_concepts": has_concepts}
+
+    def _feed(self, panel: Panel, windows: Windows, state: Mapping[str, Any]) -> Feed:
+        if self.variant == "gru":
+            return windows
+        if state["size"] is not None and state["size"] not in panel:
+            raise DataError(
+                f"The model weighs a concept's members by the field {state['size']!r}, which this panel lacks. "
+                "Load it, or fit on a panel that has only this one's fields."
+            )
+        concepts = Concepts(panel, self.concepts, state["size"])  # type: ignore[arg-type]
+        if not len(concepts.names) and (state["has_concepts"] or not self.fitted):
+            remedy = "Load the panel with sectors=, or pass concepts="
+            if self.concepts is not None:
+                remedy = f"The table is for {listing(dict.fromkeys(self.concepts['symbol']), 3)}"  # type: ignore[index]
+            warn(f"No symbol ({listing(panel.symbols, 3)}) has a concept, so MTMD uses hidden ones only. {remedy}.")
+        return _ConceptFeed(windows, concepts)
+
+
+@dataclass(frozen=True)
+class _ConceptFeed:
+    windows: Windows
+    concepts: Concepts
+
+    def __call__(self, row: int) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+        columns, arguments = self.windows(row)
+        return columns, (*arguments, self.concepts.shares(row, columns)[0])

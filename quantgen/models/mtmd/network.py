@@ -1,0 +1,158 @@
+"""The MTMD network (Wang et al., arXiv 2212.08656). One call scores one date's stocks together."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, distributed, nn
+from torch.nn.functional import leaky_relu
+
+
+class Trace(NamedTuple):
+    """What one date's scores were made of. Rows are stocks.
+
+    Attributes:
+        parts: the predefined, hidden and individual forecasts. With the output's bias they sum to the score.
+        concepts: attention over the predefined concepts that have members.
+        hidden: attention over the hidden concepts, and `anchors` the stock around which each formed.
+        slots: attention over each bank's slots; empty without memory.
+    """
+
+    parts: Tensor
+    concepts: Tensor
+    hidden: Tensor
+    anchors: Tensor
+    slots: list[Tensor]
+
+
+class Memory(nn.Module):
+    """A bank of unit-length patterns. It is a buffer: saved with the weights, and untouched by gradients."""
+
+    bank: Tensor
+
+    def __init__(self, slots: int, width: int, *, learned: bool) -> None:
+        super().__init__()
+        self.learned = learned
+        self.register_buffer("bank", unit(torch.rand(slots, width)))
+
+    def forward(self, queries: Tensor) -> Tensor:
+        recalled = queries * (self.attention(queries) @ self.bank)
+        if self.training and self.learned:
+            self.write(recalled)
+        return recalled
+
+    @torch.no_grad()
+    def attention(self, queries: Tensor) -> Tensor:
+        """Each query's weights on the slots."""
+        return (queries @ self.bank.T).softmax(dim=1)
+
+    @torch.no_grad()
+    def write(self, recalled: Tensor) -> None:
+        """Add each row to the slot that it matches best, weighted against that slot's best match of all rows."""
+        match = recalled @ self.bank.T
+        best, slot = match.max(dim=1)
+        weights = (best - match.amax(dim=0)[slot]).exp()
+        added = torch.zeros_like(self.bank).index_add_(0, slot, (weights[:, None] * recalled).to(self.bank.dtype))
+        if distributed.is_available() and distributed.is_initialized():
+            distributed.all_reduce(added)
+        # A new tensor, since the backward pass may still need the old one. Idle slots keep their exact values.
+        self.bank = torch.where(added.any(dim=1, keepdim=True), unit(self.bank + added), self.bank)
+
+
+class ConceptModule(nn.Module):
+    """What stocks share with a set of concepts: a backcast to take off their state, and a forecast."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.query, self.backcast, self.forecast = (nn.Linear(width, width) for _ in range(3))
+        self.memory: nn.Module = nn.Identity()
+
+    def forward(self, directions: Tensor, concepts: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        attention = (directions @ unit(concepts).T).softmax(dim=1)
+        queries = self.query(attention @ concepts)
+        recalled = self.memory(queries)
+        return self.backcast(recalled), leaky_relu(self.forecast(recalled)), attention, queries
+
+
+class Encoder(nn.Module):
+    """The last state of a GRU over windows of stocks x bars x inputs."""
+
+    def __init__(self, inputs: int, width: int, layers: int) -> None:
+        super().__init__()
+        self.gru = nn.GRU(inputs, width, layers, batch_first=True)
+
+    def forward(self, windows: Tensor) -> Tensor:
+        return self.gru(windows)[1][-1]
+
+
+class PlainGRU(nn.Module):
+    """The encoder and one affine map: each stock is scored alone."""
+
+    def __init__(self, inputs: int, *, width: int, layers: int) -> None:
+        super().__init__()
+        self.encoder, self.output = Encoder(inputs, width, layers), nn.Linear(width, 1)
+
+    def forward(self, windows: Tensor) -> Tensor:
+        return self.output(self.encoder(windows))[:, 0]
+
+
+class ConceptNetwork(nn.Module):
+    """MTMD, or HIST where `slots` is 0. `shares` is stocks x concepts, and each of its columns sums to 1."""
+
+    def __init__(self, inputs: int, *, width: int, layers: int, neighbours: int, slots: int, learned: bool) -> None:
+        super().__init__()
+        self.encoder, self.output = Encoder(inputs, width, layers), nn.Linear(width, 1)
+        self.predefined, self.hidden = ConceptModule(width), ConceptModule(width)
+        self.individual = nn.Linear(width, width)
+        self.neighbours = neighbours
+        # Drawn last, so that a seed gives every variant the same starting weights.
+        for module in (self.predefined, self.hidden) if slots else ():
+            module.memory = Memory(slots, width, learned=learned)
+
+    def forward(self, windows: Tensor, shares: Tensor) -> Tensor:
+        predefined, hidden, individual = self._run(windows, shares)[0]
+        return self.output(predefined + hidden + individual)[:, 0]
+
+    def trace(self, windows: Tensor, shares: Tensor) -> Trace:
+        """The same pass, opened up."""
+        forecasts, (concepts, hidden, anchors), queries = self._run(windows, shares)
+        banks = zip((self.predefined.memory, self.hidden.memory), queries, strict=True)
+        slots = [bank.attention(query) for bank, query in banks if isinstance(bank, Memory)]
+        return Trace(torch.stack(forecasts, dim=1) @ self.output.weight[0], concepts, hidden, anchors, slots)
+
+    def _run(self, windows: Tensor, shares: Tensor) -> tuple[list[Tensor], list[Tensor], list[Tensor]]:
+        states = self.encoder(windows)
+        concepts = predefined_concepts(states, shares)
+        backcast, predefined, on_concepts, first_query = self.predefined(unit(states), concepts)
+        directions = unit(rest := states - backcast)
+        concepts, anchors = hidden_concepts(rest, directions, self.neighbours)
+        backcast, hidden, on_hidden, second_query = self.hidden(directions, concepts)
+        individual = leaky_relu(self.individual(rest - backcast))
+        return [predefined, hidden, individual], [on_concepts, on_hidden, anchors], [first_query, second_query]
+
+
+def unit(vectors: Tensor) -> Tensor:
+    """Rows scaled to length 1; a zero row stays zero. Its backward pass is cheaper than `normalize`'s."""
+    return vectors * (vectors * vectors).sum(dim=1, keepdim=True).add(1e-20).rsqrt()
+
+
+def predefined_concepts(states: Tensor, shares: Tensor) -> Tensor:
+    """Each concept's state: its members' weighted mean, then refined by every stock that resembles that mean."""
+    means = shares.T @ states
+    return (means @ states.T).softmax(dim=1) @ states
+
+
+def hidden_concepts(states: Tensor, directions: Tensor, neighbours: int) -> tuple[Tensor, Tensor]:
+    """A concept for each stock that is among another's nearest: its state plus theirs, weighted by their cosines.
+
+    Returns the concepts and those stocks' positions. Only the chosen links enter the backward pass, not all N x N.
+    """
+    count = len(states)
+    with torch.no_grad():
+        cosines = (directions @ directions.T).fill_diagonal_(0)
+        strength, nearest = cosines.max(1, keepdim=True) if neighbours == 1 else cosines.topk(min(neighbours, count))
+        followers, ranks = strength.nonzero(as_tuple=True)
+        leaders = nearest[followers, ranks]
+        anchors, concept_of = leaders.unique(return_inverse=True)
+    weights = (directions.index_select(0, followers) * directions.index_select(0, leaders)).sum(dim=1, keepdim=True)
+    joined = (weights * states.index_select(0, followers)).to(states.dtype)
+    return states.index_select(0, anchors).index_add(0, concept_of, joined), anchors

@@ -1,0 +1,170 @@
+"""What the networks of returns share: inputs, training, weights and prediction."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+from torch import nn
+
+from quantgen.alpha import alpha360
+from quantgen.alpha.signals import Signal
+from quantgen.data import Panel
+from quantgen.errors import DataError, InputError, check_number, require
+from quantgen.models.base import ReturnModel
+from quantgen.models.domains import Domain, TooLittleDataError, target_domain
+from quantgen.models.neural.ranking import Feed, Ranking, predict
+from quantgen.models.neural.windows import (
+    ALPHA360_BARS,
+    Alpha360Windows,
+    RankedWindows,
+    Windows,
+    alpha360_scaling,
+    default_features,
+)
+from quantgen.models.tabular.inputs import Features, check_names, checked_features, signals_within
+from quantgen.models.training import Training
+from quantgen.models.training.curves import LossCurves, restored_curves, stored_curves
+from quantgen.models.training.seeding import own_random_state
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class NeuralModel(ReturnModel):
+    """A return model whose network reads the last `lookback` bars of each stock. A batch is one date's stocks."""
+
+    features: Features | None = None
+    lookback: int = 20
+    seed: int = 0
+    training: Training = field(default=Training())
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_number("lookback", self.lookback, at_least=1, whole=True)
+        check_number("seed", self.seed, at_least=0, at_most=2**63, whole=True)
+        if not isinstance(self.training, Training):
+            raise InputError(f"training must be a qg.models.Training(...), not {type(self.training).__name__}.")
+        if self.features is alpha360:
+            check_number("With Alpha360, lookback", self.lookback, at_most=ALPHA360_BARS)
+        object.__setattr__(self, "features", checked_features(self.features))
+
+    @property
+    def curves(self) -> LossCurves:
+        """Losses and validation RankIC by epoch, the epoch that was kept, and the weight that a mix chose."""
+        return restored_curves(self._state["curves"])
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        """The inputs at each bar of a window, in order."""
+        return self._state["names"]
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the fitted model to the folder `path`, without its checkpoint folder, callbacks or loggers."""
+        plain = {name: value for name, value in self.training.trainer.items() if isinstance(value, str | int | float)}
+        portable = replace(self, training=replace(self.training, checkpoint=None, trainer=plain))
+        ReturnModel.save(portable._with_learned(self._state), path)
+
+    @abstractmethod
+    def _build(self, inputs: int) -> nn.Module:
+        """A new network for so many inputs at each bar."""
+
+    def _adapt(self, panels: list[Panel]) -> dict[str, Any]:
+        """Whatever else `_feed` needs that depends on the training panels."""
+        return {}
+
+    def _feed(self, panel: Panel, windows: Windows, state: Mapping[str, Any]) -> Feed:
+        """The network's arguments for each date."""
+        return windows
+
+    @property
+    def _inputs(self) -> tuple[Signal, ...]:
+        return signals_within(self.features)  # type: ignore[arg-type]
+
+    def _learn(self, domains: list[Domain]) -> Mapping[str, Any]:
+        require("pytorch_lightning", extra="deep")
+        from quantgen.models.training.loop import train  # slow to import, and predicting does without it
+
+        domains = self._with_full_windows(domains)
+        judges = domains if self.training.target is None else [target_domain(domains, self.training.target)]
+        panels = [domain.panel for domain in domains]
+        state = self._adapt(panels)
+        if self.features is None:
+            state["formulas"] = default_features(panels)
+        elif self.features is alpha360:
+            state["scaling"] = alpha360_scaling(domains, self.lookback)
+        feeds = {}
+        for domain in domains:
+            windows = self._windows(domain.panel, state)
+            check_names(windows.names, state.setdefault("names", windows.names))
+            if isinstance(windows, RankedWindows):
+                windows.check_informative(domain.train)
+            feeds[domain.name] = self._feed(domain.panel, windows, state)
+        if self.training.across == "fish" and len(domains) == 1:
+            years = _years(domains[0])
+            domains, feeds = years, feeds | {year.name: feeds[domains[0].name] for year in years}
+
+        settings = repr(replace(self, training=Training()))
+        task = Ranking(partial(self._build, len(state["names"])), domains, feeds, judges, settings)
+        network, curves = train(task, self.training, self.seed)
+        weights = {name: tensor.contiguous().clone() for name, tensor in network.state_dict().items()}
+        return {**state, "weights": safetensors.torch.save(weights), "curves": stored_curves(curves)}
+
+    def _score(self, panel: Panel, rows: np.ndarray) -> np.ndarray:
+        return predict(self._network, self._fitted_feed(panel), rows, len(panel.symbols))
+
+    def _fitted_feed(self, panel: Panel) -> Feed:
+        if len(panel.dates) < self.lookback:
+            raise TooLittleDataError(
+                f"{type(self).__name__} reads the last {self.lookback} bars, and the panel has {len(panel.dates)}. "
+                "Give it more history, and choose the dates to score with start=."
+            )
+        windows = self._windows(panel, self._state)
+        check_names(windows.names, self.feature_names)
+        return self._feed(panel, windows, self._state)
+
+    def _windows(self, panel: Panel, state: Mapping[str, Any]) -> Windows:
+        if self.features is alpha360:
+            return Alpha360Windows(panel, self.lookback, state["scaling"])
+        return RankedWindows(state.get("formulas", self.features), panel, self.lookback)
+
+    @cached_property
+    def _network(self) -> nn.Module:
+        with own_random_state():
+            network = self._build(len(self.feature_names))
+        try:
+            network.load_state_dict(safetensors.torch.load(self._state["weights"]))
+        except (RuntimeError, safetensors.SafetensorError) as error:
+            raise DataError(
+                f"The saved weights do not fit {type(network).__name__}. Use the network that was fitted. {error}"
+            ) from error
+        return network.cpu().eval()
+
+    def _with_full_windows(self, domains: list[Domain]) -> list[Domain]:
+        """The domains without the first bars, whose windows would start before the panel does."""
+        parts = ("rows", "train", "validation")
+        cut = [
+            replace(each, **{part: (rows := getattr(each, part))[rows >= self.lookback - 1] for part in parts})
+            for each in domains
+        ]
+        for part, purpose in [("train", "train"), ("validation", "validate")]:
+            if not any(len(getattr(each, part)) for each in cut):
+                raise TooLittleDataError(
+                    f"There is too little history: a window takes lookback={self.lookback} bars, which leaves no date "
+                    f"to {purpose} on. Fitting needs at least {int(1.25 * (self.lookback + 2 * cut[0].reach)) + 1} "
+                    "bars. Load more, or shorten the look-back."
+                )
+        return [each for each in cut if len(each.rows)] if self.training.target is None else cut
+
+
+def _years(domain: Domain) -> list[Domain]:
+    """A domain for each calendar year of the training dates. A stub of a year joins its neighbour."""
+    years = domain.panel.dates.year.to_numpy()[domain.train]
+    names, counts = np.unique(years, return_counts=True)
+    whole = names[counts >= counts.max() / 2]
+    if len(whole) < 2:
+        raise InputError("across='fish' needs a dict of panels, or one panel with two or more years to train on.")
+    years = np.clip(years, whole[0], whole[-1])
+    return [replace(domain, name=str(year), train=domain.train[years == year]) for year in np.unique(years)]

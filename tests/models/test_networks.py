@@ -1,0 +1,289 @@
+"""MTMD and a user's own network, through the public interface. The data is simulated."""
+
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from pandas.testing import assert_frame_equal
+from pytorch_lightning import Callback
+
+import quantgen as qg
+from quantgen.errors import DataError, InputError, QuantgenWarning
+from quantgen.models import MTMD, Network, Training
+
+PANEL = qg.datasets.simulate(symbols=30, days=220, signal=0.5, seed=3)
+PAST, LATER = PANEL.until(PANEL.dates[99]), PANEL.dates[100]
+SHORT = PANEL.until(PANEL.dates[29])
+QUICK = Training(epochs=1, learning_rate=0.02, progress=False)
+SMALL = MTMD(lookback=3, width=8, slots=6, training=QUICK)
+PLANTED = replace(SMALL, features=["signal", "returns"], training=replace(QUICK, epochs=2))
+
+
+class Linear(torch.nn.Module):
+    def __init__(self, inputs):
+        super().__init__()
+        self.layer = torch.nn.Sequential(torch.nn.Dropout(0.1), torch.nn.Linear(inputs, 1))
+
+    def forward(self, windows):
+        return self.layer(windows[:, -1])
+
+
+def own(features=("signal",), **options):
+    return Network(Linear, features=features, lookback=2, training=replace(QUICK, **options))
+
+
+def later_rank_ic(model, panel=PANEL):
+    return qg.evaluate(model, panel, start=LATER).summary()
+
+
+def rebuilt(panel, fields=None, **attached):
+    return qg.Panel({name: panel[name] for name in fields or panel.fields}, **attached)
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    return SMALL.fit(SHORT)
+
+
+@pytest.mark.parametrize("variant", ["mtmd", "frozen", "hist", "gru"])
+def test_a_planted_signal_is_recovered(variant):
+    found = later_rank_ic(replace(PLANTED, variant=variant).fit(PAST))
+    assert found["rank_ic"] > 0.8 * later_rank_ic("signal")["rank_ic"] > 0.2
+
+
+def test_shuffled_labels_earn_nothing():
+    rng = np.random.default_rng(0)
+    unrelated = PANEL.assign(signal=PANEL.frame(rng.permuted(PANEL.array("signal"), axis=1)))
+    # Without past returns among the inputs, since they betray the persistent signal too.
+    model = replace(PLANTED, features=["signal"]).fit(unrelated.until(PAST.dates[-1]))
+    assert abs(later_rank_ic(model, unrelated)["t_stat"]) < 2.5
+
+
+def test_the_same_seed_gives_the_same_scores(fitted):
+    assert_frame_equal(SMALL.fit(SHORT)(SHORT), fitted(SHORT), check_exact=True)
+    assert not replace(SMALL, seed=1).fit(SHORT)(SHORT).equals(fitted(SHORT))
+    assert not SMALL.fitted
+
+
+def test_memory_is_learned_saved_and_untouched_by_prediction(fitted, tmp_path):
+    def banks(model):
+        return torch.stack(list(model._network.buffers()))
+
+    torch.manual_seed(0)
+    start = torch.stack(list(SMALL._build(len(fitted.feature_names)).buffers()))
+    assert torch.equal(banks(replace(SMALL, variant="frozen").fit(SHORT)), start)
+    learned, scores = banks(fitted), fitted(PAST)
+    assert ((learned - start).abs().amax(dim=(1, 2)) > 0.05).all()
+    assert torch.equal(banks(fitted), learned)
+
+    fitted.save(tmp_path)
+    loaded = qg.models.load(tmp_path)
+    assert torch.equal(banks(loaded), learned)
+    assert_frame_equal(loaded(PAST), scores, check_exact=True)
+    assert_frame_equal(loaded.curves.epochs, fitted.curves.epochs)
+    assert (repr(loaded), loaded.trained_until) == (repr(fitted), SHORT.dates[-1])
+
+
+def test_later_data_changes_no_earlier_score(fitted):
+    other, kept = qg.datasets.simulate(symbols=30, days=220, signal=0.5, seed=4), PANEL.dates < PANEL.dates[40]
+    changed = {name: PANEL.frame(np.where(kept[:, None], PANEL[name], other[name])) for name in other.fields}
+    scores = fitted(qg.Panel(changed, sectors=PANEL.sectors).until(LATER))
+    assert_frame_equal(scores.iloc[:40], fitted(PANEL.until(PANEL.dates[39])), check_exact=True)
+    assert not scores.iloc[40].equals(fitted(PAST).iloc[40])
+
+
+def test_permuting_symbols_permutes_scores(fitted):
+    order = list(np.random.default_rng(0).permutation(SHORT.symbols))
+    assert_frame_equal(fitted(SHORT.select(order)), fitted(SHORT)[order], atol=1e-5)
+
+
+def test_training_never_reads_a_validation_price():
+    def moved(panel):
+        opens = panel["open"].copy()
+        opens.iloc[21:] *= np.random.default_rng(0).uniform(0.9, 1.1, opens.iloc[21:].shape)
+        return panel.assign(open=opens)
+
+    models = [own().fit(panel, validation=SHORT.dates[20]) for panel in (SHORT, moved(SHORT))]
+    assert_frame_equal(models[0](SHORT), models[1](SHORT), check_exact=True)
+    assert models[0].curves.summary()["validation_loss"] != models[1].curves.summary()["validation_loss"]
+
+
+def test_the_validation_score_is_the_kept_models_rank_ic():
+    model = replace(SMALL, training=replace(QUICK, epochs=3)).fit(SHORT, validation=SHORT.dates[20])
+    expected = qg.alpha.rank_ic(model, SHORT, start=SHORT.dates[20]).mean()
+    assert model.curves.summary()["validation_score"] == pytest.approx(expected)
+    assert [len(line.y) for line in model.curves.plot().data] == [3, 3, 3]
+
+
+def test_new_late_suspended_and_unclassified_symbols_get_scores(fitted):
+    wider = qg.datasets.simulate(symbols=40, days=30, seed=5)
+    priced = np.ones(wider.shape, bool)
+    priced[:25, 35], priced[10:14, 2], priced[17] = False, False, False
+    fields = {name: wider[name].where(priced) for name in ("open", "high", "low", "close", "volume")}
+    scores = fitted(qg.Panel(fields, sectors=wider.sectors.iloc[:20])).to_numpy()
+    assert np.isnan(scores[:2]).all()
+    assert (np.isfinite(scores) == priced)[2:].all()
+
+
+def test_symbols_outside_the_universe_have_no_score_and_no_influence(fitted):
+    universe = SHORT["close"].notna()
+    universe.iloc[:, 20:] = False
+    scores = fitted(rebuilt(SHORT, sectors=SHORT.sectors, universe=universe))
+    assert scores.iloc[:, 20:].isna().all(axis=None)
+    assert_frame_equal(scores.iloc[:, :20], fitted(SHORT.select(SHORT.symbols[:20])))
+
+
+def test_closes_alone_will_do(fitted):
+    closes = rebuilt(SHORT, ["close"])
+    with pytest.warns(QuantgenWarning, match="hidden ones only"):
+        model = SMALL.fit(closes)
+    assert model.feature_names == ("return", "trend")
+    assert model(closes).iloc[2:].notna().all(axis=None)
+    with pytest.raises(DataError, match="need the fields open, high, low, volume"):
+        fitted(closes)
+    with pytest.warns(QuantgenWarning, match="sectors="):
+        fitted(rebuilt(SHORT))
+
+
+def test_the_papers_inputs_are_scaled_on_training_dates(tmp_path):
+    panel = SHORT.assign(vwap=(SHORT["high"] + SHORT["low"]) / 2)
+    model = replace(SMALL, features=qg.alpha.alpha360, layers=2).fit(panel, validation=panel.dates[20])
+    opens = qg.alpha.alpha360(panel)["OPEN1"]
+    known = opens.iloc[2:19].to_numpy()
+    centre = np.median(known)
+    expected = ((opens.iloc[25] - centre) / (1.4826 * np.median(np.abs(known - centre)))).clip(-3, 3)
+    np.testing.assert_allclose(model._fitted_feed(panel)(25)[1][0][:, -2, 1], expected, atol=1e-4)
+    model.save(tmp_path)
+    assert_frame_equal(qg.models.load(tmp_path)(panel), model(panel), check_exact=True)
+
+
+def test_an_explanation_adds_up_to_the_scores(fitted):
+    date = SHORT.dates[20]
+    shown, scores = fitted.explain(SHORT, date), fitted(SHORT).loc[date].sort_values(ascending=False)
+    assert shown.summary().index.tolist() == scores.index.tolist()
+    np.testing.assert_allclose(shown.summary()["score"], scores, atol=1e-6)
+    assert shown.concepts.columns.tolist() == sorted(set(SHORT.sectors))
+    for attention in (shown.concepts, shown.hidden_concepts, shown.slots["predefined"], shown.slots["hidden"]):
+        np.testing.assert_allclose(attention.sum(axis=1), 1, atol=1e-6)
+    assert len(shown.plot("SIM0004").data) == 5
+    assert "Simulated" in repr(shown) and "Simulated" in shown._repr_html_()
+    assert len(replace(SMALL, variant="hist").fit(SHORT).explain(SHORT).plot().data) == 3
+    with pytest.raises(InputError, match="Did you mean 'SIM0004'"):
+        shown.plot("sim0004")
+    with pytest.raises(InputError, match="no scores on 2015-01-05"):
+        fitted.explain(SHORT, SHORT.dates[0])
+
+
+def test_a_dated_table_of_concepts_is_used_and_saved(fitted, tmp_path):
+    table = SHORT.sectors.rename("concept").reset_index().assign(date="2015-01-01")
+    assert_frame_equal(fitted.with_concepts(table)(rebuilt(SHORT)), fitted(SHORT))
+    merged = pd.concat([table, table.assign(date="2015-02-02", concept="All")])
+    model = fitted.with_concepts(merged)
+    assert_frame_equal(model(SHORT).loc[:"2015-02-01"], fitted(SHORT).loc[:"2015-02-01"])
+    assert model.explain(SHORT).concepts.columns.tolist() == ["All"]
+    model.save(tmp_path)
+    assert_frame_equal(qg.models.load(tmp_path)(SHORT), model(SHORT), check_exact=True)
+
+
+def test_an_own_module_is_saved_by_name_and_handed_back(tmp_path):
+    model = own(checkpoint=tmp_path / "unfinished", trainer={"callbacks": [Callback()]}).fit(PAST)
+    assert later_rank_ic(model)["rank_ic"] == pytest.approx(later_rank_ic("signal")["rank_ic"])
+    model.save(tmp_path / "model")
+    with pytest.raises(InputError, match="your own 'Linear'"):
+        qg.models.load(tmp_path / "model")
+    loaded = qg.models.load(tmp_path / "model", code=[Linear])
+    assert_frame_equal(loaded(PAST), model(PAST), check_exact=True)
+    assert loaded.training.checkpoint is None
+    with pytest.raises(DataError, match="weights do not fit GRU"):
+        qg.models.load(tmp_path / "model", code={"Linear": lambda inputs: torch.nn.GRU(inputs, 2)})(PAST)
+    [weights] = (tmp_path / "model").glob("*.bin")
+    weights.write_bytes(weights.read_bytes()[:-1])
+    with pytest.raises(DataError, match="model is damaged"):
+        qg.models.load(tmp_path / "model", code=[Linear])
+
+
+def test_a_ready_module_is_copied_and_not_changed():
+    ready = Linear(1)
+    before = ready.layer[1].weight.clone()
+    model = replace(own(), module=ready).fit(SHORT)
+    assert torch.equal(ready.layer[1].weight, before)
+    assert not torch.equal(model._network.layer[1].weight, before)
+
+
+def test_a_checkpoint_is_not_resumed_on_other_data(tmp_path):
+    for panel in (SHORT, SHORT, SHORT.assign(signal=-SHORT["signal"])):
+        own(checkpoint=tmp_path).fit(panel)
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+@pytest.mark.parametrize("across", ["pooled", "fish"])
+def test_domains_of_other_widths_and_dates_train_one_model(across):
+    other = qg.datasets.simulate(symbols=12, days=60, signal=0.5, start="2015-02-02", seed=8)
+    model = replace(PLANTED, training=replace(QUICK, across=across)).fit({"a": PAST, "b": other})
+    assert later_rank_ic(model)["rank_ic"] > 0.2
+
+
+def test_a_mix_turns_down_a_domain_where_the_signal_is_reversed():
+    reversed_ = qg.datasets.simulate(symbols=30, days=100, signal=-0.9, seed=8)
+    domains = {"home": PAST, "away": reversed_}
+    model = own(across="mix", target="home", target_weights=[0.5, 0.9], learning_rate=0.1).fit(domains)
+    assert model.curves.target_weight == 0.9
+    assert model.curves.target_scores[0.5] < 0 < later_rank_ic(model)["rank_ic"]
+    with pytest.raises(InputError, match="Did you mean 'home'"):
+        own(across="mix", target="hme").fit(domains)
+
+
+def test_fish_takes_one_panels_years_as_domains():
+    panel = qg.datasets.simulate(symbols=30, days=100, signal=0.5, start="2014-11-03")
+    assert later_rank_ic(own(across="fish").fit(panel))["rank_ic"] > 0.2
+    with pytest.raises(InputError, match="two or more years"):
+        own(across="fish").fit(SHORT)
+
+
+def test_mixed_precision_needs_only_a_trainer_option():
+    model = replace(SMALL, training=replace(QUICK, trainer={"precision": "bf16-mixed"})).fit(SHORT)
+    assert model(SHORT).iloc[2:].notna().all(axis=None)
+
+
+def test_a_changed_feature_list_is_refused():
+    names = ["signal", "returns"]
+    model = own(lambda panel: {name: panel[name] for name in names}).fit(SHORT)
+    names[1] = "volume"
+    with pytest.raises(DataError, match="missing: returns; new: volume"):
+        model(SHORT)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda _: replace(SMALL, lookback=28).fit(SHORT), "too little history.*lookback=28"),
+        (lambda _: SMALL.fit(SHORT.select("SIM0000")), "no labels"),
+        (lambda _: own(["ts_mean(close, 99)"]).fit(SHORT), "are missing, or the same"),
+        (lambda _: own(["earnings"]).fit(SHORT), "earnings"),
+        (lambda model: model(SHORT.until(SHORT.dates[1])), "reads the last 3 bars, and the panel has 2"),
+        (lambda _: SMALL(SHORT), "not fitted"),
+        (lambda _: SMALL.explain(SHORT), "not fitted"),
+        (lambda _: MTMD(variant="hsit"), "Did you mean 'hist'"),
+        (lambda _: MTMD(width=0), "width"),
+        (lambda _: MTMD(training={"epochs": 2}), "Training"),
+        (lambda _: MTMD(features=qg.alpha.alpha360, lookback=61), "at most 60"),
+        (lambda _: Network("Linear"), "nn.Module"),
+        (lambda _: replace(own(), module=lambda inputs: torch.nn.Linear(inputs, 1)).fit(SHORT), r"shape \(30, 2, 1\)"),
+        (lambda _: replace(own(), module=torch.nn.Identity).fit(SHORT), "no parameters"),
+    ],
+)
+def test_bad_input_says_what_is_needed(fitted, call, message):
+    with pytest.raises(InputError, match=message):
+        call(fitted)
+
+
+def test_a_missing_extra_gives_the_install_command():
+    script = (
+        "import sys, quantgen; assert 'torch' not in sys.modules; sys.modules['torch'] = None; quantgen.models.MTMD"
+    )
+    errors = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
+    assert errors.splitlines()[-1].endswith('pip install ".[deep]"')
