@@ -1,0 +1,52 @@
+"""What MTMD's concepts and memory add to a GRU's epoch, and the peak memory of a fit. The data is simulated."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from benchmarks.bench_models import BUDGET_MB, peak_megabytes
+from benchmarks.harness import Row
+
+# isort: split
+import numpy as np
+from pytorch_lightning import Callback
+
+import quantgen as qg
+
+ALLOWED = 1.5
+SIZES = {"default size": ({}, 80), "paper's size": ({"lookback": 60, "width": 64, "layers": 2}, 8)}
+
+
+class Stopwatch(Callback):
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self.clock, self.marks = clock, []
+
+    def on_train_epoch_start(self, *_: object) -> None:
+        self.marks.append(self.clock())
+
+    on_train_end = on_train_epoch_start
+
+
+def run() -> Iterator[Row]:
+    yield from epochs()
+    model = "qg.models.MTMD(training=qg.models.Training(epochs=1, progress=False))"
+    peak = peak_megabytes(f"import quantgen as qg; {model}.fit(qg.datasets.simulate(symbols=500, days=2520))")
+    yield Row("fit MTMD, 500 symbols, peak memory", peak, "the budget", BUDGET_MB, 1, "MB")
+
+
+def epochs(clock: Callable[[], float] = time.perf_counter) -> Iterator[Row]:
+    for name, (size, days) in SIZES.items():
+        model = qg.models.MTMD(**size)
+        panel = qg.datasets.simulate(symbols=500, days=model.lookback + days + 2, sectors=70)
+        # In turns, so that a slow spell of the machine falls on both.
+        turns = [[_epoch(replace(model, variant=each), panel, clock) for each in ("mtmd", "gru")] for _ in range(2)]
+        mtmd, gru = np.min(turns, axis=0)
+        work = f"MTMD epoch, {name}, 500 symbols x {days} days: {mtmd / gru:.2f} of the GRU's"
+        yield Row(work, mtmd, f"{ALLOWED} bare GRU epochs", ALLOWED * gru, 1)
+
+
+def _epoch(model: "qg.models.MTMD", panel: qg.Panel, clock: Callable[[], float]) -> float:
+    """The least seconds for an epoch with its validation, through the public interface."""
+    watch = Stopwatch(clock)
+    replace(model, training=qg.models.Training(epochs=2, progress=False, trainer={"callbacks": [watch]})).fit(panel)
+    return min(np.diff(watch.marks))
