@@ -48,7 +48,8 @@ def test_points_that_differ_in_cash_rate_or_end_in_ruin_keep_their_own_benchmark
     assert table["ruined"].sum() == 2
     names = ["cagr", "benchmark_cagr", "benchmark_sharpe", "alpha"]
     for _, row in table.iterrows():
-        assert row[names].tolist() == qg.backtest(holding(row["size"], row["rate"]), panel).summary()[names].tolist()
+        summary = qg.backtest(holding(row["size"], row["rate"]), panel).summary()
+        pd.testing.assert_series_equal(row[names], summary[names], check_exact=True, check_names=False)
 
 
 def test_flat_ruined_and_single_points_are_reported(panel):
