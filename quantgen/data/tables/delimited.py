@@ -3,6 +3,7 @@
 import codecs
 import csv
 import io
+import itertools
 import re
 from collections import Counter
 from typing import Any
@@ -30,7 +31,7 @@ def read_grid(data: bytes, blank: Table) -> Grid:
         raise DataError(f"{file} is empty.")
     if re.match(r"\s*(<!doctype|<html|<\?xml|\{\s*\"|\[\s*[\[{])", head, re.IGNORECASE):
         raise DataError(f"{file} is HTML, XML or JSON, not a table: it starts {head.strip()[:40]!r}. Export it as CSV.")
-    lines = [line for line in re.split(r"\r\n?|\n", head) if line.strip()][:_HEAD_LINES]
+    lines = list(itertools.islice(filter(str.strip, (line[0] for line in re.finditer(r"[^\r\n]+", head))), _HEAD_LINES))
     if all(re.fullmatch(r'"(?:[^"]|"")*[,;\t](?:[^"]|"")*"', line) for line in lines[:5]) and len(lines) > 1:
         # A spreadsheet that took each line for one cell saves it again in quotes.
         unquoted = b"\n".join(line.strip()[1:-1].replace(b'""', b'"') for line in data.splitlines())
@@ -41,7 +42,7 @@ def read_grid(data: bytes, blank: Table) -> Grid:
     if separator == " ":
         separator, data = "\t", _spaces_to_tabs(data)
         lines = [_spaces_to_tabs(line.encode()).decode() for line in lines]
-    if _split(lines, separator) != _split(lines, separator, skip_spaces=False) and b'"' in data:
+    if b'"' in data and _split(lines, separator) != _split(lines, separator, skip_spaces=False):
         # Arrow sees a quote only straight after the separator.
         pattern = b'("[^"]*")|(?<=' + re.escape(separator.encode()) + b') +(?=")'
         data = re.sub(pattern, rb"\1", data)
@@ -107,6 +108,8 @@ def _trimmed(cells: pa.Array) -> pa.Array:
 
 
 def _split(lines: list[str], separator: str, *, skip_spaces: bool = True) -> list[list[str]]:
+    if not any('"' in line for line in lines):
+        return [[cell.strip() for cell in line.split(separator)] for line in lines]
     # Line by line, so that one stray quote does not hide the lines after it.
     readers = (
         csv.reader(

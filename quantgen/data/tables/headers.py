@@ -40,7 +40,12 @@ def key(name: str) -> str:
 
 def match(name: str, vocabulary: Vocabulary) -> tuple[str, int] | None:
     """The role that a name spells, and the rank of that spelling (lower is better); None if it spells none."""
-    spellings = _spellings(tuple(vocabulary.items()))
+    return _match(name, tuple(vocabulary.items()))
+
+
+@functools.lru_cache(maxsize=4096)
+def _match(name: str, vocabulary: tuple[tuple[str, str], ...]) -> tuple[str, int] | None:
+    spellings = _spellings(vocabulary)
     if found := spellings.get(key(name)):
         return found
     found = spellings.get(key(_BRACKETS.sub("", unicodedata.normalize("NFKC", name)).strip()))
