@@ -11,6 +11,7 @@ from quantgen.data.tables import File, Table, read_tables
 from quantgen.data.tables.headers import field_name, role_of
 from quantgen.data.tables.sources import menu
 from quantgen.data.tables.table import symbol_text
+from quantgen.data.tidying import side_by_side
 from quantgen.data.vocabulary import BAR_FIELDS, NAMES, PERIOD_SUFFIX
 from quantgen.errors import DataError
 
@@ -30,7 +31,7 @@ def gather_bars(
     refused: list[tuple[Table, NotPrices]] = []
     for _, tables in itertools.groupby(read_tables(file, NAMES, issues), lambda table: table.file):
         shapes = []
-        for table in tables:
+        for table in itertools.chain.from_iterable(map(side_by_side, tables)):
             try:
                 shapes.append(find_shape(table, layout=layout, returns=returns))
             except NotPrices as error:

@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow as pa
 
 from quantgen.data.bars import Bars
+from quantgen.data.conventions import undo_factor
 from quantgen.data.tables.headers import field_name
 from quantgen.data.tables.times import read_times
 from quantgen.errors import DataError, listing
@@ -42,12 +43,10 @@ def read_qlib(folder: Path, frequency: str | int | None, volume_unit: float | No
         name: np.concatenate([each.get(name, each["close"] * np.nan) for each in columns], dtype=np.float64)
         for name in dict.fromkeys(name for each in columns for name in each)
     }
-    factor = fields.pop("factor", None)
-    if factor is not None:
-        factor = np.where(factor > 0, factor, 1.0)
-        fields["raw_close"] = fields["close"] / factor
+    if "factor" in fields:
+        undo_factor(fields)
     if "volume" in fields:
-        fields["volume"] *= (1.0 if factor is None else factor) * (volume_unit or 1)
+        fields["volume"] *= volume_unit or 1
     codes = np.repeat(np.arange(len(symbols)), [len(each) for each in positions])
     return Bars(
         str(folder), None, times.take(np.concatenate(positions)), pd.Categorical.from_codes(codes, symbols), fields

@@ -101,6 +101,8 @@ def check_bars(prices: Prices, market: Market | None, issues: Issues) -> None:
         idle = (volume == 0) & priced & (volume > 0).any(axis=0)
         _add_runs(prices, "zero volume", "kept", "priced bars without trades", _runs(idle), issues)
         _check_volume_unit(prices, market, issues)
+    if not intraday:
+        _check_thin(prices, priced, issues)
     lower = prices.symbols.str.lower().str.rstrip(".")
     detail = "differs from another symbol only in letter case or a final point"
     issues.add("similar symbols", "kept apart", detail, symbol=prices.symbols[lower.duplicated(keep=False)])
@@ -176,6 +178,16 @@ def _check_ranges(prices: Prices, issues: Issues) -> None:
             issues.add("outside range", "kept", f"{name} is not between low and high", **place)
 
 
+def _check_thin(prices: Prices, priced: np.ndarray, issues: Issues) -> None:
+    """A symbol that mostly has one price all day, among others that do not, is hardly traded or not what it says."""
+    if "high" in prices.fields and "low" in prices.fields:
+        bars = np.count_nonzero(priced, axis=0)
+        flat = np.count_nonzero(prices.fields["high"] == prices.fields["low"], axis=0) / np.maximum(bars, 1)
+        thin = (flat > 0.5) & (bars >= 20) & (np.median(flat) < 0.1)
+        details = [f"one price all day on {share:.0%} of its bars" for share in flat[thin]]
+        issues.add("thinly traded", "kept", details, symbol=prices.symbols[thin])
+
+
 def _check_last_day(prices: Prices, priced: np.ndarray, issues: Issues) -> None:
     counts = pd.Series(priced.sum(axis=1)).groupby(prices.dates.tz_localize(None).normalize()).sum()
     usual = counts.iloc[-6:-1].median()
@@ -196,6 +208,7 @@ def _check_volume_unit(prices: Prices, market: Market | None, issues: Issues) ->
     in_lots = np.mean((np.abs(volume - np.round(volume)) > 0.005) & (np.abs(volume - np.round(volume, 2)) < 1e-6)) > 0.5
     if "amount" in recent:
         shares = (recent["amount"] / recent.get("raw_close", recent["close"]))[traded] / volume
-        in_lots |= np.mean((shares > 50) & (shares < 200)) > 0.5
+        # Tushare also counts the value in thousands.
+        in_lots |= any(np.mean((shares > ratio / 2) & (shares < 2 * ratio)) > 0.5 for ratio in (100, 0.1))
     if in_lots:
         issues.add("volume in lots", "kept", "volume seems to count lots of 100 shares; pass volume_unit=100")

@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
+from quantgen.data import conventions
 from quantgen.data.bars import Bars
 from quantgen.data.issues import Issues
 from quantgen.data.tables import Table
 from quantgen.data.tables.headers import field_name, key, multiplier, role_of
-from quantgen.data.tables.table import cell_kind, symbol_text
+from quantgen.data.tables.table import symbol_text
 from quantgen.data.tables.times import Times
-from quantgen.data.vocabulary import BAR_FIELDS, HEADERLESS, INITIALS, NAMES
+from quantgen.data.tidying import bracketed, upright, with_header
+from quantgen.data.vocabulary import BAR_FIELDS, NAMES
 from quantgen.errors import DataError, listing
 
 _CLOSES = {"close", "adj_close", "raw_close"}
@@ -24,6 +24,7 @@ _JOINED_NAMES = (
     r"(?P<symbol>.+?)[._ :]+(?P<field>(?:adj[a-z]*[._ ])?[^._ :]+)",
     r"(?P<field>(?:adj[a-z]*[._ ](?=close))?[^._ :]+)[._ :]+(?P<symbol>.+)",
 )
+_FIELD_WORDS = {"open", "high", "low", "close", "last", "volume", "bid", "ask", "mid"}
 _NO_RETURN = (-99.99, -999.0)  # Ken French's marks for a missing value
 
 
@@ -50,7 +51,7 @@ class Shape:
 
 def find_shape(table: Table, *, layout: str | None, returns: str | None) -> Shape:
     """Work out a table's layout from its header and the kinds of its columns."""
-    table = _with_header(_upright(table))
+    table = with_header(upright(table))
     kinds = [table.kind(column) for column in range(len(table.names))]
     date = _date_column(table, kinds)
     others = [column for column, kind in enumerate(kinds) if column != date and kind not in ("date", "clock")]
@@ -65,11 +66,15 @@ def find_shape(table: Table, *, layout: str | None, returns: str | None) -> Shap
         table = replace(table, vocabulary={**NAMES, "returns": _RETURNS})
     spelled = {column: role_of(table.names[column], table.vocabulary) for column in others}
     has_close = bool(set(spelled.values()) & ({"returns"} if returns else _CLOSES))
+    if layout is None and has_close and not has_symbols and _nav_is_ticker(table, spelled):
+        has_close = False
     if layout == "long" or (layout is None and (has_close or has_symbols)):
         return _long_shape(table, date, others, kinds, returns)
 
     numeric = [column for column in others if kinds[column] != "word" and table.names[column]]
-    numeric = [column for column in numeric if table.names[column] != "index" and spelled[column] != "time"]
+    clock = table.clock_column(date)
+    times = {column for column in numeric if spelled[column] == "time" and table.names[column] != "TIME"} | {clock}
+    numeric = [column for column in numeric if table.names[column] != "index" and column not in times]
     if layout is None:
         _refuse_unknown_bars(table, date, numeric, [column for column in others if kinds[column] == "word"], spelled)
     if not numeric:
@@ -103,7 +108,8 @@ def read_bars(shape: Shape, name: str, *, returns: str | None, volume_unit: floa
 
     if shape.layout in ("long", "single"):
         fields = {field: numbers(column, field) for column, (field, _) in shape.values.items()}
-        return [Bars(table.file, table.rows, times, symbols, fields)]
+        sources = {field: column for column, (field, _) in shape.values.items()}
+        return [conventions.interpret(Bars(table.file, table.rows, times, symbols, fields), table, sources)]
     by_field: dict[str, list[int]] = {}
     for column, (field, _) in shape.values.items():
         by_field.setdefault(field or name, []).append(column)
@@ -140,6 +146,21 @@ def _returns(table: Table, column: int, percent: bool) -> np.ndarray:
     return np.where(marked, np.nan, values)
 
 
+def _nav_is_ticker(table: Table, roles: dict[int, str | None]) -> bool:
+    """Whether the only close is NAV, and among tickers, of which it may be one."""
+    closes = [table.names[column] for column, role in roles.items() if role in _CLOSES]
+    tickers = [table.names[column] for column, role in roles.items() if role is None]
+    tickers = [name for name in tickers if re.fullmatch(r"[A-Z]{1,5}", name) and name not in ("AUM", "TNA", "YTD")]
+    if closes != ["NAV"] or not tickers:
+        return False
+    if len(tickers) < 5:
+        raise DataError(
+            f"{table.file}: NAV could be a fund's price, or a symbol beside {listing(tickers)}. "
+            "Pass layout='long' or layout='wide'."
+        )
+    return True
+
+
 def _long_shape(table: Table, date: int, others: list[int], kinds: list[str], returns: str | None) -> Shape:
     roles = table.roles()
     # A column of prices that holds words is damaged, not a column of remarks.
@@ -166,6 +187,8 @@ def _long_shape(table: Table, date: int, others: list[int], kinds: list[str], re
                 "not numbers. Say which column to read with columns=."
             )
     words = [column for column in rest if kinds[column] == "word"]
+    if symbol is None:
+        symbol = next((column for column in words if _holds_tickers(table, column)), None)
     if symbol is None and words and _dates_repeat(table, date):
         symbol = next(
             (column for column in words if key(table.names[column]) in ("name", "", "名称", "股票名称")), None
@@ -184,6 +207,15 @@ def _long_shape(table: Table, date: int, others: list[int], kinds: list[str], re
             _leave_out(table, column, kinds[column], suspect=False)
     fields = {column: (field, "") for column, field in values.items()}
     return Shape(table, "single" if symbol is None else "long", date, fields, symbol)
+
+
+def _holds_tickers(table: Table, column: int) -> bool:
+    """Whether a column called Name tells symbols apart, or gives the one that is in the file's name."""
+    if key(table.names[column]) != "name":
+        return False
+    names = table.symbols(column).categories
+    tickers = all(re.fullmatch(r"[A-Z0-9.\-]{1,8}", name) for name in names)
+    return tickers and (len(names) > 1 or any(table.name.startswith(f"{name}_") for name in names))
 
 
 def _leave_out(table: Table, column: int, kind: str, *, suspect: bool) -> None:
@@ -227,62 +259,6 @@ def _date_column(table: Table, kinds: list[str]) -> int:
     error = table.lacks("date")
     is_bars = len({role_of(name, NAMES) for name in table.names} & set(BAR_FIELDS)) > 1
     raise error if is_bars or spelled else NotPrices(*error.args)
-
-
-def _upright(table: Table) -> Table:
-    """Turn a table that has its dates across the header and a symbol on each row."""
-    dated = [column for column, name in enumerate(table.names) if cell_kind(name) == "date"]
-    labels = [column for column in range(len(table.names)) if column not in dated]
-    if len(dated) < 2 or not labels or len(dated) < len(labels):
-        return table
-    label = next((column for column in labels if role_of(table.names[column], NAMES) == "symbol"), labels[0])
-    cells = np.stack([table.numbers(column) for column in dated], axis=1)
-    return replace(
-        table,
-        names=["date", *(symbol_text(name) for name in table.columns[label].to_pylist())],
-        columns=[
-            pa.array([table.names[column] for column in dated]),
-            *(pa.array(row, from_pandas=True) for row in cells),
-        ],
-        rows=np.array(dated) + 1,
-        levels=[],
-    )
-
-
-def _with_header(table: Table) -> Table:
-    """Join year, month and day, spell out a header of initials, or name the columns of a layout without a header."""
-    keys = [key(name) for name in table.names]
-    if {"year", "month", "day"} <= set(keys) and "date" not in keys:
-        parts = [table.columns[keys.index(part)].cast(pa.string()) for part in ("year", "month", "day")]
-        rest = [column for column, short in enumerate(keys) if short not in ("year", "month", "day")]
-        columns = [pc.binary_join_element_wise(*parts, "-"), *(table.columns[column] for column in rest)]
-        return replace(table, names=["date", *(table.names[column] for column in rest)], columns=columns, levels=[])
-    if {"o", "h", "l", "c"} <= set(keys) and len(keys) <= 10:
-        return replace(table, names=[INITIALS.get(short, name) for short, name in zip(keys, table.names, strict=True)])
-    if any(table.names) or len(keys) < 2:
-        return table
-    kinds = [table.kind(column) for column in range(len(keys))]
-    names = [{"date": "date", "clock": "time", "word": "symbol"}.get(kind, "") for kind in kinds[:3]]
-    names = list(itertools.takewhile(bool, names))
-    names += [] if "date" in names else ["date"]
-    fields = HEADERLESS.get(len(keys) - len(names), ())
-    named = replace(table, names=[*names, *fields])
-    if not fields or len(set(names)) < len(names):
-        raise table.lacks("close")
-    trial = replace(named, issues=Issues())
-    values = [trial.numbers(column) for column in range(len(names), len(keys))[:6]]
-    if len(fields) > 1 and not _bracketed(values[1], values[2], values[0], values[3]):
-        raise table.lacks("close")
-    if len(fields) == 6 and np.nansum(values[5]) > np.nansum(values[4]) and np.all(~(values[4] > values[1])):
-        raise table.lacks("volume")  # the fifth number may be an adjusted close
-    table.issues.add("layout", "assumed", f"no header; read as {', '.join(named.names)}", file=table.file)
-    return named
-
-
-def _bracketed(high: np.ndarray, low: np.ndarray, *inside: np.ndarray) -> bool:
-    within = sum(np.count_nonzero((low <= values) & (values <= high)) for values in inside)
-    known = sum(np.count_nonzero(~np.isnan(values + high + low)) for values in inside)
-    return bool(0 < 0.95 * known <= within)
 
 
 def _nested(table: Table, date: int, columns: list[int]) -> dict[int, tuple[str, str]] | None:
@@ -329,13 +305,20 @@ def _refuse_unknown_bars(
     # OPEN and LOW are tickers too, so in capitals it takes more to be sure.
     fields = [table.names[column] for column in numeric if roles[column] in BAR_FIELDS]
     suspect = 2 * len(fields) >= len(numeric) and (len(fields) > 2 or not all(map(str.isupper, fields)))
+    # Names such as Bid, HIGH_2 and Day Low give fields away too.
+    parts = [set(field_name(table.names[column]).split("_")) & _FIELD_WORDS for column in numeric]
+    suspect |= (
+        len(set().union(*parts)) > 1
+        and 2 * sum(map(bool, parts)) > len(numeric)
+        and not (all(table.names[column].isalpha() and table.names[column].isupper() for column in numeric))
+    )
     if not suspect and 4 <= len(numeric) <= 12 and len(table.rows) >= 3:
         sample = replace(table.take(np.arange(len(table.rows)) < 200), issues=Issues())
         for four in itertools.combinations([sample.numbers(column) for column in numeric[:7]], 4):
             ordered = sorted(four, key=lambda values: np.nansum(values))
             low, high = ordered[0], ordered[3]
             # Four stocks can keep their order too, but the dearest does not then fall to where the cheapest has been.
-            suspect |= _bracketed(high, low, *ordered[1:3]) and bool(
+            suspect |= bracketed(high, low, *ordered[1:3]) and bool(
                 np.nanmin(high) <= np.nanmax(low) and np.nanmedian(high / low) < 1.1 and np.any(high > low)
             )
     if suspect:

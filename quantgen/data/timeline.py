@@ -37,6 +37,10 @@ def trading_days(times: Times, zone: str | None, assumed: str | None, file: str,
     days = pd.DatetimeIndex(times.wall).normalize()
     timed = (times.wall != days.to_numpy()) & ~np.isnat(times.wall)
     movable = timed if assumed else timed & ~np.isnan(times.offset)
+    evening = timed & (pd.DatetimeIndex(times.wall).hour >= 17) & (times.offset != 0) if timed.any() else timed
+    if zone is None and evening.all() and set(days.day_of_week) == {6, 0, 1, 2, 3}:
+        detail = "bars are stamped Sunday to Thursday evening; if that is when they open, each is dated a day early"
+        issues.add("time zone", "took the stamp's date", detail, file=file)
     if not movable.any():
         return days
     if zone is not None:

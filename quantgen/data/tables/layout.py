@@ -131,9 +131,9 @@ def _first_header(grid: Grid, head: list[int], vocabulary: Vocabulary) -> tuple[
         if not (role_of(label, vocabulary) or units):
             break
         below.append(row)
-    above = (
-        [best - 1] if best - 1 in zone and anchor.dated and _is_level(grid.row(best - 1), anchor, vocabulary) else []
-    )
+    above: list[int] = []
+    while anchor.dated and (row := best - 1 - len(above)) in zone and _is_level(grid.row(row), anchor, vocabulary):
+        above.append(row)
     return anchor, [best, *above, *below], max([best, *below]) + 1
 
 

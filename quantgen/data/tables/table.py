@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 import pandas as pd
@@ -25,6 +25,11 @@ def cell_kind(text: str | None) -> str:
     """One of empty, number, date, clock and word."""
     if text is None or text.lower() in MISSING:
         return "empty"
+    return "number" if text.replace(".", "", 1).isdecimal() else _spelled_kind(text)
+
+
+@lru_cache(maxsize=1 << 14)  # a folder's files share their days and their headers
+def _spelled_kind(text: str) -> str:
     if not re.search(r"\d", text):
         return "word"
     return "number" if is_number(text) else "clock" if is_clock(text) else "date" if is_date(text) else "word"
@@ -88,7 +93,16 @@ class Table:
 
     def kind(self, column: int) -> str:
         """What a column mostly holds: empty, number, date, clock or word."""
-        cells = self.columns[column]
+        if column not in self._kinds:
+            self._kinds[column] = self._sampled_kind(self.columns[column])
+        return self._kinds[column]
+
+    @cached_property
+    def _kinds(self) -> dict[int, str]:
+        return {}
+
+    @staticmethod
+    def _sampled_kind(cells: pa.Array) -> str:
         if cells.null_count == len(cells):
             return "empty"
         if _is_numeric(cells.type):
@@ -96,7 +110,7 @@ class Table:
         if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
             return "date"
         cells = cells.drop_null() if cells.null_count else cells
-        sample = cells.take(np.unique(np.linspace(0, len(cells) - 1, _SAMPLE).astype(int))).cast(pa.string())
+        sample = cells.take(_spread_over(len(cells))).cast(pa.string())
         if plain_numbers(sample) is not None:
             return "number"
         counts = Counter(cell_kind(text.strip()) for text in sample.to_pylist())
@@ -190,12 +204,25 @@ class Table:
         self.issues.add("no symbol", "dropped", file=self.file, row=self.rows[nameless])
         return self.take(~nameless)
 
+    def with_date(self) -> "Table":
+        """The table with a first column of dates named as such, if it has no name, as a DataFrame's index may not."""
+        if any(self.names) and not self.names[0] and self.kind(0) == "date":
+            return replace(self, names=["date", *self.names[1:]])
+        return self
+
+    def spare_dates(self, used: Iterable[int | None]) -> list[int]:
+        """The columns of dates other than these."""
+        taken = set(used)
+        return [column for column in range(len(self.names)) if column not in taken and self.kind(column) == "date"]
+
     def clock_column(self, day: int) -> int | None:
         """The column of times of day that goes with a column of days, if there is one."""
         for column, name in enumerate(self.names):
             if column != day and match(name, {"time": TIME}):
                 kind = self.kind(column)
-                if kind == "clock" or (kind == "number" and len(self.cell(column, 0)) <= 6):
+                if kind == "number" and name == "TIME" and 1 < len(self.rows) == len(self.columns[day].unique()):
+                    continue  # a ticker
+                if kind == "clock" or (kind == "number" and re.fullmatch(r"\d{0,6}(\.0)?", self.cell(column, 0))):
                     return column
         return None
 
@@ -254,6 +281,11 @@ def symbol_text(value: object) -> str:
     text = "" if value is None else unicodedata.normalize("NFKC", str(value)).strip(" \t\r\n\0\ufeff\u200b")
     text = re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)  # or a name in a message could steer the terminal
     return re.sub(r"""^="(.*)"$|^'([=+\-@\d].*)""", r"\1\2", text)
+
+
+@lru_cache(maxsize=1024)
+def _spread_over(count: int) -> pa.Array:
+    return pa.array(np.unique(np.linspace(0, count - 1, _SAMPLE).astype(int)))
 
 
 def _is_numeric(dtype: pa.DataType) -> bool:

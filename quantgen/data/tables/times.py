@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import tzinfo
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,7 @@ from quantgen.errors import DataError
 _CLOCK = r"[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:[.,:][0-9]+)?)?(?: ?[AaPp]\.?[Mm]\.?)?"
 _STAMP = (
     rf"^(?P<day>.*?)(?:(?:[T ,_]+| - )(?P<clock>{_CLOCK}|[0-9]{{6}})"
-    r" ?(?P<zone>(?:UTC|GMT)? ?[-+][0-9]{1,2}(?::?[0-9]{2})?|[A-Z]{1,4}|Uhr)?)?$"
+    r" ?(?P<zone>(?:UTC|GMT)? ?[-+][0-9]{1,2}(?::?[0-9]{2})?|[A-Z]{1,4}|Uhr|[A-Z][A-Za-z]+/[A-Za-z_/]+)?)?$"
 )
 # CST, IST and BST each name several zones, and so are left unread.
 _ZONE_HOURS = {"Z": 0, "UTC": 0, "GMT": 0, "EST": -5, "EDT": -4, "CDT": -5, "PST": -8, "PDT": -7, "CET": 1, "MEZ": 1}
@@ -148,6 +149,13 @@ def _from_text(codes: np.ndarray, text: pa.Array, read: Callable[[list[str]], li
 
     wall = each("day", lambda days: np.array(read(days), "datetime64[us]")) + each("clock", _clocks)
     offset = each("zone", lambda zones: np.array([_offset(zone) for zone in zones], float))
+    positions, zones = distinct(pc.struct_field(parts, "zone").fill_null(""))
+    for position, zone in enumerate(zones.to_pylist()):
+        if "/" in zone:  # US/Eastern, whose offset goes by the date
+            there = pd.DatetimeIndex(wall[positions == position])
+            with suppress(KeyError, ValueError, OSError):
+                utc = there.tz_localize(ZoneInfo(zone), ambiguous="NaT", nonexistent="NaT").tz_convert(None)
+                offset[positions == position] = (there - utc).total_seconds().fillna(np.inf)
     return Times(codes, np.where(np.isinf(offset), _NO_TIME, wall), np.where(np.isinf(offset), np.nan, offset))
 
 

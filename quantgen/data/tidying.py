@@ -1,0 +1,105 @@
+"""Bring a table to the form that the shapes expect: dates down one column, and a name over each."""
+
+import itertools
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from quantgen.data.issues import Issues
+from quantgen.data.tables import Table
+from quantgen.data.tables.headers import key, role_of
+from quantgen.data.tables.table import cell_kind, symbol_text
+from quantgen.data.vocabulary import HEADERLESS, INITIALS, NAMES, WITH_VWAP
+
+
+def side_by_side(table: Table) -> list[Table]:
+    """Part series that each have their own dates: Date, AAPL, Date, MSFT. Any other table stays whole."""
+    kinds = [table.kind(column) for column in range(len(table.names))]
+    starts = [column for column, kind in enumerate(kinds) if kind == "date"]
+    if len(starts) < 2 or table.levels:
+        return [table]
+    blocks = [slice(*ends) for ends in itertools.pairwise([0, *starts[1:], len(kinds)])]
+    named = any(role_of(name, NAMES) in ("symbol", "close", "adj_close") for name in table.names)
+    if named or not any(table.names) or not all("number" in kinds[block] for block in blocks):
+        return [table]
+    parts = [replace(table, names=table.names[block], columns=table.columns[block]) for block in blocks]
+    return [part.take(np.any([np.asarray(cells.is_valid()) for cells in part.columns], axis=0)) for part in parts]
+
+
+def upright(table: Table) -> Table:
+    """Turn a table that has its dates across the header and a symbol on each row."""
+    dated = [column for column, name in enumerate(table.names) if cell_kind(name) == "date"]
+    labels = [column for column in range(len(table.names)) if column not in dated]
+    if len(dated) < 2 or not labels or len(dated) < len(labels):
+        return table
+    label = next((column for column in labels if role_of(table.names[column], NAMES) == "symbol"), labels[0])
+    cells = np.stack([table.numbers(column) for column in dated], axis=1)
+    return replace(
+        table,
+        names=["date", *(symbol_text(name) for name in table.columns[label].to_pylist())],
+        columns=[
+            pa.array([table.names[column] for column in dated]),
+            *(pa.array(row, from_pandas=True) for row in cells),
+        ],
+        rows=np.array(dated) + 1,
+        levels=[],
+    )
+
+
+def with_header(table: Table) -> Table:
+    """Join year, month and day, spell out a header of initials, or name the columns of a layout without a header."""
+    keys = [key(name) for name in table.names]
+    if {"year", "month", "day"} <= set(keys) and "date" not in keys:
+        parts = [table.columns[keys.index(part)].cast(pa.string()) for part in ("year", "month", "day")]
+        rest = [column for column, short in enumerate(keys) if short not in ("year", "month", "day")]
+        columns = [pc.binary_join_element_wise(*parts, "-"), *(table.columns[column] for column in rest)]
+        return replace(table, names=["date", *(table.names[column] for column in rest)], columns=columns, levels=[])
+    if {"o", "h", "l", "c"} <= set(keys) and len(keys) <= 10:
+        names = [INITIALS.get(short, name) for short, name in zip(keys, table.names, strict=True)]
+        if {"T", "t"} <= set(table.names):  # Polygon's ticker and time
+            names[table.names.index("T")] = "symbol"
+        return replace(table, names=names)
+    if any(table.names) or len(keys) < 2:
+        return table
+    kinds = [table.kind(column) for column in range(len(keys))]
+    names = [{"date": "date", "clock": "time", "word": "symbol"}.get(kind, "") for kind in kinds[:3]]
+    names = list(itertools.takewhile(bool, names))
+    names += [] if "date" in names else ["date"]
+    fields = HEADERLESS.get(len(keys) - len(names), ())
+    named = replace(table, names=[*names, *fields])
+    if not fields or len(set(names)) < len(names):
+        raise table.lacks("close")
+    trial = replace(named, issues=Issues())
+    values = [trial.numbers(column) for column in range(len(names), len(keys))[:6]]
+    if len(fields) > 1 and not bracketed(values[1], values[2], values[0], values[3]):
+        raise table.lacks("close")
+    if len(values) == 6:
+        named = replace(table, names=[*names, *_told_apart(table, fields, values)])
+    table.issues.add("layout", "assumed", f"no header; read as {', '.join(named.names)}", file=table.file)
+    return named
+
+
+def bracketed(high: np.ndarray, low: np.ndarray, *inside: np.ndarray) -> bool:
+    within = sum(np.count_nonzero((low <= values) & (values <= high)) for values in inside)
+    known = sum(np.count_nonzero(~np.isnan(values + high + low)) for values in inside)
+    return bool(0 < 0.95 * known <= within)
+
+
+def _told_apart(table: Table, fields: tuple[str, ...], values: list[np.ndarray]) -> tuple[str, ...]:
+    """Choose among layouts of one width by the two numbers after the close."""
+    _, high, low, close, fifth, sixth = values
+    if len(fields) == 7 and bracketed(high, low, fifth):
+        return WITH_VWAP
+    if len(fields) != 6:
+        return fields
+    known = (fifth > 0) & (close > 0)
+    if bracketed(1.01 * high, 0.99 * low, sixth / np.where(known, fifth, np.nan)):
+        return (*fields[:-1], "amount")
+    # An adjusted close keeps its ratio to the close from one day to the next, and a volume does not.
+    steps = np.abs(np.diff(np.log(fifth[known] / close[known])))
+    steady = not len(steps) or np.median(steps) < 0.02
+    if steady and np.nansum(sixth) > np.nansum(fifth) and np.all(~(fifth > high)):
+        raise table.lacks("volume")
+    return fields
