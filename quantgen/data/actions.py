@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from quantgen.data.dataset import Prices, carried_forward, cells
 from quantgen.data.issues import Issues
@@ -28,6 +29,8 @@ _NAMES = _KINDS | {
     "ratio": "factor",
     "amount": "cashamount betrag",
     "return": "",
+    "new_shares": "splitto numerator tofactor",
+    "old_shares": "splitfrom denominator fromfactor",
 }
 _VALUE_ROLES = {"ratio": "split", "amount": "dividend", "return": "delisting"}
 _RATIO = re.compile(r"([\d.]+) ?(?::|/|-?for-?) ?([\d.]+)", re.IGNORECASE)
@@ -146,6 +149,9 @@ def _forward_factor(
             note = None
             if split != 1 and (was_applied or (vendor and abs(np.log(split)) < _CLEAR_SPLIT)):
                 note = "already adjusted", "not applied", f"the closes show no {split:g}-for-1 split"
+                if abs(np.log(split)) >= _CLEAR_SPLIT and abs(fall + np.log(split)) < abs(fall):
+                    detail = f"the closes show {1 / split:g}-for-1, not {split:g}-for-1; give new shares per old share"
+                    note = "split the wrong way round", "not applied", detail
                 split, cash, found_adjusted = 1.0, cash / split, True
             if cash and vendor:
                 note, cash = ("already adjusted", "not applied", "the adjusted close includes dividends"), 0.0
@@ -158,6 +164,7 @@ def _forward_factor(
 
 
 def _records(table: Table, zone: str | None) -> Iterator[pd.DataFrame]:
+    table = _as_long(table.with_date())
     roles = table.roles(required=["date"])
     table, times = (table.named(roles["symbol"]) if "symbol" in roles else table).dated(roles["date"])
     if "symbol" not in roles and not table.name:
@@ -200,6 +207,26 @@ def _records(table: Table, zone: str | None) -> Iterator[pd.DataFrame]:
         # Vendors fill the days without an action with 0, or with 1 for a split.
         happened = ~np.isnan(values) & ((values != 0) | (kind == "delisting")) & ((values != 1) | (kind != "split"))
         yield base[chosen].assign(kind=kind, value=values)[happened]
+
+
+def _as_long(table: Table) -> Table:
+    """Make one column of a split's two counts of shares, and records of dates x symbols that are named for a kind."""
+    roles = table.roles()
+    if "new_shares" in roles and "old_shares" in roles and "split" not in roles:
+        new, old = table.numbers(roles["new_shares"]), table.numbers(roles["old_shares"])
+        ratios = pa.array(np.where(old == 0, -1, new / np.where(old == 0, 1, old)))
+        return replace(table, names=[*table.names, "split"], columns=[*table.columns, ratios])
+    kind = role_of(table.name, _KINDS)
+    symbols = [column for column in range(len(table.names)) if column != roles.get("date")]
+    if kind is None or set(roles) != {"date"} or not symbols:
+        return table
+    columns = [
+        pa.concat_arrays([table.columns[roles["date"]]] * len(symbols)),
+        pa.array(np.repeat([table.names[column] for column in symbols], len(table.rows))),
+        pa.array(np.concatenate([_values(table, column, kind) for column in symbols])),
+    ]
+    long = replace(table, names=["date", "symbol", kind], columns=columns, rows=np.tile(table.rows, len(symbols)))
+    return long.take(~np.isnan(columns[-1].to_numpy()))
 
 
 def _values(table: Table, column: int, kind: str) -> np.ndarray:

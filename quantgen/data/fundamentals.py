@@ -11,24 +11,10 @@ from quantgen.data.dataset import Prices
 from quantgen.data.issues import Issues
 from quantgen.data.markets import Market
 from quantgen.data.panel import Computed
-from quantgen.data.tables import File, Table, read_tables
-from quantgen.data.tables.headers import DATE, SYMBOL, TIME, field_name, key
+from quantgen.data.reports import KEYS, NAMES, read_reports
+from quantgen.data.tables import File, read_tables
 from quantgen.errors import DataError, listing
 
-# `known` is a local time, and midnight where only the day is known. `period` is NaT for figures of no period.
-KEYS = ["symbol", "known", "period", "max_age"]
-_NAMES = {
-    "symbol": SYMBOL,
-    "known": "knownat knowndate published publishedat publishdate publicationdate pubdate acceptedat accepteddate "
-    "acceptancedatetime filed filedat filingdate datefiled available availableat availabledate fanndate anndate "
-    "announced announcedat announcementdate announcedate released releasedate reporteddate datekey rdq veroffentlicht "
-    "公告日期 披露日期",
-    "period": "periodend periodending periodenddate fiscalperiodend fiscaldateending fiscalyearend quarterend enddate "
-    "reportperiod periodofreport datadate statdate calendardate end fiscalperiod fiscalquarter quarter fiscalyear year "
-    "stichtag 报告期 截止日期",
-    "date": " ".join(word for word in DATE.split() if word not in ("period", "year")),
-    "time": TIME,
-}
 _DAY = np.timedelta64(1, "D")
 
 
@@ -37,7 +23,7 @@ def read_fundamentals(
 ) -> pd.DataFrame:
     """One row for each report: the columns of `KEYS`, and its figures. `lag` and `max_age` are in calendar days."""
     reports = pd.concat(
-        [_reports(table, market, lag) for table in read_tables(file, _NAMES, issues)], ignore_index=True
+        [read_reports(table, market, lag) for table in read_tables(file, NAMES, issues)], ignore_index=True
     )
     reports.insert(KEYS.index("max_age"), "max_age", float(max_age))
     grouped = reports.groupby(KEYS, dropna=False, as_index=False)
@@ -120,65 +106,3 @@ def _standing(columns: np.ndarray, periods: np.ndarray) -> tuple[np.ndarray, np.
             second = report
         latest[report], previous[report] = top, second
     return latest, previous
-
-
-def _reports(table: Table, market: Market | None, lag: float | None) -> pd.DataFrame:
-    roles = table.roles(required=["symbol"])
-    published = roles.get("known")
-    period = roles.get("period")
-    if "date" in roles and published is not None and period is None:
-        period = roles["date"]
-    elif "date" in roles and published is None and (lag is None or period is None):
-        published, period = (roles["date"], period) if lag is None else (None, roles["date"])
-    if published is None and period is None:
-        raise DataError(f"{table.lacks('known')} Or name the period's end as 'period', and pass report_lag=.")
-    if published is None and lag is None:
-        raise DataError(
-            f"{table.file} says when each period ended, but not when its figures became known. "
-            "Pass report_lag= in calendar days, such as 90 for annual reports."
-        )
-    table = table.named(roles["symbol"])
-    if lag is None and published is not None:
-        table, _ = table.dated(published)
-    elif published is None and period is not None:
-        table, _ = table.dated(period)
-    ends = _local_times(table, period, market).normalize()
-    known = _local_times(table, published, market)
-    if lag is not None:
-        known = known.where(known.notna(), ends + pd.Timedelta(days=lag))
-    table.issues.add("unreadable date", "dropped", file=table.file, row=table.rows[known.isna()])
-    only_dated = published is not None and period is None and key(table.names[published]) == "date"
-    if only_dated and known.is_quarter_end.mean() > 0.7:
-        raise DataError(
-            f"{table.file}: the dates are ends of quarters, when the figures were not yet known. Pass report_lag= "
-            "in calendar days, or columns={'date': 'known'} if they were."
-        )
-    early = known < ends
-    table.issues.add("known before its period ends", "kept", file=table.file, row=table.rows[early])
-    figures: dict[str, np.ndarray] = {}
-    for column, name in enumerate(table.names):
-        if column not in roles.values() and key(name) and table.kind(column) == "number":
-            figure = field_name(name)
-            while figure in (*figures, *KEYS, "daily", "intraday"):
-                figure = f"file_{figure}"
-            figures[figure] = table.numbers(column)
-    if not figures:
-        raise DataError(f"{table.file} has no column of figures. It has: {listing(map(repr, table.names), 12)}.")
-    symbols = pd.array(np.asarray(table.symbols(roles["symbol"])), "str")
-    return pd.DataFrame({"symbol": symbols, "known": known, "period": ends, **figures})[known.notna()]
-
-
-def _local_times(table: Table, column: int | None, market: Market | None) -> pd.DatetimeIndex:
-    if column is None:
-        return pd.DatetimeIndex([pd.NaT] * len(table.rows)).as_unit("us")
-    times = table.times(column, clock=table.clock_column(column))
-    wall = pd.DatetimeIndex(times.wall)
-    zoned = (wall != wall.normalize()) & (~np.isnan(times.offset) | bool(table.options.timezone))
-    if market is not None and zoned.any():
-        wall = wall.where(~zoned, times.local(market.timezone, table.options.timezone).tz_localize(None))
-    elif zoned.any():
-        # Without a market there is no telling which local day it was, so wait until it has passed everywhere.
-        wall = wall.where(
-            ~zoned, (times.local("UTC", table.options.timezone) + pd.Timedelta(hours=14)).tz_localize(None).normalize()
-        )
-    return wall[times.codes]

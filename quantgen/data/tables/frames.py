@@ -1,6 +1,7 @@
 """Tables that already have types: DataFrames, Parquet and Feather."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -28,6 +29,17 @@ def from_frame(frame: pd.DataFrame | pd.Series, blank: Table) -> Table:
     columns = [_as_array(cells) for cells in (*index, *(column for _, column in frame.items()))]
     rows = np.arange(1, len(frame) + 1)
     return replace(blank, names=levels[0], levels=levels if len(levels) > 1 else [], columns=columns, rows=rows)
+
+
+def from_records(source: object) -> pd.DataFrame | None:
+    """A dict of columns, or a list of dicts, that has dates or symbols. Anything else gives None."""
+    first = source[0] if isinstance(source, list) and source else source
+    if not isinstance(first, Mapping) or not any(str(name).lower() in ("date", "symbol", "ticker") for name in first):
+        return None
+    try:
+        return pd.DataFrame(source)
+    except (ValueError, TypeError):
+        return None
 
 
 def from_arrow_file(data: bytes, blank: Table) -> Table:

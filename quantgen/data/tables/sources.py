@@ -102,6 +102,8 @@ def _expand(options: File, source: Any, name: str | None) -> Iterator[tuple[File
         yield from _expand(options.overridden_by(source), source.source, name)
     elif isinstance(source, pd.DataFrame | pd.Series):
         yield options, source, name
+    elif (frame := frames.from_records(source)) is not None:
+        yield options, frame, name
     elif isinstance(source, Mapping):
         for label, part in source.items():
             yield from _expand(options, part, str(label))
