@@ -121,11 +121,12 @@ class MTMD(NeuralModel):
                 f"The model weighs a concept's members by the field {state['size']!r}, which this panel lacks. "
                 "Load it, or fit on a panel that has only this one's fields."
             )
-        concepts = Concepts(panel, self.concepts, state["size"])  # type: ignore[arg-type]
+        table = None if self.concepts is None else read_concepts(self.concepts)
+        concepts = Concepts(panel, table, state["size"])
         if not len(concepts.names) and (state["has_concepts"] or not self.fitted):
             remedy = "Load the panel with sectors=, or pass concepts="
-            if self.concepts is not None:
-                remedy = f"The table is for {listing(dict.fromkeys(self.concepts['symbol']), 3)}"  # type: ignore[index]
+            if table is not None:
+                remedy = f"The table is for {listing(dict.fromkeys(table['symbol']), 3)}"
             warn(f"No symbol ({listing(panel.symbols, 3)}) has a concept, so MTMD uses hidden ones only. {remedy}.")
         return _ConceptFeed(windows, concepts)
 

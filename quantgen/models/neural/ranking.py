@@ -1,7 +1,7 @@
 """The task that every network of returns is trained on: a date's windows in, its ranked returns out."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -83,8 +83,8 @@ class Ranking(Task):
         digest = hashlib.sha256(repr((self._settings, list(self.domains))).encode())
         validation = [Days(self._feeds[each.name], each.labels, each.validation) for each in self._judges]
         for days in [*self.domains.values(), *validation]:
-            for tensor in _tensors(days):
-                digest.update(tensor.numpy().tobytes())
+            for arguments, labels in days:
+                digest.update(b"".join(tensor.numpy().tobytes() for tensor in (*arguments, labels)))
             digest.update(b"end of days")
         return digest.hexdigest()
 
@@ -111,8 +111,3 @@ def forward(network: nn.Module, arguments: Sequence[Tensor]) -> Tensor:
             f"(stocks, bars, inputs). It must return one score for each stock: ({stocks},) or ({stocks}, 1)."
         )
     return scores.reshape(stocks)
-
-
-def _tensors(days: Days) -> Iterator[Tensor]:
-    for arguments, labels in days:
-        yield from (*arguments, labels)

@@ -126,4 +126,5 @@ class _Progress(Callback):
             self.bar.close()
         self.bar = None
 
-    on_exception = on_train_end
+    def on_exception(self, *_: Any) -> None:
+        self.on_train_end()
