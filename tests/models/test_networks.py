@@ -161,6 +161,19 @@ def test_the_papers_inputs_are_scaled_on_training_dates(tmp_path):
     assert_frame_equal(qg.models.load(tmp_path)(panel), model(panel), check_exact=True)
 
 
+def test_robust_scaling_keeps_what_all_symbols_share_and_ignores_validation_dates():
+    day = SHORT.frame(np.arange(30.0)[:, None] * np.ones(30))
+    model = replace(own(["signal", "day"]), scaling="robust").fit(SHORT.assign(day=day), validation=SHORT.dates[21])
+    days = model._fitted_feed(SHORT.assign(day=day))(15)[1][0][:, -1, 1]
+    np.testing.assert_allclose(days, (15 - 10) / (1.4826 * 5), rtol=1e-5)  # it trains on days 1 to 19
+
+
+def test_a_network_walks_forward_and_trades():
+    signal = qg.WalkForward(PLANTED, train="2m", retrain="6m")
+    assert qg.evaluate(signal, PANEL, start="2015-07-01").summary()["rank_ic"] > 0.2
+    assert qg.backtest(qg.Strategy(own().fit(PAST), qg.LongShort(0.2)), PANEL, start=LATER).summary()["sharpe"] > 3
+
+
 def test_an_explanation_adds_up_to_the_scores(fitted):
     date = SHORT.dates[20]
     shown, scores = fitted.explain(SHORT, date), fitted(SHORT).loc[date].sort_values(ascending=False)
@@ -273,6 +286,7 @@ def test_a_changed_feature_list_is_refused():
         (lambda _: MTMD(features=qg.alpha.alpha360, lookback=61), "at most 60"),
         (lambda _: Network("Linear"), "nn.Module"),
         (lambda _: replace(own(), module=lambda inputs: torch.nn.Linear(inputs, 1)).fit(SHORT), r"shape \(30, 2, 1\)"),
+        (lambda _: replace(own(), module=torch.nn.LazyLinear).fit(SHORT), "lazy layers"),
         (lambda _: replace(own(), module=torch.nn.Identity).fit(SHORT), "no parameters"),
     ],
 )

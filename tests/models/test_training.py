@@ -1,6 +1,7 @@
 """The loop, on a task small enough to work out by hand: finding the mean of some numbers."""
 
 import logging
+import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -149,6 +150,15 @@ def test_an_interrupted_fit_resumes_to_the_same_weights(tmp_path, options):
     assert level(third, checkpoint=tmp_path, **options) == expected
     assert third.seen == []
     assert {file.suffix for file in tmp_path.iterdir()} == {".safetensors"}
+
+
+def test_a_terminated_fit_does_not_exit_as_a_success():
+    class Terminate(Callback):
+        def on_train_batch_end(self, *_):
+            signal.getsignal(signal.SIGTERM)(signal.SIGTERM, None)
+
+    with pytest.raises(SystemExit, match="143"):
+        level(Mean({"a": [1, 2]}), trainer={"callbacks": [Terminate()]})
 
 
 def test_a_checkpoint_serves_only_its_own_fit_and_is_refused_if_damaged(tmp_path):

@@ -38,8 +38,10 @@ class MTMD(NeuralModel):
         concepts: a dated table (a file or a DataFrame) of symbol and concept, with start and end, or with the date of
             each whole snapshot. By default the panel's sectors.
         horizon, fill: the return to rank by, as in `qg.evaluate`.
-        features: the inputs at each bar: signals, each ranked across that date's stocks. By default the bar's shape,
-            return and volume, as far as the panel's fields allow.
+        features: signals to read at each bar, or `qg.alpha.alpha360`. By default the bar's return, shape and volume, as
+            far as the panel's fields allow.
+        scaling: "rank" across each date's stocks, or "robust", by the training dates' median and deviation. Alpha360
+            is always "robust".
         lookback, width, layers: bars that the GRU reads, its units and its layers.
         slots: patterns in each of the two memory banks.
         neighbours: how many of its nearest stocks' hidden concepts each stock joins.

@@ -14,17 +14,18 @@ from torch import nn
 from quantgen.alpha import alpha360
 from quantgen.alpha.signals import Signal
 from quantgen.data import Panel
-from quantgen.errors import DataError, InputError, check_number, require
+from quantgen.errors import DataError, InputError, check_choice, check_number, require
 from quantgen.models.base import ReturnModel
 from quantgen.models.domains import Domain, TooLittleDataError, target_domain
 from quantgen.models.neural.ranking import Feed, Ranking, predict
 from quantgen.models.neural.windows import (
     ALPHA360_BARS,
     Alpha360Windows,
-    RankedWindows,
+    SignalWindows,
     Windows,
-    alpha360_scaling,
+    check_informative,
     default_features,
+    robust_scaling,
 )
 from quantgen.models.tabular.inputs import Features, check_names, checked_features, signals_within
 from quantgen.models.training import Training
@@ -37,12 +38,14 @@ class NeuralModel(ReturnModel):
     """A return model whose network reads the last `lookback` bars of each stock. A batch is one date's stocks."""
 
     features: Features | None = None
+    scaling: str = "rank"
     lookback: int = 20
     seed: int = 0
     training: Training = field(default=Training())
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_choice("scaling", self.scaling, ("rank", "robust"))
         check_number("lookback", self.lookback, at_least=1, whole=True)
         check_number("seed", self.seed, at_least=0, at_most=2**63, whole=True)
         if not isinstance(self.training, Training):
@@ -93,15 +96,16 @@ class NeuralModel(ReturnModel):
         state = self._adapt(panels)
         if self.features is None:
             state["formulas"] = default_features(panels)
-        elif self.features is alpha360:
-            state["scaling"] = alpha360_scaling(domains, self.lookback)
+        windows = {domain.name: self._windows(domain.panel, state) for domain in domains}
+        for each in windows.values():
+            check_names(each.names, state.setdefault("names", each.names))
+        if self.scaling == "robust" or self.features is alpha360:
+            state["scaling"] = robust_scaling(domains, windows)
         feeds = {}
         for domain in domains:
-            windows = self._windows(domain.panel, state)
-            check_names(windows.names, state.setdefault("names", windows.names))
-            if isinstance(windows, RankedWindows):
-                windows.check_informative(domain.train)
-            feeds[domain.name] = self._feed(domain.panel, windows, state)
+            windows[domain.name].scaling = state.get("scaling")
+            check_informative(windows[domain.name], domain.train)
+            feeds[domain.name] = self._feed(domain.panel, windows[domain.name], state)
         if self.training.across == "fish" and len(domains) == 1:
             years = _years(domains[0])
             domains, feeds = years, feeds | {year.name: feeds[domains[0].name] for year in years}
@@ -123,12 +127,13 @@ class NeuralModel(ReturnModel):
             )
         windows = self._windows(panel, self._state)
         check_names(windows.names, self.feature_names)
+        windows.scaling = self._state.get("scaling")
         return self._feed(panel, windows, self._state)
 
     def _windows(self, panel: Panel, state: Mapping[str, Any]) -> Windows:
         if self.features is alpha360:
-            return Alpha360Windows(panel, self.lookback, state["scaling"])
-        return RankedWindows(state.get("formulas", self.features), panel, self.lookback)
+            return Alpha360Windows(panel, self.lookback)
+        return SignalWindows(state.get("formulas", self.features), panel, self.lookback, ranked=self.scaling == "rank")
 
     @cached_property
     def _network(self) -> nn.Module:
@@ -153,7 +158,7 @@ class NeuralModel(ReturnModel):
             if not any(len(getattr(each, part)) for each in cut):
                 raise TooLittleDataError(
                     f"There is too little history: a window takes lookback={self.lookback} bars, which leaves no date "
-                    f"to {purpose} on. Fitting needs at least {int(1.25 * (self.lookback + 2 * cut[0].reach)) + 1} "
+                    f"to {purpose} on. Fitting needs about {int(1.25 * (self.lookback + 2 * cut[0].reach)) + 1} "
                     "bars. Load more, or shorten the look-back."
                 )
         return [each for each in cut if len(each.rows)] if self.training.target is None else cut

@@ -21,8 +21,10 @@ class Network(NeuralModel):
         module: an `nn.Module` class, or any function, that makes the network from the number of inputs. Or a ready
             network, which is copied and trained on from its present weights.
         horizon, fill: the return to rank by, as in `qg.evaluate`.
-        features: the inputs at each bar: signals, each ranked across that date's stocks. By default the bar's shape,
-            return and volume, as far as the panel's fields allow.
+        features: signals to read at each bar, or `qg.alpha.alpha360`. By default the bar's return, shape and volume, as
+            far as the panel's fields allow.
+        scaling: "rank" across each date's stocks, or "robust", by the training dates' median and deviation. Alpha360
+            is always "robust".
         lookback: bars in a window.
         seed: decides the starting weights, the order of dates and any dropout.
         training: the loop's options.
@@ -39,6 +41,10 @@ class Network(NeuralModel):
         network = copy.deepcopy(self.module) if isinstance(self.module, nn.Module) else self.module(inputs)
         if not isinstance(network, nn.Module):
             raise InputError(f"module({inputs}) must return an nn.Module, not {type(network).__name__}.")
+        if any(map(nn.parameter.is_lazy, network.parameters())):
+            raise InputError(
+                f"{type(network).__name__} has lazy layers. Give them their sizes: it has {inputs} inputs."
+            )
         if not any(parameter.requires_grad for parameter in network.parameters()):
             raise InputError(f"{type(network).__name__} has no parameters to train.")
         return network

@@ -2,17 +2,18 @@
 
 import hashlib
 import logging
+import signal
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import astuple, replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import safetensors.torch
 from pytorch_lightning import Callback, Trainer
-from pytorch_lightning.utilities.exceptions import MisconfigurationException
+from pytorch_lightning.utilities.exceptions import MisconfigurationException, SIGTERMException
 from torch import nn
 from tqdm.auto import tqdm
 
@@ -65,6 +66,8 @@ def _fit(task: Task, options: Training, seed: int, weight: float | None) -> Lear
         raise InputError(f"Lightning refuses trainer={dict(options.trainer)}: {error}") from error
     try:
         trainer.fit(learner)
+    except SIGTERMException:  # its exit code is 0, which a scheduler would take for success
+        raise SystemExit(128 + signal.SIGTERM) from None
     except SystemExit as error:  # Lightning's answer to Ctrl-C, which would end a script without its cleanup
         if isinstance(error.__context__, KeyboardInterrupt):
             raise KeyboardInterrupt from None
@@ -77,7 +80,7 @@ def _fit(task: Task, options: Training, seed: int, weight: float | None) -> Lear
 def _identity(learner: Learner) -> str:
     """A name for one fit, so that many can share a folder. It may resume with more epochs, or on other hardware."""
     free: dict[str, Any] = {"epochs": 1, "patience": 1, "target_weights": [1], "progress": False, "trainer": {}}
-    options = replace(learner.options, checkpoint=None, **free)
+    options = astuple(replace(learner.options, checkpoint=None, **free))
     start = {name: tensor.cpu().contiguous().clone() for name, tensor in learner.network.state_dict().items()}
     text = repr((learner.task.fingerprint(), options, learner.seed, learner.weight, str(learner.network)))
     return hashlib.sha256(text.encode() + safetensors.torch.save(start)).hexdigest()[:24]

@@ -16,7 +16,7 @@ _RESERVED = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Training:
     """How a network is fitted. docs/training.md has the details.
 
@@ -66,3 +66,8 @@ class Training:
             raise InputError(f"The training loop sets the Trainer's {name} itself. Use Training's {_RESERVED[name]}.")
         object.__setattr__(self, "target_weights", tuple(map(float, self.target_weights)))
         object.__setattr__(self, "trainer", dict(self.trainer))
+
+    def __repr__(self) -> str:
+        usual = vars(Training())
+        changed = (f"{name}={value!r}" for name, value in vars(self).items() if value != usual[name])
+        return f"Training({', '.join(changed)})"
