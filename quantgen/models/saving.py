@@ -134,7 +134,11 @@ def load(path: str | PathLike[str], *, code: Iterable[Callable] | Mapping[str, C
     given = code if isinstance(code, Mapping) else {describe_signal(each): each for each in _several(code)}
     try:
         model = _Reader(folder, given).decode(manifest["model"])
-    except (DataError, MissingCodeError, MissingExtraError):
+    except DataError:
+        if storage.read_versioned(folder / MANIFEST, _KIND, _VERSION) != manifest:
+            return load(folder, code=given)  # another process replaced the model while it was being read
+        raise
+    except (MissingCodeError, MissingExtraError):
         raise
     except (ValueError, TypeError, KeyError, AttributeError, EOFError, RecursionError) as error:
         raise DataError(f"{folder} is damaged: {error}") from error

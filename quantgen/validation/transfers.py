@@ -98,8 +98,9 @@ def generalization(
     if few := [name for name, (panel, rows) in future.items() if _usual_width(panel, rows) < _FEW_SYMBOLS]:
         notes.append(f"With under {_FEW_SYMBOLS} symbols a date, ranks say little in: {listing(few)}.")
 
+    setting = f"{horizon}-bar returns from {fill}, before costs, tested from {describe_time(first)}"
     return Generalization(
-        title=f"{type(model).__name__}: RankIC against {horizon}-bar returns from {fill}, tested from {describe_time(first)}",
+        title=f"{type(model).__name__}: RankIC against {setting}",
         horizon=horizon,
         sources=(*panels, *([POOLED] if pooled else [])),
         targets=tuple(panels),

@@ -152,6 +152,19 @@ def test_a_failed_save_leaves_the_old_model_and_a_good_one_replaces_it(folder, p
     assert len(list(folder.iterdir())) <= count + 1  # coefficients and their sizes share a file if all are positive
 
 
+def test_a_model_that_is_replaced_while_it_is_read_loads_as_the_new_one(folder, panel, monkeypatch):
+    read, replacements = storage.read_versioned, [Ridge(features=FEATURES, horizon=5).fit(panel)]
+
+    def read_then_replace(*arguments):
+        manifest = read(*arguments)
+        if replacements:
+            replacements.pop().save(folder)
+        return manifest
+
+    monkeypatch.setattr(storage, "read_versioned", read_then_replace)
+    assert load(folder).horizon == 5
+
+
 def test_what_cannot_be_saved_says_why(panel, tmp_path):
     with pytest.raises(InputError, match="not fitted"):
         Ridge().save(tmp_path)

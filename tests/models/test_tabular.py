@@ -63,11 +63,14 @@ def test_a_planted_reversal_is_recovered_from_the_default_features():
 @each_model
 def test_shuffled_labels_earn_nothing(model, panel):
     # Labels come from opens, which no feature reads.
-    rng = np.random.default_rng(0)
-    moves = rng.permuted(panel["open"].pct_change().fillna(0).to_numpy(), axis=1)
-    shuffled = panel.assign(open=panel.frame(100 * np.cumprod(1 + moves, axis=0)))
-    fitted = model.fit(shuffled.until(LAST_TRAINING_DATE))
-    assert abs(later(fitted, shuffled)["t_stat"]) < 2.5
+    moves, daily = panel["open"].pct_change().fillna(0).to_numpy(), []
+    for seed in range(10):
+        opens = 100 * np.cumprod(1 + np.random.default_rng(seed).permuted(moves, axis=1), axis=0)
+        shuffled = panel.assign(open=panel.frame(opens))
+        fitted = model.fit(shuffled.until(LAST_TRAINING_DATE))
+        daily.extend(qg.alpha.rank_ic(fitted, shuffled, start=FIRST_TEST_DATE).dropna())
+    # By chance alone, the rank correlation of n values has variance 1 / (n - 1).
+    assert abs(np.mean(daily)) < 3 / np.sqrt(39 * len(daily))
 
 
 @each_model
