@@ -15,6 +15,7 @@ dependencies:
   - xgboost=*=cpu*
   - pytorch-cpu
   - pytorch-lightning
+  - safetensors
   - jupyterlab
   - ipywidgets
   - plotly>=6.0

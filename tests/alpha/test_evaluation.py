@@ -137,3 +137,10 @@ def test_no_scores_is_said():
 def test_bad_options(signal, options, words):
     with pytest.raises(InputError, match=words):
         qg.evaluate(signal, PLANTED, **options)
+
+
+def test_an_unknown_signal_among_many_is_named():
+    results = qg.evaluate({"reversal": "-returns", "trend": "returns"}, qg.datasets.simulate(days=30))
+    assert "revers" not in results
+    with pytest.raises(qg.QuantgenError, match="Did you mean 'reversal'"):
+        results["revers"]
