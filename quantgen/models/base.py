@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from quantgen.alpha.formula import check_panel
+from quantgen.alpha.in_sample import Training, trainings
 from quantgen.alpha.labels import FILLS
 from quantgen.alpha.signals import Signal
 from quantgen.alpha.splits import comparable
@@ -62,13 +63,15 @@ class ReturnModel(Model, ABC):
 
     @property
     def trained_from(self) -> pd.Timestamp | None:
-        """The first date that it, or a fitted signal among its inputs, learned from. None before any fitting."""
-        return min(self._training_times("trained_from"), default=None)
+        """The first date that it, or a fitted signal among its inputs, learned from. None if that is not known."""
+        spans = self._trainings()
+        firsts = [span.first for span in spans if span.first is not None]
+        return min(comparable(firsts), default=None) if len(firsts) == len(spans) else None
 
     @property
     def trained_until(self) -> pd.Timestamp | None:
         """The last bar that any label used, validation included. Results up to it are in sample."""
-        return max(self._training_times("trained_until"), default=None)
+        return max(comparable([span.last for span in self._trainings()]), default=None)
 
     @property
     def _inputs(self) -> tuple[Signal, ...]:
@@ -105,9 +108,9 @@ class ReturnModel(Model, ABC):
         self._check_fitted()
         return np.where(scorable(panel)[rows], self._score(panel, rows), np.nan).astype(np.float64, copy=False)
 
-    def _training_times(self, end: str) -> list[pd.Timestamp]:
-        times = [(self._learned or {}).get(end), *(getattr(signal, end, None) for signal in self._inputs)]
-        return comparable([pd.Timestamp(time) for time in times if time is not None])
+    def _trainings(self) -> list[Training]:
+        own = [Training(self._state["trained_from"], self._state["trained_until"])] if self.fitted else []
+        return own + [span for signal in self._inputs for span in trainings(signal)]
 
 
 def check_model(model: object, user: str) -> None:

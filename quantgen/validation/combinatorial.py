@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from quantgen.alpha.formula import check_panel
+from quantgen.alpha.lookahead import refuse_inputs_lookahead
 from quantgen.alpha.scoring import rank_ic
 from quantgen.alpha.splits import bars_before, purged_splits
 from quantgen.data import Panel
@@ -24,11 +26,13 @@ def cross_validate(
         A row for each split: the mean test `rank_ic`, its 95% `margin`, and the test dates' `first`, `last` and number.
     """
     check_model(model, "cross_validate")
+    check_panel(panel)
     if (seen := model._unfitted().trained_until) is not None and bars_before(panel, seen, inclusive=True):
         raise InputError(f"A feature was itself fitted up to {describe_time(seen)}, so the splits would be in sample.")
     splits = purged_splits(
         panel, groups=groups, test_groups=test_groups, horizon=model.horizon, fill=model.fill, embargo=embargo
     )
+    refuse_inputs_lookahead(model._inputs, panel)
     rows = []
     for train, test in splits:
         scores, tested = np.full(panel.shape, np.nan), panel.dates.get_indexer(test)

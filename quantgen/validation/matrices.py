@@ -69,7 +69,7 @@ class Generalization:
 
     def summary(self) -> pd.DataFrame:
         """A row for each pair. `advantage` is the RankIC less the baseline's, where both have scores."""
-        return self._summary.copy()
+        return self._summary.assign(notes=" ".join(self.notes))
 
     def plot(self) -> "Figure":
         """A heat map of the matrix above the baseline. Bold figures' intervals exclude zero."""

@@ -71,6 +71,9 @@ class StudyFile:
             for trial in trials:
                 database.execute(f"INSERT OR IGNORE INTO trials VALUES (NULL{', ?' * 16})", (*context, *_row(trial)))
                 numbers.append(database.execute(find, (group_id, trial.outcome)).fetchone()[0])
+                if trial.in_sample:  # it may have come first as a table or a lambda, which hide their training dates
+                    mark = "UPDATE trials SET in_sample = 1, p_value = NULL, notes = ? WHERE id = ? AND NOT in_sample"
+                    database.execute(mark, (storable(trial.notes), numbers[-1]))
         return numbers
 
     def groups(self) -> dict[int, Group]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from quantgen.alpha.in_sample import IN_SAMPLE, trainings
 from quantgen.alpha.labels import label_array
 from quantgen.alpha.lookahead import refuse_inputs_lookahead, refuse_lookahead
 from quantgen.alpha.scoring import rank_ic
@@ -70,9 +71,6 @@ def generalization(
     check_model(model, "generalization")
     first = to_timestamp(split, "split")
     panels, notes = domains_of(domains, by)
-    seen = model._unfitted().trained_until
-    if seen is not None and seen.tz_localize(None) >= first.tz_localize(None):
-        notes.append(f"In sample up to {describe_time(seen)}: a feature was itself fitted on those dates.")
     if pooled and POOLED in panels:
         raise InputError(f"A domain cannot be called {POOLED!r} with pooled=True. Rename it.")
     panels, dropped = with_common_fields(panels)
@@ -80,6 +78,10 @@ def generalization(
         notes.append(f"Fields that some domains lack are used in none: {listing(dropped)}.")
     horizon, fill = model.horizon, common_fill(panels, model.fill)
     past, future = _divide(panels, first, end, label_reach(horizon, fill), notes)
+    for role, signal in {"A feature": model._unfitted(), "The baseline": baseline}.items():
+        for span in trainings(signal):
+            if any(span.reaches(panel.dates[rows]).any() for panel, rows in future.values()):
+                notes.append(f"{role} was fitted up to {describe_time(span.last)}, so those tests are {IN_SAMPLE}.")
 
     models = _fit_each(model, past, pooled, notes)
     daily, baselines, matched = {}, {}, {}

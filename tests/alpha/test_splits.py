@@ -32,3 +32,9 @@ def test_cross_validation_fits_on_training_dates_only():
     reversed_late = panel.assign(signal=panel["signal"] * np.where(np.arange(300) < 200, 1, -1)[:, None])
     first = qg.validation.cross_validate(model, reversed_late, groups=3).iloc[0]
     assert first["rank_ic"] < -0.1 and first["last"] == panel.dates[199]
+
+
+def test_cross_validation_refuses_a_feature_that_looks_ahead():
+    model = qg.models.Ridge(features=[lambda panel: panel["returns"].shift(-2)])
+    with pytest.raises(qg.errors.LookaheadError):
+        qg.validation.cross_validate(model, qg.datasets.simulate(symbols=10, days=200))

@@ -1,6 +1,7 @@
 import dataclasses
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -274,3 +275,24 @@ def test_naming_a_model_imports_no_heavy_library():
     heavy = "{'torch', 'xgboost', 'sklearn', 'skops', 'skfolio', 'statsmodels', 'plotly'}"
     code = f"import sys, quantgen as qg; qg.WalkForward(qg.models.XGBoost()); print(*{heavy} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout.strip() == b""
+
+
+def test_wrapped_features_pass_their_training_dates_on(panel, past):
+    inner = MODELS["ridge"].fit(panel)
+
+    def several(panel, model):
+        return {"model": model(panel), "returns": panel["returns"]}
+
+    for features in ([partial(inner)], [inner.__call__], partial(several, model=inner)):
+        assert "in sample" in later(Ridge(features=features).fit(past), panel)["notes"]
+        assert qg.WalkForward(Ridge(features=features)).trained_until == inner.trained_until
+
+
+def test_a_feature_with_no_first_training_date_makes_all_earlier_dates_in_sample(panel):
+    def chosen(panel):
+        return {"signal": panel["signal"], "returns": panel["returns"]}
+
+    chosen.trained_until = LAST_TRAINING_DATE
+    model = Ridge(features=chosen).fit(panel, start=FIRST_TEST_DATE)
+    assert "in sample" in qg.evaluate(model, panel, end=LAST_TRAINING_DATE).summary()["notes"]
+    qg.backtest(qg.Strategy(model, qg.LongShort(0.2)), panel)

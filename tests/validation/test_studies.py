@@ -225,3 +225,11 @@ def test_memory_and_the_file_grow_by_a_small_row_a_trial(tmp_path, monkeypatch):
     peak(2)
     assert peak(500) - peak(100) < 400 * 3000  # one daily series is 16,000 bytes
     assert (tmp_path / "500.db").stat().st_size < 500 * 1500
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_trial_once_known_to_be_in_sample_stays_so(study, panel, step):
+    for signal in [panel["signal"], fitted(LAST_OPEN)][::step]:
+        study.score(signal, panel)
+    (row,) = study.leaderboard().itertuples()
+    assert "in sample" in row.notes and np.isnan([row.q_value, row.deflated_sharpe]).all()

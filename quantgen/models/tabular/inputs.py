@@ -121,17 +121,17 @@ def signals_within(features: Mapping[str, Signal] | Callable | None) -> tuple[Si
         return ()
     if isinstance(features, Mapping):
         return tuple(features.values())
-    return (features,) if hasattr(features, "trained_until") else (_Digest(features),)
+    return (features,) if hasattr(features, "_inputs") else (_Digest(features),)
 
 
 class _Digest:
     """One number for each cell that depends on all of a function's features, so that one check covers them all."""
 
     def __init__(self, function: Callable) -> None:
-        self._function, self.__name__ = function, describe_signal(function)
+        self.__wrapped__, self.__name__ = function, describe_signal(function)
 
     def __call__(self, panel: Panel) -> np.ndarray:
-        inputs, digest = OwnInputs(self._function, panel), np.empty(panel.shape)
+        inputs, digest = OwnInputs(self.__wrapped__, panel), np.empty(panel.shape)
         weights = np.sqrt(np.arange(2, len(inputs.names) + 2))
         for rows, values in inputs.blocks(np.arange(len(digest))):
             # Ranks show a change in a feature of any scale, and the values show one that keeps the order.
