@@ -10,9 +10,16 @@ from typing import Any
 
 import pandas as pd
 
-from quantgen.errors import DataError, QuantgenError
+from quantgen.errors import DataError, InputError, QuantgenError
 
 _FORMULA_START = r"^(?=\s*[=+\-@]|[\t\r])"
+
+
+def as_path(path: object, role: str) -> Path:
+    """A user's path, with ~ expanded. `role` names it in the error."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"{role} must be a path, not {path!r}.")
+    return Path(path).expanduser()
 
 
 @contextmanager

@@ -105,8 +105,12 @@ def split_domains(
         rows = np.flatnonzero(np.isfinite(labels[name]).any(axis=1))
         rows = rows if only is None else rows[panel.dates[rows].isin(only)]
         usable[name] = rows if start is None else rows[rows >= bars_before(panel, start)]
+        subject = "The panel" if len(panels) == 1 else f"Domain {name!r}"
+        if not len(rows):
+            raise TooLittleDataError(_no_labels(subject, panel, reach))
         if not len(usable[name]):
-            raise TooLittleDataError(_no_labels("The panel" if len(panels) == 1 else f"Domain {name!r}", panel, reach))
+            last = describe_time(panel.dates[rows[-1]])
+            raise TooLittleDataError(f"{subject} has no labels from {start} on: its last labelled date is {last}.")
     first = validation
     if first is None:
         dates = sorted(set(comparable([date for name, rows in usable.items() for date in panels[name].dates[rows]])))

@@ -67,7 +67,7 @@ class Model:
     def save(self, path: str | PathLike[str]) -> None:
         """Write the fitted model to the folder `path`, replacing any model there. `qg.models.load` reads it."""
         self._check_fitted()
-        folder, writer = Path(path), Writer()
+        folder, writer = storage.as_path(path, "A model's folder"), Writer()
         body = writer.encode(self)
         if folder.is_file():
             raise InputError(f"A model is saved as a folder, and {folder} is a file.")
@@ -125,7 +125,9 @@ def load(path: str | PathLike[str], *, code: Iterable[Callable] | Mapping[str, C
     Raises:
         DataError: the folder is damaged, or is not a model.
     """
-    folder = Path(path)
+    folder = storage.as_path(path, "A model's folder")
+    if folder.name == MANIFEST and folder.is_file():
+        folder = folder.parent
     if not (folder / MANIFEST).is_file():
         raise DataError(f"{folder} is not a saved model: it has no {MANIFEST}.")
     manifest = storage.read_versioned(folder / MANIFEST, _KIND, _VERSION)
@@ -301,7 +303,10 @@ class _Reader:
 
 
 def _several(code: Any) -> Iterable[Callable]:
-    return [code] if callable(code) else code
+    items = list(code) if isinstance(code, Iterable) and not callable(code) else [code]
+    if not all(map(callable, items)):
+        raise InputError(f"code= takes your functions or classes themselves, not {code!r}.")
+    return items
 
 
 def _brief(value: object) -> str:

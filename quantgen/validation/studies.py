@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from quantgen import parallel
+from quantgen import parallel, storage
 from quantgen.alpha import Evaluation, Evaluations, Formula, evaluate
 from quantgen.alpha.formula import check_panel
 from quantgen.alpha.in_sample import training_notes, trainings
@@ -51,7 +51,8 @@ class Study:
 
     def __init__(self, path: str | PathLike[str], *, holdout: DateLike | None = None) -> None:
         wanted = None if holdout is None else to_timestamp(holdout, "holdout")
-        self._file = StudyFile(Path(path).expanduser().absolute(), None if wanted is None else wanted.isoformat())
+        file = storage.as_path(path, "A study's file").absolute()
+        self._file = StudyFile(file, None if wanted is None else wanted.isoformat())
         if wanted is not None and wanted != self.holdout:
             raise InputError(
                 f"{self.path} was made with {self._holdout_words()}, and holdout={describe_time(wanted)} would change "

@@ -13,7 +13,7 @@ from quantgen.alpha.formula import check_panel
 from quantgen.alpha.signals import Signal
 from quantgen.data import Panel
 from quantgen.data.panel import describe_time
-from quantgen.errors import DataError, InputError, listing, warn
+from quantgen.errors import InputError, listing, warn
 from quantgen.models.base import ReturnModel, check_model
 from quantgen.models.domains import TooLittleDataError
 from quantgen.validation.folds import FoldCache
@@ -53,7 +53,7 @@ class WalkForward:
         Span.parse(self.train, "train"), Span.parse(self.retrain, "retrain")
         if not isinstance(self.cache, str | PathLike | None):
             raise InputError(f"cache= is the path of a folder, not {self.cache!r}.")
-        object.__setattr__(self, "_folds", FoldCache(None if self.cache is None else Path(self.cache)))
+        object.__setattr__(self, "_folds", FoldCache(None if self.cache is None else Path(self.cache).expanduser()))
 
     def __call__(self, panel: Panel) -> pd.DataFrame:
         """Scores, dates x symbols; higher is better."""
@@ -122,7 +122,7 @@ class WalkForward:
         starts = np.flatnonzero(np.diff(Span.parse(self.retrain, "retrain").periods(days))) + 1
         refits = starts[train.covers(days[0], days[starts])]
         if not len(refits):
-            raise DataError(
+            raise TooLittleDataError(
                 f"A walk-forward with train={self.train!r} needs that much history before a new {self.retrain} period "
                 f"begins, and the panel runs only from {describe_time(panel.dates[0])} to "
                 f"{describe_time(panel.dates[-1])}. Load more, or shorten train=."

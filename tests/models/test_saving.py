@@ -171,3 +171,16 @@ def test_what_cannot_be_saved_says_why(panel, tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(InputError, match="is a file"):
         Ridge(features=FEATURES).fit(panel).save(tmp_path / "file")
+
+
+def test_paths_are_checked_and_may_start_at_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    model = Ridge(features=["returns"]).fit(qg.datasets.simulate(symbols=5, days=60))
+    model.save("~/saved")
+    assert load("~/saved").fitted and load(tmp_path / "saved" / "model.json").fitted
+    for call in (model.save, load, qg.Study):
+        with pytest.raises(InputError, match="must be a path, not None"):
+            call(None)
+    with pytest.raises(InputError, match="themselves, not 'my_function'"):
+        load("~/saved", code="my_function")

@@ -296,3 +296,19 @@ def test_a_feature_with_no_first_training_date_makes_all_earlier_dates_in_sample
     model = Ridge(features=chosen).fit(panel, start=FIRST_TEST_DATE)
     assert "in sample" in qg.evaluate(model, panel, end=LAST_TRAINING_DATE).summary()["notes"]
     qg.backtest(qg.Strategy(model, qg.LongShort(0.2)), panel)
+
+
+def test_a_fit_that_cannot_work_says_why(past):
+    for model, options, message in [
+        (XGBoost(features=FEATURES, options={"objective": "binary:logistic"}), {}, "xgboost refused.*logistic"),
+        (Sklearn(ElasticNet(alpha=-1), features=FEATURES), {}, "ElasticNet cannot be fitted.*alpha"),
+        (MODELS["ridge"], {"start": "2030"}, "no labels from 2030 on: its last labelled date is 2015-12-29"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            model.fit(past, **options)
+
+
+def test_a_model_that_learns_nothing_warns(past):
+    for model in (Sklearn(ElasticNet(), features=FEATURES), Ridge(features=["close * 0"])):
+        with pytest.warns(qg.errors.QuantgenWarning, match="learned nothing"):
+            model.fit(past)

@@ -111,7 +111,7 @@ def test_the_cache_notices_changed_functions_and_estimators(panel, fits, tmp_pat
     def momentum(panel):
         return panel["close"].pct_change(window[0])
 
-    for window[0], alpha, total in [(5, 0.01, 1), (5, 0.01, 1), (6, 0.01, 2), (6, 0.02, 3)]:
+    for window[0], alpha, total in [(5, 1e-4, 1), (5, 1e-4, 1), (6, 1e-4, 2), (6, 2e-4, 3)]:
         walk(Sklearn(ElasticNet(alpha), features=[momentum]), cache=tmp_path)(short)
         assert len(fits) == total
 
@@ -156,3 +156,16 @@ def test_bad_input_says_what_is_needed(panel):
 def test_the_example_strategy_runs():
     strategy = runpy.run_path(Path(__file__).parents[2] / "backtests" / "walk_forward.py")["strategy"]
     assert len(qg.backtest(strategy, qg.datasets.sp500().since("2016")).fills) > 100
+
+
+def test_a_walk_forward_can_be_a_feature_of_another(panel):
+    inner = qg.WalkForward(MODEL, train="18m")
+    with pytest.warns(qg.errors.QuantgenWarning, match="too little data"):
+        scores = qg.WalkForward(Ridge(features=[inner]), train="1y")(panel)
+    assert scores.first_valid_index() > inner(panel).first_valid_index()
+    assert scores.iloc[-1].notna().all()
+
+
+def test_dropping_bars_before_a_folds_warm_up_changes_no_score(panel):
+    signal = qg.WalkForward(Ridge(), train="1y")
+    pd.testing.assert_frame_equal(signal(panel.since("2015-08-17")).loc["2017":], signal(panel).loc["2017":], atol=1e-4)

@@ -55,7 +55,10 @@ class Sklearn(TabularModel):
         weighting = {}
         if self.target is not None:
             examples, weighting = examples[weights > 0], {_weight_argument(estimator): weights[weights > 0]}
-        estimator.fit(examples.features, examples.labels, **weighting)
+        try:
+            estimator.fit(examples.features, examples.labels, **weighting)
+        except ValueError as error:
+            raise InputError(f"{type(estimator).__name__} cannot be fitted on return ranks: {error}") from error
         return {"estimator": estimator, "importances": _sensitivities(estimator, examples.features, self.seed)}
 
     def _predict(self, features: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from quantgen.alpha.signals import Signal
 from quantgen.data import Panel
-from quantgen.errors import check_choice
+from quantgen.errors import check_choice, warn
 from quantgen.models.base import ReturnModel
 from quantgen.models.domains import Domain, TooLittleDataError, label_weights, mixes, target_domain
 from quantgen.models.tabular.examples import SCALINGS, Examples, cell_features, finish, gather, robust_scaler
@@ -128,6 +128,11 @@ class TabularModel(ReturnModel):
         if retrain:
             weights = label_weights(examples.counts(), self.target, share)
             state = self._retrain(examples, examples.per_example(weights), state)
+        if not np.any(state["importances"]):
+            warn(
+                f"{self!r} learned nothing, so it gives every symbol the same score. Its penalty may be too strong, "
+                "or its features the same for all symbols, which ranks erase and scaling='robust' keeps."
+            )
         return state | {
             "names": names,
             "formulas": formulas,

@@ -1,6 +1,7 @@
 """Gradient-boosted trees."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -68,7 +69,8 @@ class XGBoost(TabularModel):
         booster, matrix = self._start(train, weights, held_out)
         best, best_ic = 0, -np.inf
         for grown in range(1, self.trees + 1):
-            booster.update(matrix, grown - 1)
+            with self._explained():
+                booster.update(matrix, grown - 1)
             if grown == self.trees or (self.patience is not None and grown % _TREES_PER_CHECK == 0):
                 if (rank_ic := validation.rank_ic(booster.predict(held_out))) > best_ic:
                     best, best_ic = grown, rank_ic
@@ -103,14 +105,21 @@ class XGBoost(TabularModel):
             "nthread": parallel.thread_count(),
             **(self.options or {}),
         }
-        try:
+        with self._explained():
             sizes: dict[str, Any] = {name: parameters[name] for name in ("max_bin", "nthread")}
             matrix = xgboost.QuantileDMatrix(examples.features, examples.labels, weight=weights, **sizes)
             booster = xgboost.Booster(parameters, [matrix, *watched])
             booster.save_config()  # makes it check the parameters
-        except xgboost.core.XGBoostError as error:
-            raise InputError(f"xgboost refused options={self.options!r}: {str(error).splitlines()[0]}") from error
         return booster, matrix
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        from xgboost.core import XGBoostError
+
+        try:
+            yield
+        except XGBoostError as error:
+            raise InputError(f"xgboost refused options={self.options!r}: {str(error).splitlines()[0]}") from error
 
     @cached_property
     def _booster(self) -> "Booster":
