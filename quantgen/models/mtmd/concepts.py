@@ -75,16 +75,18 @@ class Concepts:
         place[columns] = np.arange(len(columns))
         stocks, day = place[self._columns], self._days[row]
         live = (stocks >= 0) & ~(day < self._start) & ~(day >= self._stop)  # any comparison with NaT is false
-        present, concepts = np.unique(self._concepts[live], return_inverse=True)
-        shares = np.zeros((len(columns), len(present)), np.float32)
-        shares[stocks[live], concepts] = self._relative_sizes(row, columns)[stocks[live]]
-        return shares / shares.sum(axis=0), self.names[present]
+        concepts, stocks = self._concepts[live], stocks[live]
+        present = np.bincount(concepts, minlength=len(self.names)) > 0
+        shares = np.zeros((len(columns), np.count_nonzero(present)), np.float32)
+        shares[stocks, present.cumsum()[concepts] - 1] = self._known_sizes(row, columns)[stocks]
+        shares /= shares.sum(axis=0)
+        return shares, self.names[present]
 
-    def _relative_sizes(self, row: int, columns: np.ndarray) -> np.ndarray:
-        """Sizes over the date's median, which a stock without one is taken to have."""
+    def _known_sizes(self, row: int, columns: np.ndarray) -> np.ndarray:
+        """A stock without a size is taken to have the date's median."""
         sizes = np.ones(len(columns)) if self._sizes is None else self._sizes[row, columns]
         known = np.isfinite(sizes) & (sizes > 0)
-        return np.where(known, sizes / np.median(sizes[known]), 1.0) if known.any() else np.ones(len(columns))
+        return sizes if known.all() else np.where(known, sizes, np.median(sizes[known]) if known.any() else 1.0)
 
 
 def _spells(table: Table) -> pd.DataFrame:

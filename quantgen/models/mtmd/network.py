@@ -150,9 +150,9 @@ def hidden_concepts(states: Tensor, directions: Tensor, neighbours: int) -> tupl
     with torch.no_grad():
         cosines = (directions @ directions.T).fill_diagonal_(0)
         strength, nearest = cosines.max(1, keepdim=True) if neighbours == 1 else cosines.topk(min(neighbours, count))
-        followers, ranks = strength.nonzero(as_tuple=True)
-        leaders = nearest[followers, ranks]
-        anchors, concept_of = leaders.unique(return_inverse=True)
-    weights = (directions.index_select(0, followers) * directions.index_select(0, leaders)).sum(dim=1, keepdim=True)
-    joined = (weights * states.index_select(0, followers)).to(states.dtype)
-    return states.index_select(0, anchors).index_add(0, concept_of, joined), anchors
+        linked, leaders = strength != 0, nearest.flatten()
+        anchors = torch.bincount(nearest[linked], minlength=count).nonzero()[:, 0]
+    theirs = directions.index_select(0, leaders).view(*nearest.shape, -1)
+    weights = (directions[:, None] * theirs).sum(dim=2) * linked
+    joined = (weights[:, :, None] * states[:, None]).flatten(end_dim=1).to(states.dtype)
+    return states.index_add(0, leaders, joined).index_select(0, anchors), anchors

@@ -114,12 +114,10 @@ class Learner(LightningModule):
         rounds, unfinished = divmod(position + 1, self._round_length)
         if unfinished:
             return
-        parameters = list(self.network.parameters())
+        parameters = self.trainer.optimizers[0].param_groups[0]["params"]
         if self.options.across == "fish":
-            for parameter, start in zip(parameters, self._round_start, strict=True):
-                parameter.lerp_(start, 1 - self._fish_share)
-        for mean, parameter in zip(self._mean, parameters, strict=True):
-            mean.lerp_(parameter, 1 / rounds)
+            torch._foreach_lerp_(parameters, self._round_start, 1 - self._fish_share)
+        torch._foreach_lerp_(self._mean, parameters, 1 / rounds)
 
     def on_train_epoch_end(self) -> None:
         training_loss = float(self.trainer.strategy.reduce(torch.stack(self._losses).mean()))
