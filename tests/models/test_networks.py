@@ -227,6 +227,17 @@ def test_a_ready_module_is_copied_and_not_changed():
     assert not torch.equal(model._network.layer[1].weight, before)
 
 
+def test_a_resumed_fit_carries_its_memory_on(tmp_path):
+    def fit(**options):
+        return replace(SMALL, training=replace(QUICK, **options)).fit(PAST)
+
+    fit(checkpoint=tmp_path)
+    resumed, whole = fit(checkpoint=tmp_path, epochs=2), fit(epochs=2)
+    assert len(list(tmp_path.iterdir())) == 1
+    assert_frame_equal(resumed.curves.epochs, whole.curves.epochs, check_exact=True)
+    assert_frame_equal(resumed(SHORT), whole(SHORT), check_exact=True)
+
+
 def test_a_checkpoint_is_not_resumed_on_other_data(tmp_path):
     for panel in (SHORT, SHORT, SHORT.assign(signal=-SHORT["signal"])):
         own(checkpoint=tmp_path).fit(panel)

@@ -49,8 +49,8 @@ class Memory(nn.Module):
     def write(self, recalled: Tensor) -> None:
         """Add each row to the slot that it matches best, weighted against that slot's best match of all rows."""
         match = recalled @ self.bank.T
-        best, slot = match.max(dim=1)
-        weights = (best - match.amax(dim=0)[slot]).exp()
+        slot = _argmax(match)
+        weights = (match.amax(dim=1) - match.amax(dim=0).index_select(0, slot)).exp()
         added = torch.zeros_like(self.bank).index_add_(0, slot, (weights[:, None] * recalled).to(self.bank.dtype))
         if distributed.is_available() and distributed.is_initialized():
             distributed.all_reduce(added)
@@ -68,7 +68,8 @@ class ConceptModule(nn.Module):
 
     def forward(self, directions: Tensor, concepts: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         attention = (directions @ unit(concepts).T).softmax(dim=1)
-        queries = self.query(attention @ concepts)
+        # The query's map is applied to the concepts, which are fewer than the stocks.
+        queries = torch.addmm(self.query.bias, attention, concepts @ self.query.weight.T)
         recalled = self.memory(queries)
         return self.backcast(recalled), leaky_relu(self.forecast(recalled)), attention, queries
 
@@ -149,10 +150,15 @@ def hidden_concepts(states: Tensor, directions: Tensor, neighbours: int) -> tupl
     count = len(states)
     with torch.no_grad():
         cosines = (directions @ directions.T).fill_diagonal_(0)
-        strength, nearest = cosines.max(1, keepdim=True) if neighbours == 1 else cosines.topk(min(neighbours, count))
-        linked, leaders = strength != 0, nearest.flatten()
+        nearest = _argmax(cosines)[:, None] if neighbours == 1 else cosines.topk(min(neighbours, count)).indices
+        linked, leaders = cosines.gather(1, nearest) != 0, nearest.flatten()
         anchors = torch.bincount(nearest[linked], minlength=count).nonzero()[:, 0]
     theirs = directions.index_select(0, leaders).view(*nearest.shape, -1)
     weights = (directions[:, None] * theirs).sum(dim=2) * linked
     joined = (weights[:, :, None] * states[:, None]).flatten(end_dim=1).to(states.dtype)
     return states.index_add(0, leaders, joined).index_select(0, anchors), anchors
+
+
+def _argmax(rows: Tensor) -> Tensor:
+    """On a CPU numpy's is ten times as fast as torch's."""
+    return torch.from_numpy(rows.numpy().argmax(1)) if rows.is_cpu and rows.dtype == torch.float32 else rows.argmax(1)

@@ -134,7 +134,7 @@ class Learner(LightningModule):
             self.history.append({"training_loss": training_loss, "validation_loss": loss, "validation_score": score})
             if self.best_epoch == len(self.history) - 1:
                 self.best = {name: value.cpu().clone() for name, value in self.network.state_dict().items()}
-        self.log_dict(self.history[-1], rank_zero_only=True)
+        self.log_dict(self.history[-1], sync_dist=True)
         if self.path is not None and self.trainer.is_global_zero:
             progress = {"history": self.history, "best": self.best, "latest": self._latest}
             optimizer = self.trainer.optimizers[0].state_dict()["state"]
