@@ -14,7 +14,7 @@ from pytorch_lightning import Callback
 import quantgen as qg
 
 ALLOWED = 1.5
-SIZES = {"default size": ({}, 80), "paper's size": ({"lookback": 60, "width": 64, "layers": 2}, 8)}
+SIZES = {"default size": ({}, 80), "paper's size": ({"lookback": 60, "width": 64, "layers": 2}, 5)}
 
 
 class Stopwatch(Callback):
@@ -39,7 +39,7 @@ def epochs(clock: Callable[[], float] = time.perf_counter) -> Iterator[Row]:
         model = qg.models.MTMD(**size)
         panel = qg.datasets.simulate(symbols=500, days=model.lookback + days + 2, sectors=70)
         # In turns, so that a slow spell of the machine falls on both.
-        turns = [[_epoch(replace(model, variant=each), panel, clock) for each in ("mtmd", "gru")] for _ in range(2)]
+        turns = [[_epoch(replace(model, variant=each), panel, clock) for each in ("mtmd", "gru")] for _ in range(3)]
         mtmd, gru = np.min(turns, axis=0)
         work = f"MTMD epoch, {name}, 500 symbols x {days} days: {mtmd / gru:.2f} of the GRU's"
         yield Row(work, mtmd, f"{ALLOWED} bare GRU epochs", ALLOWED * gru, 1)
@@ -48,5 +48,6 @@ def epochs(clock: Callable[[], float] = time.perf_counter) -> Iterator[Row]:
 def _epoch(model: "qg.models.MTMD", panel: qg.Panel, clock: Callable[[], float]) -> float:
     """The least seconds for an epoch with its validation, through the public interface."""
     watch = Stopwatch(clock)
-    replace(model, training=qg.models.Training(epochs=2, progress=False, trainer={"callbacks": [watch]})).fit(panel)
+    training = qg.models.Training(epochs=2, progress=False, trainer={"callbacks": [watch]})
+    replace(model, training=training).fit(panel, validation=panel.dates[-2 - (len(panel.dates) - model.lookback) // 5])
     return min(np.diff(watch.marks))

@@ -26,22 +26,31 @@ VALIDATION, LAST_SEEN, TEST = "2019-01-01", "2019-12-31", "2020-01-01"
 LABEL = {"horizon": 1, "fill": "next_close"}
 SEEDS = (0, 1, 2)
 EPOCHS = 4
-NETWORKS = {"gru": "GRU", "hist": "HIST", "frozen": "MTMD, frozen memory", "mtmd": "MTMD, learned memory"}
+NETWORKS = {
+    "gru": "GRU",
+    "hist": "HIST",
+    "frozen": "MTMD, frozen memory",
+    "mtmd": "MTMD, learned memory",
+    "mtmd158": "MTMD on Alpha158",
+}
 TITLES = {"reversal": "5-day reversal", "ridge": "Ridge", "xgboost": "XGBoost", **NETWORKS}
 REVERSAL = qg.Formula("-ts_mean(returns, 5, min_periods=1)")
 COSTS = qg.Costs(bps=5, sell_tax_bps=10, min_fee=5)
 
 
 def load_panel(folder: Path) -> qg.Panel:
-    with warnings.catch_warnings(action="ignore", category=qg.errors.QuantgenWarning):
-        return qg.load(folder / "bars.parquet", market="cn", volume_unit=100, sectors=folder / "sectors.csv")
+    return qg.load(folder / "bars.parquet", market="cn", volume_unit=100, sectors=folder / "sectors.csv")
 
 
 def unfitted(kind: str, seed: int, out: Path, paper: bool) -> "qg.models.ReturnModel":
     if kind not in NETWORKS:
         return {"ridge": qg.models.Ridge, "xgboost": qg.models.XGBoost}[kind](**LABEL)
-    model = qg.models.MTMD(variant=kind, seed=seed, training=qg.models.Training(epochs=EPOCHS), **LABEL)
-    if paper:
+    model = qg.models.MTMD(
+        variant=kind.removesuffix("158"), seed=seed, training=qg.models.Training(epochs=EPOCHS), **LABEL
+    )
+    if kind == "mtmd158":  # the tabular models' inputs, which hold their own history
+        model = replace(model, features=qg.alpha.alpha158, lookback=3)
+    elif paper:
         training = qg.models.Training(epochs=200, patience=30, learning_rate=2e-4, average=5)
         model = replace(model, features=qg.alpha.alpha360, lookback=60, width=64, layers=2, training=training)
     return replace(model, training=replace(model.training, checkpoint=out / "checkpoints"))
@@ -73,8 +82,7 @@ def daily_figures(signal: Signal, panel: qg.Panel) -> tuple[pd.DataFrame, float]
     for count in (10, 30):
         daily[f"precision_{count}"] = beat_median.where(places <= count).mean(axis=1)
     strategy = qg.Strategy(lambda _: scores, qg.TopkDropout(50, 5), fill=LABEL["fill"], costs=COSTS)
-    with warnings.catch_warnings(action="ignore", category=qg.errors.QuantgenWarning):  # suspensions and limit days
-        result = qg.backtest(strategy, panel, capital=1e8, start=TEST, check=False)
+    result = qg.backtest(strategy, panel, capital=1e8, start=TEST, check=False)
     daily["excess"] = (result.returns - result.benchmark.pct_change()) * panel.periods_per_year
     return daily, qg.alpha.rank_ic(scores, panel, start=VALIDATION, end=LAST_SEEN, **LABEL).mean()
 
@@ -99,7 +107,7 @@ def score(panel: qg.Panel, out: Path) -> None:
         ]
         print(_line(TITLES[kind], f"{np.mean([validation for _, validation in seeds]):.4f}", *by_seed))
     print("\n| learned MTMD less | RankIC | excess return |\n|---|---|---|")
-    for kind in list(means)[:-1]:
+    for kind in (other for other in means if other != "mtmd"):
         lead = means["mtmd"] - means[kind]
         print(_line(TITLES[kind], interval(lead["rank_ic"], "+.4f"), interval(lead["excess"], "+.1%")))
 
@@ -123,6 +131,7 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS, help="to share the work among processes")
     parser.add_argument("--paper", action="store_true", help="the paper's inputs, size and schedule; use another OUT")
     arguments = parser.parse_args()
+    warnings.simplefilter("ignore", qg.QuantgenWarning)  # the docs state the data's faults
     if arguments.step == "fit":
         fit(load_panel(arguments.data), arguments.out, arguments.models, arguments.seeds, arguments.paper)
     else:

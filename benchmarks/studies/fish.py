@@ -40,7 +40,7 @@ def main() -> None:
             )
             for seed in SEEDS
         ]
-        print(across, "validation:", [round(model.curves.summary()["validation_score"], 4) for model in models])
+        print(across, "validation:", *(f"{model.curves.summary()['validation_score']:.4f}" for model in models))
         daily[across] = {
             name: sum(daily_rank_ic(model, panel) for model in models) / len(models) for name, panel in panels.items()
         }
