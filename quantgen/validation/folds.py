@@ -1,16 +1,13 @@
 """Fitted folds, kept in memory and on disk under a hash of everything that decides them."""
 
-import hashlib
-import inspect
 import json
-import marshal
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from importlib import metadata
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,6 +17,7 @@ from quantgen.alpha.signals import score_array
 from quantgen.data import Panel
 from quantgen.errors import InputError, warn
 from quantgen.models.base import ReturnModel
+from quantgen.models.fingerprints import digest_of, source_text
 from quantgen.models.saving import MANIFEST, Writer, load
 
 _KEPT_IN_MEMORY = 512
@@ -35,7 +33,7 @@ class FoldCache:
 
     def fitted(self, model: ReturnModel, past: Panel, start: pd.Timestamp | None) -> ReturnModel:
         """`model.fit(past, start=start)`, or an earlier result of it. `model` is the same in every call."""
-        key = _digest(_evidence(model, past, start))
+        key = digest_of(_evidence(model, past, start))
         with self._lock:
             if key not in self._memory:
                 fit = partial(model.fit, past, start=start)
@@ -51,7 +49,7 @@ class FoldCache:
 def _stored(root: Path, model: ReturnModel, past: Panel, key: str, fit: Callable[[], ReturnModel]) -> ReturnModel:
     describer = _Describer()
     settings = json.dumps(describer.encode(model._unfitted()))
-    name = _digest([key, settings, _version(), *map(_source, describer.code.values())])
+    name = digest_of([key, settings, _version(), *map(source_text, describer.code.values())])
     folder = root / f"{past.days[-1]:%Y-%m-%d}-{name[:24]}"
     if (folder / MANIFEST).exists():
         try:
@@ -74,17 +72,20 @@ class _Describer(Writer):
         try:
             return super().encode(value, key)
         except InputError:  # such as a training callback, which is not saved either
-            return _source(value)
+            return source_text(value)
 
     def _estimator(self, estimator: Any) -> Any:
         kind = type(estimator)
         self.types[f"{kind.__module__}.{kind.__name__}"] = kind
-        return [_source(kind), {name: self._parameter(value) for name, value in estimator.get_params(False).items()}]
+        return [
+            source_text(kind),
+            {name: self._parameter(value) for name, value in estimator.get_params(False).items()},
+        ]
 
     def _parameter(self, value: Any) -> Any:
         if callable(value) and hasattr(value, "__name__"):
             self.types[f"{getattr(value, '__module__', '')}.{value.__name__}"] = value
-            return _source(value)
+            return source_text(value)
         return self.encode(value)
 
 
@@ -105,36 +106,6 @@ def _evidence(model: ReturnModel, past: Panel, start: pd.Timestamp | None) -> It
     for signal in model._inputs:
         if not isinstance(signal, str | Formula):
             yield score_array(signal, past).compress(listed, axis=1)
-
-
-def _digest(items: Iterable[str | np.ndarray]) -> str:
-    digest = hashlib.sha256()
-    for item in items:
-        content = item.encode() if isinstance(item, str) else np.ascontiguousarray(item).ravel().view(np.uint8).data
-        digest.update(len(content).to_bytes(8))
-        digest.update(content)
-    return digest.hexdigest()
-
-
-def _source(function: Callable) -> str:
-    """Text that changes when a function or class is edited."""
-    if isinstance(function, partial):
-        return f"{_source(function.func)} {function.args!r} {function.keywords!r}"
-    if inspect.isfunction(function):
-        cells = [cell.cell_contents for cell in function.__closure__ or ()]
-        plain = [value for value in (*cells, *(function.__defaults__ or ())) if isinstance(value, str | int | float)]
-        try:
-            return f"{inspect.getsource(function)} {plain}"
-        except OSError:
-            return f"{marshal.dumps(function.__code__.replace(co_filename=''), 2).hex()} {plain}"
-    kind = function if isinstance(function, type) else type(function)
-    # A class in a notebook has no source file, and its methods do.
-    methods = [_source(each) for each in vars(kind).values() if inspect.isfunction(each)]
-    text = "" if " at 0x" in repr(function) else repr(function)
-    is_network = hasattr(function, "state_dict") and not isinstance(function, type)
-    weights = cast(Any, function).state_dict().values() if is_network else ()
-    start = _digest(each.cpu().numpy() for each in weights if hasattr(each, "cpu"))
-    return " ".join([kind.__qualname__, text, start, *methods])
 
 
 def _version() -> str:

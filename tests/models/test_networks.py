@@ -238,6 +238,34 @@ def test_a_resumed_fit_carries_its_memory_on(tmp_path):
     assert_frame_equal(resumed(SHORT), whole(SHORT), check_exact=True)
 
 
+def test_a_checkpoint_is_not_resumed_after_a_short_trial_or_an_edit(tmp_path):
+    class Scorer(torch.nn.Module):
+        def __init__(self, inputs):
+            super().__init__()
+            self.linear = torch.nn.Linear(inputs, 1)
+
+        def forward(self, windows):
+            return self.linear(windows[:, -1]).squeeze(-1)
+
+    def edited(self, windows):
+        return self.linear(windows[:, 0]).squeeze(-1)
+
+    def checkpoints_after(**trainer):
+        training = replace(QUICK, checkpoint=tmp_path, trainer=trainer)
+        qg.models.Network(Scorer, lookback=2, training=training).fit(SHORT)
+        return len(list(tmp_path.iterdir()))
+
+    assert [checkpoints_after(limit_train_batches=2), checkpoints_after(), checkpoints_after(devices=1)] == [1, 2, 2]
+    Scorer.forward = edited
+    assert checkpoints_after() == 3
+
+
+def test_a_network_has_a_summary_and_a_plot():
+    model = own().fit(SHORT)
+    assert model.summary()[["trained_until", "best_epoch"]].tolist() == [model.trained_until, model.curves.best_epoch]
+    assert model.plot().to_json() == model.curves.plot().to_json()
+
+
 def test_a_checkpoint_is_not_resumed_on_other_data(tmp_path):
     for panel in (SHORT, SHORT, SHORT.assign(signal=-SHORT["signal"])):
         own(checkpoint=tmp_path).fit(panel)

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 import safetensors.torch
 from torch import nn
 
@@ -31,6 +32,9 @@ from quantgen.models.tabular.inputs import Features, check_names, checked_featur
 from quantgen.models.training import Training
 from quantgen.models.training.curves import LossCurves, restored_curves, stored_curves
 from quantgen.models.training.seeding import own_random_state
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -63,6 +67,16 @@ class NeuralModel(ReturnModel):
     def feature_names(self) -> tuple[str, ...]:
         """The inputs at each bar of a window, in order."""
         return self._state["names"]
+
+    def summary(self) -> pd.Series:
+        """What it was fitted on, and its best epoch. That choice flatters the validation score: test on later dates."""
+        facts = {"trained_from": self.trained_from, "trained_until": self.trained_until, "horizon": self.horizon}
+        facts |= {"fill": self._state["fill"], "features": len(self.feature_names)}
+        return pd.Series(facts | self.curves.summary().to_dict(), dtype=object, name=repr(self))
+
+    def plot(self) -> "Figure":
+        """The loss curves."""
+        return self.curves.plot()
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the fitted model to the folder `path`, without its checkpoint folder, callbacks or loggers."""

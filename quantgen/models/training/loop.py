@@ -18,6 +18,7 @@ from torch import nn
 from tqdm.auto import tqdm
 
 from quantgen.errors import InputError
+from quantgen.models.fingerprints import source_text
 from quantgen.models.training.curves import LossCurves
 from quantgen.models.training.learner import Learner
 from quantgen.models.training.options import Training
@@ -35,6 +36,8 @@ _TRAINER = {
     "reload_dataloaders_every_n_epochs": 1,
     "use_distributed_sampler": False,
 }
+# Starts of the names of Trainer options that say where a fit runs or what it shows, and not what it learns.
+_INCIDENTAL = ("accelerator", "devices", "strategy", "num_nodes", "log", "enable_", "profiler", "default_root_dir")
 
 
 def train(task: Task, options: Training, seed: int) -> tuple[nn.Module, LossCurves]:
@@ -79,10 +82,18 @@ def _fit(task: Task, options: Training, seed: int, weight: float | None) -> Lear
 
 def _identity(learner: Learner) -> str:
     """A name for one fit, so that many can share a folder. It may resume with more epochs, or on other hardware."""
-    free: dict[str, Any] = {"epochs": 1, "patience": 1, "target_weights": [1], "progress": False, "trainer": {}}
+    given = sorted(learner.options.trainer.items())
+    trainer = {
+        name: value
+        for name, value in given
+        if isinstance(value, str | int | float) and not name.startswith(_INCIDENTAL)
+    }
+    free: dict[str, Any] = {"epochs": 1, "patience": 1, "target_weights": [1], "progress": False, "trainer": trainer}
     options = astuple(replace(learner.options, checkpoint=None, **free))
     start = {name: tensor.cpu().contiguous().clone() for name, tensor in learner.network.state_dict().items()}
-    text = repr((learner.task.fingerprint(), options, learner.seed, learner.weight, str(learner.network)))
+    layers = dict.fromkeys(type(module) for module in learner.network.modules())
+    code = [source_text(layer) for layer in layers if not layer.__module__.startswith("torch.")]
+    text = repr((code, learner.task.fingerprint(), options, learner.seed, learner.weight, str(learner.network)))
     return hashlib.sha256(text.encode() + safetensors.torch.save(start)).hexdigest()[:24]
 
 

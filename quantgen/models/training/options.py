@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from quantgen.errors import InputError, check_choice, check_number
+from quantgen.models.domains import TARGET_WEIGHTS
 
 # Trainer options that the loop sets itself, and what to use instead.
 _RESERVED = {
@@ -41,7 +42,7 @@ class Training:
     average: int = 1
     across: str = "pooled"
     target: str | None = None
-    target_weights: tuple[float, ...] = (0.5, 0.75, 0.9, 1.0)
+    target_weights: tuple[float, ...] = TARGET_WEIGHTS
     fish_step: float = 1.0
     checkpoint: str | Path | None = None
     progress: bool = True
