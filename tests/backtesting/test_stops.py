@@ -67,7 +67,7 @@ def test_a_stop_at_a_locked_limit_waits_for_the_next_open():
 DIP = candles(FLAT, (100, 100, 90, 100), *[FLAT] * 4)
 
 
-@pytest.mark.parametrize("rule", [qg.OnChange(), qg.AsWeights(), lambda scores, holdings: scores], ids=str)
+@pytest.mark.parametrize("rule", [qg.OnChange(), qg.AsWeights(), lambda scores, holdings: scores])
 def test_re_entry_needs_a_fresh_signal(rule):
     strategy = qg.Strategy(scripted(table(A=[1, 1, 1, 0, 1, 1])), rule, fill="same_close", stops=qg.Stops(loss=0.05))
     result = qg.backtest(strategy, DIP, check=False)
