@@ -1,4 +1,4 @@
-"""A ridge model of next month's returns, refitted each January on the five years before, and traded monthly."""
+"""A ridge model of next month's returns, refitted each January on the three years before, and traded monthly."""
 
 import quantgen as qg
 
@@ -8,6 +8,6 @@ features = {
     "volatility": "ts_std(returns, 60)",
     "near_high": "close / ts_max(close, 252)",
 }
-signal = qg.WalkForward(qg.models.Ridge(features=features, horizon=21), train="5y", retrain="1y")
+signal = qg.WalkForward(qg.models.Ridge(features=features, horizon=21), train="3y", retrain="1y")
 
 strategy = qg.Strategy(signal, qg.LongShort(0.2), rebalance="monthly", costs=qg.Costs(bps=5), name="Walk-forward ridge")
