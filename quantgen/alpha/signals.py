@@ -82,7 +82,10 @@ def aligned_scores(scores: object, panel: Panel, name: str) -> np.ndarray:
 
     values = _numbers(scores, source)
     if not (scores.index.equals(panel.dates) and scores.columns.equals(panel.symbols)):
-        cells = np.ix_(_rows(scores.index, panel, source), _columns(scores.columns, panel, source))
+        cells = np.ix_(
+            _rows(scores.index, panel, source),
+            symbol_positions(scores.columns, panel, f"The table of scores from {name}"),
+        )
         values, given = np.full(panel.shape, np.nan), values
         values[cells] = given
     return masked(values, members(panel))
@@ -126,13 +129,16 @@ def _rows(index: pd.Index, panel: Panel, source: str) -> np.ndarray:
     return rows
 
 
-def _columns(columns: pd.Index, panel: Panel, source: str) -> np.ndarray:
-    symbols = pd.Index([str(symbol) for symbol in columns], dtype=str)
-    positions = panel.symbols.get_indexer(symbols)
-    if (positions < 0).any():
-        unknown = symbols[positions < 0]
-        nearest = suggestion(unknown[0], panel.symbols)
-        raise InputError(f"{source} have symbols that the panel lacks: {listing(unknown)}.{nearest}")
-    if not symbols.is_unique:
-        raise InputError(f"{source} have symbols twice: {listing(symbols[symbols.duplicated()])}.")
-    return positions
+def symbol_positions(labels: pd.Index, panel: Panel, source: str) -> np.ndarray:
+    """The panel's column for each label."""
+    if labels.equals(panel.symbols):
+        return np.arange(len(labels))
+    names = pd.Index([str(label) for label in labels], dtype="str")
+    columns = panel.symbols.get_indexer(names)
+    if (columns < 0).any():
+        unknown = names[columns < 0]
+        hint = suggestion(unknown[0], panel.symbols)
+        raise InputError(f"{source} names symbols that the panel lacks: {listing(unknown)}.{hint}")
+    if names.has_duplicates:
+        raise InputError(f"{source} names symbols twice: {listing(names[names.duplicated()])}.")
+    return columns

@@ -3,10 +3,11 @@
 import numpy as np
 import pandas as pd
 
+from quantgen.alpha.signals import symbol_positions
 from quantgen.backtesting.decisions import Decisions, given_weights
 from quantgen.data import Panel
 from quantgen.data.panel import describe_time
-from quantgen.errors import InputError, listing, suggestion
+from quantgen.errors import InputError, listing
 from quantgen.kernels.jit import readonly
 from quantgen.kernels.selection import copy_in_tiles
 
@@ -49,21 +50,6 @@ def placed(
     if values.flags.f_contiguous and not values.flags.c_contiguous:  # as pandas usually stores a table
         return bars, copy_in_tiles(readonly(values.T))
     return bars, np.array(values, order="C")
-
-
-def symbol_positions(labels: pd.Index, panel: Panel, source: str) -> np.ndarray:
-    """The panel's column for each label."""
-    if labels.equals(panel.symbols):
-        return np.arange(len(labels))
-    names = pd.Index([str(label) for label in labels], dtype="str")
-    columns = panel.symbols.get_indexer(names)
-    if (columns < 0).any():
-        unknown = names[columns < 0]
-        hint = suggestion(unknown[0], panel.symbols)
-        raise InputError(f"{source} names symbols that the panel lacks: {listing(unknown)}.{hint}")
-    if names.has_duplicates:
-        raise InputError(f"{source} names a symbol twice: {listing(names[names.duplicated()])}.")
-    return columns
 
 
 def _bar_positions(index: pd.Index, panel: Panel, source: str) -> np.ndarray:

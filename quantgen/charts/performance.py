@@ -1,14 +1,13 @@
 """Figures of a backtest."""
 
 import calendar
-import textwrap
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from quantgen.charts.style import DIVERGING, GAIN, LOSS, MAIN, MUTED, styled, text
+from quantgen.charts.style import DIVERGING, GAIN, LOSS, MAIN, MUTED, styled, text, with_notes
 
 _MOST_POINTS = 10_000
 
@@ -25,19 +24,13 @@ def drawdown(depth: pd.Series) -> go.Figure:
     return _over_time([_drawdown_area(depth)], "Drawdown", {"tickformat": ".1~%"})
 
 
-def overview(curve: pd.Series, benchmark: pd.Series, depth: pd.Series, title: str, notes: Iterable[str]) -> go.Figure:
-    """Equity over drawdown in one figure, with the caveats under the title."""
-    lines = [text(line) for note in notes for line in textwrap.wrap(note, 130)]
+def overview(curve: pd.Series, benchmark: pd.Series, depth: pd.Series, title: str, notes: Sequence[str]) -> go.Figure:
+    """Equity over drawdown in one figure, with the caveats."""
     traces = [*_equity_lines(curve, benchmark), _drawdown_area(depth) | {"yaxis": "y2"}]
     axis = _equity_axis(curve, benchmark) | {"domain": [0.3, 1], "title": "Equity"}
-    return _over_time(traces, title, axis, height=520 + 16 * len(lines)).update_layout(
-        yaxis2={"domain": [0, 0.24], "tickformat": ".1~%", "title": "Drawdown"},
-        xaxis_anchor="y2",
-        title_subtitle_text="<br>".join(lines),
-        title_y=0.96,
-        title_yanchor="top",
-        margin_t=80 + 16 * len(lines),
-    )
+    figure = _over_time(traces, title, axis)
+    figure.update_layout(yaxis2={"domain": [0, 0.24], "tickformat": ".1~%", "title": "Drawdown"}, xaxis_anchor="y2")
+    return with_notes(figure, title, notes, 520).update_layout(showlegend=True)
 
 
 def monthly_returns(curve: pd.Series, capital: float) -> go.Figure:

@@ -26,7 +26,7 @@ def panel():
         (table(A=[1, -np.inf]), "A on 2024-01-09 is infinite"),
         (pd.DataFrame({"A": [1.0]}), "indexed by date"),
         (pd.concat([table(A=[1]), table(A=[0])]), "date twice"),
-        (pd.concat([table(A=[1]), table(A=[0])], axis=1), "symbol twice"),
+        (pd.concat([table(A=[1]), table(A=[0])], axis=1), "symbols twice: A"),
         (table(A=[1]).tz_localize("UTC"), "time zone"),
         (table(A=[1]).astype(object).replace(1, "all"), "not a number"),
         (table(A=[1])["A"], "one Series for 2 symbols"),
