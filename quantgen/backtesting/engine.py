@@ -1,6 +1,5 @@
 """From a strategy and a panel to a result."""
 
-from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,6 +13,7 @@ from quantgen.alpha.lookahead import refuse_lookahead
 from quantgen.alpha.signals import Signal, score_array
 from quantgen.backtesting.benchmarks import find_benchmark
 from quantgen.backtesting.blends import Blend, net_decisions
+from quantgen.backtesting.caveats import signals_of
 from quantgen.backtesting.costs import NO_COSTS, Costs, check_costs
 from quantgen.backtesting.decisions import Decisions
 from quantgen.backtesting.entries import SignalFrames
@@ -72,10 +72,7 @@ def backtest(
 
 def needs_check(strategy: Tradable) -> bool:
     """Whether it has a signal that could look ahead and can be recomputed."""
-    if isinstance(strategy, Blend):
-        return any(needs_check(part) for part, _ in strategy.parts)
-    signal = strategy.signal if isinstance(strategy, Strategy) else strategy
-    return callable(signal) and not isinstance(signal, Formula | SignalFrames)
+    return any(callable(signal) and not isinstance(signal, Formula | SignalFrames) for signal in signals_of(strategy))
 
 
 class Backtester:
@@ -173,4 +170,5 @@ class Backtester:
         on_paper = free._replace(terms=free.terms._replace(lot=0.0, shorts=True))
         parts = [(self._decide(strategy, check)[1], share) for strategy, share in blend.parts]
         netted = net_decisions([(run_ledger(on_paper, part), share) for part, share in parts], self._venue.bars)
-        return replace(netted, fallbacks=netted.fallbacks + [each for part, _ in parts for each in part.fallbacks])
+        netted.fallbacks += [each for part, _ in parts for each in part.fallbacks]
+        return netted

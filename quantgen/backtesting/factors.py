@@ -9,6 +9,7 @@ from quantgen.backtesting.frames import as_dates
 from quantgen.backtesting.runs import Run
 from quantgen.backtesting.setups import Setup
 from quantgen.data import Panel
+from quantgen.data.panel import usual_spacing
 from quantgen.errors import InputError, listing
 
 Factors: TypeAlias = pd.DataFrame | pd.Series | Panel
@@ -22,7 +23,7 @@ def factor_regression(setup: Setup, run: Run, factors: Factors) -> pd.DataFrame:
 
     table = _checked(factors)
     days = setup.panel.days[run.bars][1:]
-    spacing = max(_spacing(table.index), _spacing(days))
+    spacing = max(usual_spacing(table.index), usual_spacing(days))
     period, per_year = _PERIODS[next((most for most in _PERIODS if spacing <= most), 400)]
     own = pd.DataFrame({"strategy": run.returns, "riskless": setup.riskless_returns(len(days))}, days)
     own, table = (_compounded(returns, period) for returns in (own, table))
@@ -62,11 +63,6 @@ def _checked(factors: Factors) -> pd.DataFrame:
         if column.min() < -1 or column.median() > 0.5:
             raise InputError(f"The factor {name!r} looks like percentages or prices. Give returns, with 0.01 for 1%.")
     return table
-
-
-def _spacing(times: pd.DatetimeIndex) -> float:
-    """The usual number of days from one to the next."""
-    return times.to_series().diff().median() / pd.Timedelta(days=1) if len(times) > 1 else 0.0
 
 
 def _compounded(returns: pd.DataFrame, period: str) -> pd.DataFrame:

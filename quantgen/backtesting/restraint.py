@@ -66,7 +66,7 @@ class RestrainedRule(Rule):
             targets = np.nan_to_num(own.weights[row]) if own.step is None else own.step(row, holdings, stopped)
             if targets is not None and own.step is not None and mature is not None:
                 targets = self._within_volatility(targets[None], mature, panel, np.array([row]), own)[0]
-            if targets is None or not own.active[row]:
+            if targets is None:
                 return None
             # The ledger will hold these back, so they use none of the turnover.
             barred, wanted = targets * stopped > 0, targets

@@ -324,10 +324,14 @@ def _aligned(name: str, frame: pd.DataFrame, close: pd.DataFrame, dtype: type) -
         raise DataError(f"{name!r} holds a value that is not a number: {error}") from error
 
 
+def usual_spacing(times: pd.DatetimeIndex) -> float:
+    """The median number of days from one time to the next; 1 where there are fewer than two."""
+    return float(np.median(np.diff(times.to_numpy()) / np.timedelta64(1, "D"))) if len(times) > 1 else 1.0
+
+
 def _periods_per_year(days: pd.DatetimeIndex, market: Market | None) -> float:
     distinct, bars_per_day = np.unique(days.to_numpy(), return_counts=True)
-    gaps = np.diff(distinct) / np.timedelta64(1, "D")
-    spacing = float(np.median(gaps)) if len(gaps) else 1.0
+    spacing = usual_spacing(pd.DatetimeIndex(distinct))
     if spacing > 4:
         usual = [count for count in (52, 26, 12, 4, 2, 1) if abs(count * spacing / 365.25 - 1) < 0.1]
         return float(usual[0]) if usual else 365.25 / spacing

@@ -10,6 +10,7 @@ from quantgen.data.calendars import known_sessions
 from quantgen.data.dataset import Prices, carried_forward, cells
 from quantgen.data.issues import Issues
 from quantgen.data.markets import Market
+from quantgen.data.panel import usual_spacing
 from quantgen.data.vocabulary import PRICES
 from quantgen.errors import DataError
 
@@ -52,7 +53,7 @@ def check_calendar(prices: Prices, market: Market | None, issues: Issues) -> Pri
     empty = np.isnan(prices.fields["close"]).all(axis=1)
     if empty.all():
         raise DataError("The data has no price at all: every close is empty, unreadable, zero or negative.")
-    daily = _spacing(days.unique()) <= 4
+    daily = usual_spacing(days.unique()) <= 4
     if market is not None and daily:
         sessions, first, last = known_sessions(market.calendar, days[0], days[-1])
         sessions = sessions[~sessions.isin(pd.DatetimeIndex(market.holidays))]
@@ -62,7 +63,7 @@ def check_calendar(prices: Prices, market: Market | None, issues: Issues) -> Pri
         issues.add("missing day", "left out", f"{market.calendar} was open", date=sessions[~sessions.isin(days)])
     else:
         steps = np.diff(days.to_numpy()) / np.timedelta64(1, "D")
-        long = np.flatnonzero(steps > max(14, 3 * _spacing(days.unique())))
+        long = np.flatnonzero(steps > max(14, 3 * usual_spacing(days.unique())))
         issues.add("gap", "left out", [f"no bars for {steps[at]:.0f} days before" for at in long], date=days[long + 1])
     dropped = empty & ((closed & daily) | (prices.dates.tz is not None))
     issues.add("empty row", "dropped", date=prices.dates[dropped])
@@ -129,10 +130,6 @@ def nearest_split(ratios: np.ndarray) -> np.ndarray:
     return np.where(distance.min(axis=1) < 0.07, _SPLIT_RATIOS[distance.argmin(axis=1)], np.nan)
 
 
-def _spacing(days: pd.DatetimeIndex) -> float:
-    return float(np.median(np.diff(days.to_numpy()) / np.timedelta64(1, "D"))) if len(days) > 1 else 1.0
-
-
 def _runs(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """First row, column and length of each unbroken run down a column."""
     changes = np.empty((len(mask) + 1, mask.shape[1]), bool)
@@ -152,7 +149,7 @@ def _add_runs(prices: Prices, kind: str, action: str, what: str, runs: tuple[np.
 def _check_jumps(prices: Prices, issues: Issues) -> None:
     close = prices.fields["close"]
     ratios = close[1:] / carried_forward(close)[:-1]
-    limit = JUMP if _spacing(prices.dates.tz_localize(None).normalize().unique()) <= 10 else 1.9
+    limit = JUMP if usual_spacing(prices.dates.tz_localize(None).normalize().unique()) <= 10 else 1.9
     rows, columns = cells((ratios > limit) | (ratios < 1 / limit))
     moves = ratios[rows, columns]
     splits = nearest_split(moves)

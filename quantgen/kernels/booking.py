@@ -28,7 +28,8 @@ from quantgen.kernels.accounts import (
     Terms,
 )
 from quantgen.kernels.jit import kernel
-from quantgen.kernels.sizing import charges, is_price
+from quantgen.kernels.prices import is_price
+from quantgen.kernels.sizing import charges
 
 
 @kernel(inline=True, allocates=False)

@@ -4,7 +4,7 @@ import numpy as np
 
 from quantgen.kernels.accounts import LIMIT_DOWN, LIMIT_UP, NO_VOLUME
 from quantgen.kernels.jit import kernel
-from quantgen.kernels.sizing import is_price
+from quantgen.kernels.prices import is_price
 
 # Tick rounding and price adjustment scatter real limit moves around the limit: 9.77% to 10.20% for one of 10%.
 LIMIT_MARGIN = 0.003

@@ -18,11 +18,11 @@ from quantgen.kernels.accounts import (
 )
 from quantgen.kernels.booking import any_shortfall, book_orders, list_shortfalls, pay_delistings
 from quantgen.kernels.jit import kernel
+from quantgen.kernels.prices import is_price
 from quantgen.kernels.sizing import (
     DUST,
     bound_orders,
     fit_orders,
-    is_price,
     leave_kept,
     on_target,
     open_orders,

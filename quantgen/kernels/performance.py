@@ -4,7 +4,7 @@ import numpy as np
 
 from quantgen.kernels.accounts import BORROW, CASH, FEES, INTEREST, LONG, SHORT, SLIPPAGE, TURNOVER
 from quantgen.kernels.jit import kernel
-from quantgen.kernels.sizing import is_price
+from quantgen.kernels.prices import is_price
 
 # Returns come from ratios near 1, so a deviation below this is rounding error in a constant series.
 _NO_SPREAD = 1e-14

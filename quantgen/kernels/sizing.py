@@ -4,14 +4,10 @@ import numpy as np
 
 from quantgen.kernels.accounts import KEEP, LIMIT_DOWN, LIMIT_UP, OPEN, SETTLE, Account, Orders, Plan, Tape, Terms
 from quantgen.kernels.jit import kernel
+from quantgen.kernels.prices import is_price
 
 # An order below this share of equity is rounding error, and would only attract a minimum fee.
 DUST = 1e-12
-
-
-@kernel(inline=True, allocates=False)
-def is_price(price: float) -> bool:
-    return (price > 0.0) & (price < np.inf)
 
 
 @kernel(inline=True, allocates=False)

@@ -28,7 +28,8 @@ from quantgen.kernels.accounts import (
 )
 from quantgen.kernels.booking import record_block, record_fill
 from quantgen.kernels.jit import kernel
-from quantgen.kernels.sizing import charges, in_lots, is_price
+from quantgen.kernels.prices import is_price
+from quantgen.kernels.sizing import charges, in_lots
 
 # A price that equals a level on paper must reach it, whichever way the level was rounded.
 _TOUCH = 1e-12
