@@ -29,7 +29,7 @@ def evaluate(
     horizons: Span | Sequence[Span] | None = None,
     kind: str = "signed",
     delay: Span = 0,
-    fee_bps: float = 0.0,
+    bps: float = 0.0,
     start: DateLike | None = None,
     end: DateLike | None = None,
     check: bool = True,
@@ -46,13 +46,13 @@ def evaluate(
             moves, 100 events and, if the book has times, 1 and 10 seconds.
         kind: "signed" (positive means up), "probability" (of a rise) or "price" (a fair price, such as the microprice).
         delay: start each horizon this much later, in the same units: the time that it takes to act.
-        fee_bps: paid on each side of a round trip.
+        bps: the fee in basis points, paid on each side of a round trip.
         start, end: score only the forecasts between these, inclusive. An estimator still sees the earlier rows.
         check: run an estimator on three shortened books, and raise `LookaheadError` if its past changes.
     """
     check_book(book)
     check_choice("kind", kind, ("signed", "probability", "price"))
-    check_number("fee_bps", fee_bps)
+    check_number("bps", bps)
     if book.empty:
         raise DataError("The book has no rows.")
     spans, wait = _horizons(horizons, delay, timed="time" in book)
@@ -78,11 +78,11 @@ def evaluate(
             f"None of the {offered:,} forecasts can be scored. Each needs quotes on both sides at its time, and a "
             "whole horizon before the session ends. Check its times and their zone, start= and end=, and horizons=."
         )
-    scores = pd.concat({span.name: _scores(calls, span.name, fee_bps) for span in spans}, names=["horizon"])
+    scores = pd.concat({span.name: _scores(calls, span.name, bps) for span in spans}, names=["horizon"])
     nearest = calls.dropna(subset=f"change {spans[0].name}")
     strengths = np.ceil(nearest["forecast"].abs().rank(pct=True) * _FIFTHS).astype(int).rename("fifth")
-    by_symbol, by_strength = (_breakdown(nearest, by, spans[0].name, fee_bps) for by in (nearest["symbol"], strengths))
-    notes = _notes(calls, offered, wait, fee_bps)
+    by_symbol, by_strength = (_breakdown(nearest, by, spans[0].name, bps) for by in (nearest["symbol"], strengths))
+    notes = _notes(calls, offered, wait, bps)
     if is_sampled(book) and not (wait.count and wait.unit != "ns"):
         notes.insert(0, "These quotes are from just before each trade, which may have taken them. Compare delay=1.")
     if book.attrs.get("simulated"):
@@ -141,7 +141,7 @@ def _outcomes(
     return pd.DataFrame(columns)
 
 
-def _scores(calls: pd.DataFrame, horizon: str, fee_bps: float) -> pd.DataFrame:
+def _scores(calls: pd.DataFrame, horizon: str, bps: float) -> pd.DataFrame:
     calls = calls.dropna(subset=f"change {horizon}")
     change, spread = calls[f"change {horizon}"].to_numpy(), calls[f"spread {horizon}"].to_numpy()
     overlap = calls[f"overlap {horizon}"].median() * len(calls) if len(calls) else 0
@@ -151,7 +151,7 @@ def _scores(calls: pd.DataFrame, horizon: str, fee_bps: float) -> pd.DataFrame:
         said = calls[forecaster].to_numpy()
         right, gross = hits(said, change), np.where(said != 0, np.sign(said) * change, np.nan)
         means = {"accuracy": right, "lead": own_hits - right, "gross_bps": gross}
-        means["net_bps"] = gross - spread - 2 * fee_bps
+        means["net_bps"] = gross - spread - 2 * bps
         row: dict[str, float] = {"forecasts": len(calls), "moved": int(np.count_nonzero(change))}
         for name, values in means.items():
             row[name], row[f"{name.removesuffix('_bps')}_margin"] = block_mean(values, blocks)
@@ -160,14 +160,14 @@ def _scores(calls: pd.DataFrame, horizon: str, fee_bps: float) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("forecaster")
 
 
-def _breakdown(calls: pd.DataFrame, by: pd.Series, horizon: str, fee_bps: float) -> pd.DataFrame:
+def _breakdown(calls: pd.DataFrame, by: pd.Series, horizon: str, bps: float) -> pd.DataFrame:
     """The forecast's own scores within each group."""
-    groups = {name: _scores(part, horizon, fee_bps).iloc[[0]] for name, part in calls.groupby(by)}
-    table = pd.concat(groups, names=[by.name]).droplevel(1) if groups else _scores(calls, horizon, fee_bps).iloc[:0]
+    groups = {name: _scores(part, horizon, bps).iloc[[0]] for name, part in calls.groupby(by)}
+    table = pd.concat(groups, names=[by.name]).droplevel(1) if groups else _scores(calls, horizon, bps).iloc[:0]
     return table.drop(columns=["lead", "lead_margin"])
 
 
-def _notes(calls: pd.DataFrame, offered: int, wait: Horizon, fee_bps: float) -> list[str]:
+def _notes(calls: pd.DataFrame, offered: int, wait: Horizon, bps: float) -> list[str]:
     notes = []
     if len(calls) >= 20 and (calls["forecast"] >= 0).all() and calls["forecast"].any():
         notes.append("No forecast is negative. If these are probabilities or prices, say so with kind=.")
@@ -177,7 +177,7 @@ def _notes(calls: pd.DataFrame, offered: int, wait: Horizon, fee_bps: float) -> 
     unit = time_blocks(calls["time"].to_numpy(), calls["day"].to_numpy())[1]
     return [
         *notes,
-        f"Net profit enters {when}, crosses the spread both ways at the best quotes, and pays {fee_bps:g} bp a side. "
+        f"Net profit enters {when}, crosses the spread both ways at the best quotes, and pays {bps:g} bp a side. "
         "It ignores size and queues: qg.book.backtest has both.",
         f"Margins are half of 95% intervals that take {unit} as independent.",
     ]

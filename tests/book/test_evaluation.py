@@ -29,7 +29,7 @@ def quotes(seconds, bids, asks, **columns):
 
 def test_a_worked_case():
     book = quotes([0, 1, 2, 3], [99, 100, 100, 98], [101, 102, 102, 100])
-    scores = evaluate(pd.Series([1, 1], book["time"][:2]), book, horizons="1 move", fee_bps=1).scores.loc["1 move"]
+    scores = evaluate(pd.Series([1, 1], book["time"][:2]), book, horizons="1 move", bps=1).scores.loc["1 move"]
     assert scores["accuracy"].tolist() == [0.5, 0.75, 0.5]  # the rule has no last move at first, which counts half
     assert scores.loc["forecast", "gross_bps"] == pytest.approx((100 - 2e4 / 101) / 2)
     assert scores.loc["forecast", "net_bps"] == pytest.approx((-100 - 4e4 / 101) / 2 - 2)
