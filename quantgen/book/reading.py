@@ -45,7 +45,7 @@ def read(
         tick_size: in currency: one for all, or a dict by symbol.
         multiplier: currency gained on one contract when the price rises by 1: one for all, or a dict by symbol.
         orderbook: what a LOBSTER book file beside the messages is used for. "follow" starts from its first row, and
-            takes from it the levels that come into view, of which no message tells. "seed" only starts from it.
+            takes from it the levels that come into view, of which no message tells. "opening" only starts from it.
             "ignore" starts from an empty book.
         strict: raise at the first row that cannot be used as it is. Otherwise those are counted in a warning.
     """
@@ -115,7 +115,7 @@ def event_blocks(
     strict: bool = False,
 ) -> Iterator[Block]:
     """Yield the events of so many rows at a time, with a vendor's pictures of the book turned into events too."""
-    check_choice("orderbook", orderbook, ("follow", "seed", "ignore"))
+    check_choice("orderbook", orderbook, ("follow", "opening", "ignore"))
     terms, books = Terms(definitions, tick_size, multiplier), types.new_books(np.zeros(0, np.int64))
     for block in tidied(
         blocks_of(source, rows, orderbook), describe(source), symbol_list(symbols), venue, terms, strict

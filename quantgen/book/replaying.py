@@ -14,8 +14,8 @@ from quantgen.book.events import Events
 from quantgen.book.faults import Findings
 from quantgen.book.frames import snapshot_frame
 from quantgen.book.horizons import as_horizon
+from quantgen.book.openings import opening_stream
 from quantgen.book.reading import as_events, event_blocks, read
-from quantgen.book.seeds import seed_stream
 from quantgen.data.memory import available_bytes
 from quantgen.errors import DataError, InputError, check_call, check_number, listing
 from quantgen.kernels import book_replay
@@ -32,7 +32,7 @@ def replay(
     *,
     levels: int = 10,
     every: Every = "event",
-    seed: pd.DataFrame | pd.Series | None = None,
+    opening: pd.DataFrame | pd.Series | None = None,
     strict: bool = False,
 ) -> pd.DataFrame:
     """Rebuild the book of each symbol and venue, and return its best levels over time.
@@ -43,7 +43,7 @@ def replay(
         every: "event" gives the book after each row of the source, in its order. "move" gives it after each finished
             event that changes the mid of a two-sided, uncrossed book, and at each halt. A step such as "1s" gives it
             at each multiple of the step, as the events finished by then left it.
-        seed: snapshots to start from, in place of empty books: the last row of each symbol and venue counts.
+        opening: snapshots to start from, in place of empty books: the last row of each symbol and venue counts.
         strict: raise at the first fault in the feed, with its row. Otherwise faults are counted in a warning and in
             the result's `attrs["issues"]`.
 
@@ -53,7 +53,7 @@ def replay(
         last, or NaN), `trade_size` and `signed_size` (buyers' less sellers', without those of unknown side); `halted`;
         and `complete`, which is False in the middle of one of the venue's events, where no one could act on the book.
     """
-    replayer = _Replayer(levels, every, seed, strict)
+    replayer = _Replayer(levels, every, opening, strict)
     events = events if isinstance(events, Events) else as_events(list(event_blocks(events, _BLOCK, strict=strict)))
     frame = replayer.run(events)
     if (last := replayer.finish()) is not None:
@@ -67,7 +67,7 @@ def replay_chunks(
     rows: int = 100_000,
     levels: int = 10,
     every: Every = "event",
-    seed: pd.DataFrame | pd.Series | None = None,
+    opening: pd.DataFrame | pd.Series | None = None,
     strict: bool = False,
     **options: Any,
 ) -> Iterator[pd.DataFrame]:
@@ -77,7 +77,7 @@ def replay_chunks(
     `read`. The categories of `symbol` and `venue` are those met so far.
     """
     check_number("rows", rows, at_least=1, whole=True)
-    replayer = _Replayer(levels, every, seed, strict)
+    replayer = _Replayer(levels, every, opening, strict)
     if isinstance(source, Events):
         check_call(
             source.select, "Events that have been read can only be chosen from, by symbols= and venue=", **options
@@ -115,9 +115,9 @@ def _chunks(replayer: "_Replayer", pieces: Iterator[Events]) -> Iterator[pd.Data
 class _Replayer:
     """Books that last from one chunk of events to the next."""
 
-    def __init__(self, levels: int, every: Every, seed: pd.DataFrame | pd.Series | None, strict: bool) -> None:
+    def __init__(self, levels: int, every: Every, opening: pd.DataFrame | pd.Series | None, strict: bool) -> None:
         check_number("levels", levels, at_least=1, at_most=_MOST_LEVELS, whole=True)
-        self.levels, self.step, self.seed, self.strict = int(levels), _step(every), seed, strict
+        self.levels, self.step, self.opening, self.strict = int(levels), _step(every), opening, strict
         self.books = types.new_books(np.zeros(0, np.int64))
         self.memory = book_replay.new_memory(0, self.levels)
         self.findings = Findings()
@@ -178,8 +178,8 @@ class _Replayer:
         new = book_replay.new_memory(count - known, self.levels)
         self.memory = Memory(*map(np.append, self.memory, new, (0, 0, 1)))
         self.books = types.with_room(self.books, np.zeros(count, np.int64))
-        if self.seed is not None:
-            stream = seed_stream(self.seed, events, first_book=known)
+        if self.opening is not None:
+            stream = opening_stream(self.opening, events, first_book=known)
             self.books = types.with_room(self.books, types.room_for(stream, count))
             book_replay.advance(self.books, stream)
 

@@ -62,16 +62,16 @@ def test_lobster_rows(tmp_path):
 
 def test_how_much_a_lobster_replay_takes_from_the_book_file(tmp_path):
     path = lobster(tmp_path)
-    seeded = replayed(path, orderbook="seed")
-    assert seeded["bid_size_0"].tolist() == [40, 40, 36, 36, 36, 36, 36, 35, 35]
-    assert seeded["ask_price_1"][1:].isna().all() and replayed(path)["ask_price_1"][1] == 100.03
+    opened = replayed(path, orderbook="opening")
+    assert opened["bid_size_0"].tolist() == [40, 40, 36, 36, 36, 36, 36, 35, 35]
+    assert opened["ask_price_1"][1:].isna().all() and replayed(path)["ask_price_1"][1] == 100.03
     with pytest.warns(QuantgenWarning, match=r"unknown order \(1, first in row 2"):
         assert replayed(path, orderbook="ignore")["bid_size_0"].tolist() == [10, 10, 6, 6, 6, 6, 6, 5, 5]
 
 
 def test_a_lobster_file_may_start_with_a_level_leaving(tmp_path):
     path = lobster(tmp_path, MESSAGES[1:], BOOK_ROWS[1:])
-    for use in ("seed", "follow"):
+    for use in ("opening", "follow"):
         assert_quotes(qg.book.replay(qg.book.read(path, orderbook=use), strict=True)[:1], [[100, 40, 100.02, 50]])
 
 

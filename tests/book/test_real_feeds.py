@@ -29,7 +29,7 @@ def test_databento_orders_give_the_reference_book(books):
     np.testing.assert_array_equal(qg.book.read_snapshots(reference).loc[theirs.index, level_columns(10)], theirs[names])
 
 
-@pytest.mark.parametrize(("orderbook", "levels"), [("seed", 40), ("follow", 50)])
+@pytest.mark.parametrize(("orderbook", "levels"), [("opening", 40), ("follow", 50)])
 def test_lobster_messages_give_the_vendors_book(books, orderbook, levels):
     messages, rows = sorted((books / "lobster" / "excerpt").iterdir())
     theirs = np.loadtxt(rows, delimiter=",").reshape(672, 50, 4)[:, :levels, [2, 3, 0, 1]] / [1e4, 1, 1e4, 1]

@@ -64,19 +64,19 @@ def test_unknown_orders_and_fill_notices():
 
 
 def test_an_unknown_cancel_comes_out_of_a_seed_and_never_out_of_known_orders():
-    seed = pd.Series([100, 20, 100.5, 7], QUOTES)
+    opening = pd.Series([100, 20, 100.5, 7], QUOTES)
     table = orders(("add", 1, "bid", 100, 10), ("cancel", 9, "bid", 100, 4), ("cancel", 8, "bid", 100, 25))
-    assert_quotes(qg.book.replay(table[:2], seed=seed, strict=True), [[100, 30, 100.5, 7], [100, 26, 100.5, 7]])
+    assert_quotes(qg.book.replay(table[:2], opening=opening, strict=True), [[100, 30, 100.5, 7], [100, 26, 100.5, 7]])
     with pytest.warns(QuantgenWarning, match=r"unknown order \(1, first in row 3"):
-        assert qg.book.replay(table, seed=seed)["bid_size_0"].iloc[-1] == 10
+        assert qg.book.replay(table, opening=opening)["bid_size_0"].iloc[-1] == 10
 
 
-def test_each_book_takes_its_own_seed():
-    seed = qg.book.replay(pd.concat([TWO_SIDED.assign(symbol="A"), TWO_SIDED[:2].assign(symbol="B")]))
+def test_each_book_takes_its_own_opening():
+    opening = qg.book.replay(pd.concat([TWO_SIDED.assign(symbol="A"), TWO_SIDED[:2].assign(symbol="B")]))
     later = orders(*[("add", 9, "bid", 100, 1)] * 3, symbol=["B", "A", "C"])
-    assert_quotes(qg.book.replay(later, seed=seed), [[100, 11, 102, 5], [100, 8, 101, 1], [100, 1, NAN, 0]])
+    assert_quotes(qg.book.replay(later, opening=opening), [[100, 11, 102, 5], [100, 8, 101, 1], [100, 1, NAN, 0]])
     with pytest.raises(DataError, match="no row for any symbol"):
-        qg.book.replay(later.assign(symbol="D")[:1], seed=seed)
+        qg.book.replay(later.assign(symbol="D")[:1], opening=opening)
 
 
 def test_absurd_prices_sub_pennies_and_fractions_are_exact():
@@ -145,7 +145,7 @@ def test_events_can_be_chosen_and_written_out():
         ({"every": "-1s"}, "every must be"),
         ({"every": "tick"}, "every must be"),
         ({"every": "1ns", "levels": 10_000}, "GB"),
-        ({"seed": TWO_SIDED}, "need the columns bid_price_0"),
+        ({"opening": TWO_SIDED}, "need the columns bid_price_0"),
     ],
 )
 def test_bad_options_are_refused(options, message):

@@ -35,7 +35,7 @@ def backtest(
     position_limit: float | None = None,
     multiplier: float | None = None,
     fill: str = "next_row",
-    seed: pd.DataFrame | pd.Series | None = None,
+    opening: pd.DataFrame | pd.Series | None = None,
 ) -> ExecutionResult:
     """Let a strategy's orders meet a replayed book, with an account for each symbol and venue.
 
@@ -54,7 +54,7 @@ def backtest(
         multiplier: currency gained on one unit when the price rises by 1. By default the instrument's, or 1.
         fill: for snapshots alone. An order meets the "next_row" after it arrives, or the "last_row" before, which is
             right only if the frame has every change of the book.
-        seed: for events alone: snapshots to start from, as in `replay`.
+        opening: for events alone: snapshots to start from, as in `replay`.
     """
     check_choice("fill", fill, ("next_row", "last_row"))
     for name, value in {"position_limit": position_limit, "multiplier": multiplier}.items():
@@ -72,13 +72,13 @@ def backtest(
     instruments = book.instruments if isinstance(book, Events) else ()
     # Samples are not the book between them, so they are treated as snapshots. For level-1 messages, replay explains.
     if isinstance(book, Events) and (book.feed == "samples" or (book.feed, book.depth) == ("orders", 1)):
-        book, seed = replay(book, levels=book.depth or LEVELS, seed=seed), None
+        book, opening = replay(book, levels=book.depth or LEVELS, opening=opening), None
     if isinstance(book, Events):
-        sources = list(event_sources(book, forecast, seed))
+        sources = list(event_sources(book, forecast, opening))
         facts: Mapping[Any, Any] = {"simulated": book.simulated}
         findings, timezone = book.findings, book.timezone
     else:
-        _check_snapshot_options(book, fill, seed)
+        _check_snapshot_options(book, fill, opening)
         sources, facts = list(snapshot_sources(book, forecast, instruments)), book.attrs
         findings, timezone = Findings(), book["time"].dt.tz
     if isinstance(strategy, Quoter) and all(source.no_queues for source in sources) and sources:
@@ -101,11 +101,11 @@ def backtest(
     return ExecutionResult(function.name, tuple(notes), tuple(runs), terms)
 
 
-def _check_snapshot_options(snapshots: pd.DataFrame, fill: str, seed: object) -> None:
+def _check_snapshot_options(snapshots: pd.DataFrame, fill: str, opening: object) -> None:
     if "action" in snapshots and "bid_price_0" not in snapshots:
         raise DataError("This table holds events and not snapshots. Pass qg.book.read(table).")
-    if seed is not None:
-        raise InputError("seed= starts a replay of events. Snapshots need none.")
+    if opening is not None:
+        raise InputError("opening= starts a replay of events. Snapshots need none.")
     if fill == "last_row" and snapshots.attrs.get("feed") == "samples":
         raise InputError(
             f"fill='last_row' would trade on {FEEDS['samples']}, each of which that very trade may have taken. Leave "

@@ -57,7 +57,7 @@ def run_book(strategy: Compiled, source: Source, terms: Terms) -> Run:
     rows, room = source.rows, _FIRST_ROOM + len(source.forecast) // 2
     while True:  # the kernel allocates nothing, so logs that were too short mean a second run
         desk, books = _new_desk(strategy, source, terms, room), _new_books(source)
-        seeded = books.counters[book_types.CLOCK]
+        opened = books.counters[book_types.CLOCK]
         if isinstance(rows, Stream):
             _call(desk_replay.trade_events, strategy, desk, books, rows, source.forecast)
         else:
@@ -68,7 +68,7 @@ def run_book(strategy: Compiled, source: Source, terms: Terms) -> Run:
     account = desk.account[0]
     if account["stop"]:
         raise _refusal(strategy, source, terms, desk)
-    books.fault_clocks[:] -= seeded
+    books.fault_clocks[:] -= opened
     orders, fills = _tables(desk)
     return Run(
         source.instrument,
@@ -125,10 +125,10 @@ def _new_desk(strategy: Compiled, source: Source, terms: Terms, room: int) -> De
 def _new_books(source: Source) -> Books:
     if not isinstance(source.rows, Stream):
         return book_types.new_books(np.full(2, source.rows.price.shape[2]))
-    if source.seed is None:
+    if source.opening is None:
         return book_types.new_books(np.full(2, len(source.rows.time)))
-    books = book_types.new_books(np.full(2, len(source.rows.time) + len(source.seed.time)))
-    book_replay.advance(books, source.seed)
+    books = book_types.new_books(np.full(2, len(source.rows.time) + len(source.opening.time)))
+    book_replay.advance(books, source.opening)
     return books
 
 

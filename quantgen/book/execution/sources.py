@@ -14,7 +14,7 @@ from quantgen.book.feeds.cells import scale_for
 from quantgen.book.forecasts import align_forecast, forecasts_by_book
 from quantgen.book.frames import levels_in
 from quantgen.book.moves import check_book, quotes_by_book
-from quantgen.book.seeds import seed_stream
+from quantgen.book.openings import opening_stream
 from quantgen.errors import DataError
 from quantgen.kernels import book_types as types
 from quantgen.kernels.book_types import Stream
@@ -32,11 +32,11 @@ class Source(NamedTuple):
     size_scale: float
     tick: int
     no_queues: str | None  # why a resting order cannot be followed, if it cannot
-    seed: Stream | None = None
+    opening: Stream | None = None
     places: Places | None = None
 
 
-def event_sources(events: Events, forecast: object, seed: pd.DataFrame | pd.Series | None) -> Iterator[Source]:
+def event_sources(events: Events, forecast: object, opening: pd.DataFrame | pd.Series | None) -> Iterator[Source]:
     """The books that have events."""
     counts = types.room_for(events.stream, len(events.instruments))
     numbers, books = np.flatnonzero(counts), [events]
@@ -46,12 +46,12 @@ def event_sources(events: Events, forecast: object, seed: pd.DataFrame | pd.Seri
     ends = events.times([own.stream.time[-1] for own in books])
     last_rows = pd.DataFrame({"time": ends, **labels(events.instruments, numbers)})
     offered = {} if forecast is None else {row[0]: rest for row, _, *rest in forecasts_by_book(forecast, last_rows)}
-    seeds = None if seed is None else seed_stream(seed, events)
+    openings = None if opening is None else opening_stream(opening, events)
     for row, (book, own) in enumerate(zip(numbers.tolist(), books, strict=True)):
         if (backwards := own.stream.time[1:] < own.stream.time[:-1]).any():
             file, line = own.places.of(int(backwards.argmax()) + 1)
             raise DataError(f"{file}, row {line}: time runs backwards. qg.book.read repairs and reports that.")
-        start, tick = None if seeds is None else _as_first_book(seeds.take(seeds.book == book)), own.tick(book)
+        start, tick = None if openings is None else _as_first_book(openings.take(openings.book == book)), own.tick(book)
         if start is not None and events.instruments[book].tick_size is None:
             tick = math.gcd(tick, *start.price.tolist())
         yield Source(

@@ -74,7 +74,7 @@ def table_blocks(tables: list[Table]) -> Iterator[Block]:
         except DataError as error:
             raise DataError(f"{error} That goes in qg.book.read(qg.data.File(source, columns=...)).") from None
         readings.append(_Reading(table, roles, table.numbers(roles["price"]), table.numbers(roles["size"])))
-    # Prices get spare decimals, for a seed or a tick that is finer than any of them.
+    # Prices get spare decimals, for an opening book or a tick that is finer than any of them.
     price_scale = cells.scale_for([reading.price for reading in readings])
     size_scale = cells.scale_for([reading.size for reading in readings], spare=0)
     for reading in readings:

@@ -173,9 +173,9 @@ def test_nobody_acts_in_the_middle_of_an_event(feed):
 
 
 def test_a_seed_is_ahead_and_a_trade_of_unknown_side_fills_nothing(feed):
-    seed = pd.Series({"bid_price_0": 99, "bid_size_0": 10, "ask_price_0": 101, "ask_size_0": 10})
+    opening = pd.Series({"bid_price_0": 99, "bid_size_0": 10, "ask_price_0": 101, "ask_size_0": 10})
     events = feed("0 add bid 98 1 X\n1 cancel bid 99 4 U\n2 trade - 99 50 -\n3 trade sell 99 8 -")
-    assert fills(run(events, told(0, 5, 99), seed=seed)) == [(3, 2, 99)]
+    assert fills(run(events, told(0, 5, 99), opening=opening)) == [(3, 2, 99)]
 
 
 def test_a_stray_quote_does_not_value_a_position(feed):
