@@ -19,7 +19,7 @@ LOTS, LIMIT_LOTS, THRESHOLD, MAKER_BPS, LATENCY = 1, 5, 0.4, -0.2, pd.Timedelta(
 
 def run() -> Iterator[Row]:
     events = qg.book.simulate(symbols=1, days=1, events=EVENTS)
-    lot = events.stream.size.max()
+    lot = int(events.to_frame()["size"].max())
     rows = qg.book.replay(events, levels=1, every="move").set_index("time")
     forecast = (rows["bid_size_0"] - rows["ask_size_0"]) / (rows["bid_size_0"] + rows["ask_size_0"])
 
@@ -40,7 +40,7 @@ def run_peer(events: qg.book.Events, forecast: pd.Series, lot: int) -> dict[str,
     frame = events.to_frame()
     arrays = {name: frame[name].to_numpy() for name in ("price", "size", "order_id")}
     arrays |= {name: frame[name].to_numpy("U7") for name in ("action", "side")}
-    arrays |= {"time": events.stream.time, "forecast_time": forecast.index.asi8, "forecast": forecast.to_numpy()}
+    arrays |= {"time": frame["time"].array.asi8, "forecast_time": forecast.index.asi8, "forecast": forecast.to_numpy()}
     terms = {"order_size": LOTS * lot, "position_limit": LIMIT_LOTS * lot, "threshold": THRESHOLD}
     with tempfile.TemporaryDirectory() as name:
         np.savez(Path(name) / "market.npz", **arrays, **terms, maker_bps=MAKER_BPS, latency=LATENCY.value)

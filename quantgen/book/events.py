@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from quantgen.book.faults import Findings, Places
-from quantgen.errors import DataError, InputError, check_choice, check_number, listing, suggestion
+from quantgen.errors import DataError, InputError, check_number, listing, suggestion
 from quantgen.kernels import book_replay
 from quantgen.kernels import book_types as types
-from quantgen.kernels.book_types import Books, Stream
+from quantgen.kernels.book_types import Stream
 from quantgen.kernels.jit import readonly
 
 FEEDS = {"orders": "order events", "levels": "level updates", "samples": "quotes sampled at trades"}
@@ -42,118 +42,52 @@ class Instrument:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Events:
-    """The events of one or more books in the order received, with integer prices, sizes and nanoseconds.
+    """The events of one or more books in the order received, from `read`, `simulate` or `match`.
 
-    `len(events)` is the number of rows in the source, and in a replay. The stream is longer where one row takes
-    several events, as a vendor's picture of the book does: all but the last of those are flagged INNER.
+    `len(events)` is the number of rows in the source, and in a replay.
 
     Attributes:
-        stream: the arrays, which `quantgen.kernels.book_types` describes.
         instruments: one for each book.
-        price_scale: integer prices are currency times this.
-        size_scale: integer sizes are shares, contracts or coins times this.
         feed: "orders", "levels", or "samples" for quotes that are seen only at trades.
         depth: how many levels the source covers; None for all.
         timezone: in which times are shown.
     """
 
-    stream: Stream
+    # Longer than the source where one row takes several events, as a vendor's picture of the book does: all but the
+    # last of those are flagged INNER.
+    _stream: Stream
     instruments: tuple[Instrument, ...]
     _: KW_ONLY
-    price_scale: float = 1.0
-    size_scale: float = 1.0
     feed: str = "orders"
     depth: int | None = None
     timezone: str = "UTC"
     simulated: bool = False
-    places: Places = field(default_factory=Places)
-    findings: Findings = field(default_factory=Findings)
+    _price_scale: float = 1.0  # integer prices are currency times this
+    _size_scale: float = 1.0  # integer sizes are shares, contracts or coins times this
+    _places: Places = field(default_factory=Places)
+    _findings: Findings = field(default_factory=Findings)
 
     def __post_init__(self) -> None:
         # What kernels index by, however the events were made.
-        book = self.stream.book
-        if any(len(column) != len(book) for column in self.stream):
+        book = self._stream.book
+        if any(len(column) != len(book) for column in self._stream):
             raise InputError("The arrays of events must have one length.")
         if len(book) and not 0 <= book.min() <= book.max() < len(self.instruments):
             strays = (book < 0) | (book >= len(self.instruments))
             raise DataError(f"The event at position {strays.argmax()} has a book without an instrument.")
-
-    @classmethod
-    def from_arrays(
-        cls,
-        *,
-        time: Any,
-        kind: Any,
-        side: Any,
-        price: Any,
-        size: Any,
-        order: Any = 0,
-        book: Any = 0,
-        flags: Any = types.LAST,
-        instruments: Sequence[Instrument] = (Instrument(""),),
-        **attributes: Any,
-    ) -> "Events":
-        """Events from integer arrays, or single values, coded as in `quantgen.kernels.book_types`.
-
-        `attributes` are those of the class. What a kernel could not take is refused here.
-        """
-        given = [np.asarray(column) for column in (time, kind, side, price, size, order, book, flags)]
-        if given[0].ndim != 1 or any(column.ndim and column.shape != given[0].shape for column in given):
-            raise InputError("The arrays of events must have one dimension, and one length.")
-        if any(column.size and column.dtype.kind not in "iub" for column in given):
-            raise InputError("The arrays of events must hold integers. qg.book.read converts a DataFrame.")
-        wide = Stream(*np.broadcast_arrays(*given))
-        events = cls(as_stream(wide), tuple(instruments), **attributes)
-        check_choice("feed", events.feed, FEEDS)
-        check_number("price_scale", events.price_scale, above=0)
-        check_number("size_scale", events.size_scale, above=0)
-        problems = {
-            "an unknown kind": (wide.kind < 0) | (wide.kind >= len(types.KINDS)),
-            "a time out of range": (wide.time < -LATEST) | (wide.time > LATEST),
-            "a side, price or size that it cannot have": unusable(wide),
-            "both the flags LAST and INNER": wide.flags & (types.LAST | types.INNER) == types.LAST | types.INNER,
-        }
-        for problem, wrong in problems.items():
-            if wrong.any():
-                raise DataError(f"The event at position {wrong.argmax()} has {problem}.")
-        return events
 
     def __len__(self) -> int:
         return self._length
 
     @cached_property
     def _length(self) -> int:
-        return len(self.stream.flags) - int(np.count_nonzero(self.stream.flags & types.INNER))
+        return len(self._stream.flags) - int(np.count_nonzero(self._stream.flags & types.INNER))
 
     def __repr__(self) -> str:
         names = listing(" on ".join(filter(None, (each.symbol, each.venue))) or "unnamed" for each in self.instruments)
-        span = ", {} to {}".format(*self.times([self.stream.time.min(), self.stream.time.max()])) if self else ""
+        time = self._stream.time
+        span = ", {} to {}".format(*zoned([time.min(), time.max()], self.timezone)) if self else ""
         return f"<Events: {len(self):,} {'simulated ' * self.simulated}{FEEDS[self.feed]} of {names}{span}>"
-
-    def times(self, nanoseconds: Any) -> pd.DatetimeIndex:
-        """Integer times as zone-aware ones."""
-        zoned = pd.DatetimeTZDtype("ns", self.timezone)
-        return pd.DatetimeIndex(np.asarray(nanoseconds, np.int64), dtype=zoned, copy=False)
-
-    def tick(self, book: int = 0) -> int:
-        """A book's tick in integer prices: its instrument's, or else the largest step that all its quotes are on."""
-        if (tick_size := self.instruments[book].tick_size) is not None:
-            return max(round(tick_size * self.price_scale), 1)
-        return common_step(self.stream.price[(self.stream.book == book) & rests(self.stream)])
-
-    def new_books(self) -> Books:
-        """Empty books for a kernel, with room for all of these events."""
-        return types.new_books(types.room_for(self.stream, len(self.instruments)))
-
-    def check_queues(self) -> None:
-        """Refuse a feed in which an order's place in its queue cannot be followed."""
-        if self.feed != "orders" or self.depth == 1:
-            what = FEEDS[self.feed] if self.feed != "orders" else "only the events at the best prices"
-            raise DataError(
-                f"A place in a queue cannot be simulated on {what}, which do not say whether the size that leaves a "
-                "level was ahead of an order or behind it. Use order events (Databento MBO, or LOBSTER with several "
-                "levels), or trade with market orders alone."
-            )
 
     def select(self, symbols: str | Iterable[str] | None = None, *, venue: str | int | None = None) -> "Events":
         """The events of some symbols, or of one venue. Books are numbered anew."""
@@ -162,37 +96,51 @@ class Events:
         check_chosen(self.instruments, symbols, venue)
         if kept.all():
             return self
-        events = self.take(np.flatnonzero(kept[self.stream.book]))
-        book = readonly((np.cumsum(kept, dtype=np.int32) - 1)[events.stream.book])
+        events = events_at(self, np.flatnonzero(kept[self._stream.book]))
+        book = readonly((np.cumsum(kept, dtype=np.int32) - 1)[events._stream.book])
         instruments = tuple(each for each, keep in zip(self.instruments, kept, strict=True) if keep)
-        return replace(events, stream=events.stream._replace(book=book), instruments=instruments)
-
-    def take(self, which: slice | np.ndarray) -> "Events":
-        """The events at some positions of the stream."""
-        return replace(self, stream=self.stream.take(which), places=self.places.take(which, len(self.stream.time)))
+        return replace(events, _stream=events._stream._replace(book=book), instruments=instruments)
 
     @cached_property
     def issues(self) -> pd.DataFrame:
         """What was wrong in the source or does not fit the book, with its row: the first thousand of each kind."""
-        books = self.new_books()
-        book_replay.advance(books, self.stream)
-        return (self.findings + Findings.of_books(books, self.places)).frame()
+        books = types.new_books(types.room_for(self._stream, len(self.instruments)))
+        book_replay.advance(books, self._stream)
+        return (self._findings + Findings.of_books(books, self._places)).frame()
 
     def to_frame(self) -> pd.DataFrame:
         """The whole stream, in currency and in the columns that `read` takes."""
-        stream = self.stream
+        stream = self._stream
         return pd.DataFrame(
             {
-                "time": self.times(stream.time),
+                "time": zoned(stream.time, self.timezone),
                 **labels(self.instruments, stream.book),
                 "action": pd.Categorical.from_codes(stream.kind, types.KINDS),
                 "side": pd.Categorical.from_codes(stream.side + 1, ["ask", "none", "bid"]),
-                "price": np.where(stream.price == types.NO_PRICE, np.nan, stream.price / self.price_scale),
-                "size": stream.size / self.size_scale,
+                "price": np.where(stream.price == types.NO_PRICE, np.nan, stream.price / self._price_scale),
+                "size": stream.size / self._size_scale,
                 "order_id": stream.order,
                 "complete": (stream.flags & types.LAST).astype(bool),
             }
         )
+
+
+def events_at(events: Events, which: slice | np.ndarray) -> Events:
+    """The events at some positions of the stream."""
+    places = events._places.take(which, len(events._stream.time))
+    return replace(events, _stream=events._stream.take(which), _places=places)
+
+
+def zoned(nanoseconds: Any, timezone: str) -> pd.DatetimeIndex:
+    """Integer times as zone-aware ones. Nothing is copied."""
+    return pd.DatetimeIndex(np.asarray(nanoseconds, np.int64), dtype=pd.DatetimeTZDtype("ns", timezone), copy=False)
+
+
+def tick_of(events: Events, book: int = 0) -> int:
+    """A book's tick in integer prices: its instrument's, or else the largest step that all its quotes are on."""
+    if (tick_size := events.instruments[book].tick_size) is not None:
+        return max(round(tick_size * events._price_scale), 1)
+    return common_step(events._stream.price[(events._stream.book == book) & rests(events._stream)])
 
 
 def as_stream(columns: Iterable[np.ndarray]) -> Stream:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from quantgen.book.events import Events
+from quantgen.book.events import Events, events_at, zoned
 from quantgen.book.faults import Findings
 from quantgen.book.frames import snapshot_frame
 from quantgen.book.horizons import as_horizon
@@ -88,8 +88,8 @@ def replay_chunks(
 
 
 def _pieces(events: Events, rows: int) -> Iterator[Events]:
-    for part in _whole_rows(events.stream.flags, rows):
-        yield replace(events.take(part), findings=Findings() if part.start else events.findings)
+    for part in _whole_rows(events._stream.flags, rows):
+        yield replace(events_at(events, part), _findings=Findings() if part.start else events._findings)
 
 
 def _whole_rows(flags: np.ndarray, count: int) -> Iterator[slice]:
@@ -128,7 +128,7 @@ class _Replayer:
         _check_replayable(events)
         self.latest = events
         self._open_books(events)
-        found, stream = events.findings, events.stream
+        found, stream = events._findings, events._stream
         rows = self._rows(len(events) if self.step is None else 0, events)
         row, samples = 0, [rows._replace(values=rows.values[:, :0])]
         for part in _whole_rows(stream.flags, _BLOCK):
@@ -143,7 +143,7 @@ class _Replayer:
                 samples.append(rows._replace(**{name: getattr(rows, name)[..., :count].copy() for name in _ARRAYS}))
             if self.books.fault_counts.any():
                 self.books.fault_clocks[:] += part.start - clock
-                found += Findings.of_books(self.books, events.places)
+                found += Findings.of_books(self.books, events._places)
                 self.books.fault_counts[:] = 0
         if self.strict:
             found.refuse()
@@ -152,7 +152,10 @@ class _Replayer:
             joined = (np.concatenate([getattr(each, name) for each in samples], axis=-1) for name in _ARRAYS)
             return _sampled(Rows._make([*joined, rows.price_scale, rows.size_scale]), events)
         shown: Any = slice(None) if len(events) == len(stream.time) else (stream.flags & types.INNER) == 0
-        time, complete = events.times(stream.time[shown].copy()), (stream.flags[shown] & types.LAST).view(bool)
+        time, complete = (
+            zoned(stream.time[shown].copy(), events.timezone),
+            (stream.flags[shown] & types.LAST).view(bool),
+        )
         return snapshot_frame(time, events.instruments, stream.book[shown], rows.values[:, :row], rows.halted, complete)
 
     def finish(self) -> pd.DataFrame | None:
@@ -205,7 +208,7 @@ class _Replayer:
             np.empty(sampled, np.int64),
             np.empty(sampled, np.int32),
         )
-        return Rows(*arrays, float(events.price_scale), float(events.size_scale))
+        return Rows(*arrays, float(events._price_scale), float(events._size_scale))
 
 
 _ARRAYS = ("values", "halted", "time", "book")
@@ -219,7 +222,12 @@ def _padded(count: int) -> int:
 def _sampled(rows: Rows, events: Events) -> pd.DataFrame:
     complete = np.ones(len(rows.time), bool)
     return snapshot_frame(
-        events.times(rows.time), events.instruments, rows.book, rows.values[:, : len(complete)], rows.halted, complete
+        zoned(rows.time, events.timezone),
+        events.instruments,
+        rows.book,
+        rows.values[:, : len(complete)],
+        rows.halted,
+        complete,
     )
 
 
@@ -236,7 +244,7 @@ def _step(every: Every) -> int | None:
 def _check_replayable(events: Events) -> None:
     if events.feed == "orders" and events.depth == 1:
         raise DataError(
-            f"{listing(events.places.files, 2)}: a level-1 LOBSTER file cannot be replayed. It has only the events at "
+            f"{listing(events._places.files, 2)}: a level-1 LOBSTER file cannot be replayed. It has only the events at "
             "the best prices, so when the best level empties nothing says what lay behind it. Use "
             "qg.book.read_snapshots(path), which reads the vendor's own book rows."
         )

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 
 import quantgen as qg
+from quantgen.book.events import as_stream
+from quantgen.kernels.book_types import LAST
 
 QUOTES = ["bid_price_0", "bid_size_0", "ask_price_0", "ask_size_0"]
 OPEN = pd.Timestamp("2024-07-03 13:30", tz="UTC").value
@@ -89,3 +91,9 @@ def assert_quotes(snapshots, expected):
 
 def replayed(source, **options):
     return qg.book.replay(qg.book.read(source, **options), levels=2)
+
+
+def coded_events(instruments, *, time, kind, side, price, size, order=0, book=0, flags=LAST):
+    """Events from integers as the kernels code them, with nothing mended on the way."""
+    columns = np.broadcast_arrays(time, kind, side, price, size, order, book, flags)
+    return qg.book.Events(as_stream(columns), tuple(instruments))

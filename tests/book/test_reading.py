@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 
 import quantgen as qg
+from quantgen.book.events import tick_of
 from quantgen.errors import DataError, InputError, QuantgenWarning
 from tests.book.feed_files import (
     BOOK_ROWS,
@@ -180,8 +181,8 @@ def test_level_1_lobster_cannot_be_replayed(tmp_path, book_rows):
     events = qg.book.read(lobster(tmp_path, book_rows=book_rows, depth=1))
     with pytest.raises(DataError, match="level-1 LOBSTER.*only the events at the best prices.*read_snapshots"):
         qg.book.replay(events)
-    with pytest.raises(DataError, match="queue cannot be simulated"):
-        events.check_queues()
+    with pytest.raises(DataError, match="level-1 LOBSTER.*only the events at the best prices"):
+        qg.book.backtest(qg.book.Quoter(), events)
 
 
 @pytest.mark.parametrize("book_rows", [[], MESSAGES], ids=["empty", "messages"])
@@ -283,7 +284,7 @@ def test_databento_quotes(tmp_path, as_text, schema, actions, feed):
     assert (events.feed, rows["signed_size"][1], rows["complete"][1]) == (feed, 6, schema == "tbbo")
     pd.testing.assert_frame_equal(qg.book.replay(events, levels=1), rows)
     with pytest.raises(DataError, match="queue cannot be simulated"):
-        events.check_queues()
+        qg.book.backtest(qg.book.Quoter(), events)
 
 
 @pytest.mark.parametrize(("form", "lost", "row"), [("dbn", 9, 8), ("csv", 30, 9), ("csv", 2, 9), ("gz", 4, 10)])
@@ -311,7 +312,7 @@ def test_tick_size_and_multiplier(tmp_path, form):
     assert qg.book.read(path, definitions=source).instruments == (qg.book.Instrument("XYZ", "2", 0.005, 50),)
     events = qg.book.read(path, definitions=source, tick_size=0.001, multiplier={"XYZ": 5})
     assert events.instruments == (qg.book.Instrument("XYZ", "2", 0.001, 5),)
-    assert (events.tick(), qg.book.read(path).tick()) == (1_000_000, 5_000_000)
+    assert (tick_of(events), tick_of(qg.book.read(path))) == (1_000_000, 5_000_000)
     with pytest.raises(DataError, match="mbo, mbp-1, mbp-10 and tbbo"):
         qg.book.read(source)
 

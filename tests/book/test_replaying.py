@@ -9,7 +9,7 @@ import pytest
 import quantgen as qg
 from quantgen.errors import DataError, InputError, QuantgenWarning
 from quantgen.kernels import book_types as types
-from tests.book.feed_files import QUOTES, assert_quotes, lobster, orders, replayed
+from tests.book.feed_files import QUOTES, assert_quotes, coded_events, lobster, orders, replayed
 
 NAN = np.nan
 TWO_SIDED = orders(
@@ -153,12 +153,10 @@ def test_bad_options_are_refused(options, message):
         qg.book.replay(TWO_SIDED, **options)
 
 
-@pytest.mark.parametrize(
-    "wrong", [{"book": 1}, {"book": -1}, {"kind": 99}, {"side": 0}, {"size": -1}, {"price": 2**62}]
-)
-def test_arrays_that_a_kernel_cannot_take_are_refused(wrong):
+@pytest.mark.parametrize("book", [1, -1])
+def test_an_event_of_no_book_is_refused(book):
     with pytest.raises(DataError, match="position 0"):
-        qg.book.Events.from_arrays(**{"time": [0], "kind": types.ADD, "side": 1, "price": 1, "size": 1} | wrong)
+        coded_events([qg.book.Instrument("X")], time=[0], kind=types.ADD, side=1, price=1, size=1, book=book)
 
 
 def test_the_examples_of_the_manual_run(tmp_path):

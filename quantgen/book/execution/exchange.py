@@ -28,11 +28,11 @@ def match(orders: pd.DataFrame | Events) -> Events:
     if not isinstance(orders, pd.DataFrame | Events):
         raise InputError(f"match takes a DataFrame of orders, not {type(orders).__name__}.")
     requests = orders if isinstance(orders, Events) else read(orders)
-    stream = requests.stream
+    stream = requests._stream
     wrong = ~np.isin(stream.kind, (*_REQUESTS, types.NOTHING)) | ((stream.kind == types.TRADE) & (stream.side == 0))
     if wrong.any():
         raise DataError(
-            f"Row {requests.places.of(wrong.argmax())[1]} is not an order. The actions are add, cancel, delete, "
+            f"Row {requests._places.of(wrong.argmax())[1]} is not an order. The actions are add, cancel, delete, "
             "modify and trade, and a trade needs its side."
         )
     tapes, causes = [stream.take(slice(0))], [np.zeros(0, np.int64)]
@@ -40,7 +40,7 @@ def match(orders: pd.DataFrame | Events) -> Events:
         engine, cause = new_engine(_MOST_EVENTS * len(rows)), np.empty(_MOST_EVENTS * len(rows), np.int64)
         if (reused := match_all(engine, stream.take(rows), cause)) >= 0:
             raise DataError(
-                f"Row {requests.places.of(rows[reused])[1]} has the id of a resting order. Give it its own."
+                f"Row {requests._places.of(rows[reused])[1]} has the id of a resting order. Give it its own."
             )
         count = engine.books.counters[types.CLOCK]
         engine.tape.book[:] = book
@@ -49,4 +49,4 @@ def match(orders: pd.DataFrame | Events) -> Events:
     cause = np.concatenate(causes)
     order = np.argsort(cause, kind="stable")
     tape = as_stream(map(np.concatenate, zip(*tapes, strict=True))).take(order)
-    return replace(requests, stream=tape, places=requests.places.take(cause[order], len(stream.time)))
+    return replace(requests, _stream=tape, _places=requests._places.take(cause[order], len(stream.time)))

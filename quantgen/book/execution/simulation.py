@@ -50,10 +50,10 @@ def simulate(
     return Events(
         stream.take(np.argsort(stream.time, kind="stable")) if symbols > 1 else stream,
         tuple(Instrument(f"SIM{book:04d}", "simulated", tick_size=0.01) for book in range(symbols)),
-        price_scale=100.0,
         timezone=_ZONE,
         simulated=True,
-        places=Places(("the simulated events",)),
+        _price_scale=100.0,
+        _places=Places(("the simulated events",)),
     )
 
 

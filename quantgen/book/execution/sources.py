@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from quantgen.book.events import Events, Instrument, as_stream, common_step, labels
+from quantgen.book.events import FEEDS, Events, Instrument, as_stream, common_step, events_at, labels, tick_of, zoned
 from quantgen.book.faults import Places
 from quantgen.book.feeds.cells import scale_for
 from quantgen.book.forecasts import align_forecast, forecasts_by_book
@@ -38,32 +38,33 @@ class Source(NamedTuple):
 
 def event_sources(events: Events, forecast: object, opening: pd.DataFrame | pd.Series | None) -> Iterator[Source]:
     """The books that have events."""
-    counts = types.room_for(events.stream, len(events.instruments))
+    counts = types.room_for(events._stream, len(events.instruments))
     numbers, books = np.flatnonzero(counts), [events]
     if len(counts) > 1:
-        positions = np.split(np.argsort(events.stream.book, kind="stable"), np.cumsum(counts))
-        books = [events.take(positions[book]) for book in numbers]
-    ends = events.times([own.stream.time[-1] for own in books])
+        positions = np.split(np.argsort(events._stream.book, kind="stable"), np.cumsum(counts))
+        books = [events_at(events, positions[book]) for book in numbers]
+    ends = zoned([own._stream.time[-1] for own in books], events.timezone)
     last_rows = pd.DataFrame({"time": ends, **labels(events.instruments, numbers)})
     offered = {} if forecast is None else {row[0]: rest for row, _, *rest in forecasts_by_book(forecast, last_rows)}
     openings = None if opening is None else opening_stream(opening, events)
     for row, (book, own) in enumerate(zip(numbers.tolist(), books, strict=True)):
-        if (backwards := own.stream.time[1:] < own.stream.time[:-1]).any():
-            file, line = own.places.of(int(backwards.argmax()) + 1)
+        if (backwards := own._stream.time[1:] < own._stream.time[:-1]).any():
+            file, line = own._places.of(int(backwards.argmax()) + 1)
             raise DataError(f"{file}, row {line}: time runs backwards. qg.book.read repairs and reports that.")
-        start, tick = None if openings is None else _as_first_book(openings.take(openings.book == book)), own.tick(book)
+        start = None if openings is None else _as_first_book(openings.take(openings.book == book))
+        tick = tick_of(own, book)
         if start is not None and events.instruments[book].tick_size is None:
             tick = math.gcd(tick, *start.price.tolist())
         yield Source(
             events.instruments[book],
-            _as_first_book(own.stream),
-            readonly(_at_events(own.stream.time, *offered.get(row, ([], [])))),
-            events.price_scale,
-            events.size_scale,
+            _as_first_book(own._stream),
+            readonly(_at_events(own._stream.time, *offered.get(row, ([], [])))),
+            events._price_scale,
+            events._size_scale,
             tick,
             _why_no_queues(own),
             start,
-            own.places,
+            own._places,
         )
 
 
@@ -109,12 +110,14 @@ def _as_first_book(stream: Stream) -> Stream:
 
 
 def _why_no_queues(events: Events) -> str | None:
-    try:
-        events.check_queues()
-    except DataError as error:
-        return str(error)
-    kind = events.stream.kind
-    if (kind == types.EXECUTE).any() or ((kind == types.TRADE) & (events.stream.side != 0)).any():
+    if events.feed != "orders":
+        return (
+            f"A place in a queue cannot be simulated on {FEEDS[events.feed]}, which do not say whether the size that "
+            "leaves a level was ahead of an order or behind it. Use order events (Databento MBO, or LOBSTER with "
+            "several levels), or trade with market orders alone."
+        )
+    kind = events._stream.kind
+    if (kind == types.EXECUTE).any() or ((kind == types.TRADE) & (events._stream.side != 0)).any():
         return None
     return (
         "A place in a queue cannot be simulated on events without an execution or a trade with a side, as nothing says "

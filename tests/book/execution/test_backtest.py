@@ -12,6 +12,7 @@ import pytest
 
 import quantgen as qg
 from quantgen.book import Fees, Quoter, Taker, backtest
+from quantgen.book.events import events_at
 from tests.book import feed_files
 
 ROOT = Path(__file__).parents[3]
@@ -79,7 +80,7 @@ def test_the_past_does_not_depend_on_the_future_or_on_other_books(market, strate
     events, rows, forecast = market
     whole = backtest(strategy, events, forecast=forecast).fills
     cut = rows["time"][7_000]
-    part = backtest(strategy, events.take(slice(7_001)).select("SIM0001"), forecast=forecast[:7_001]).fills
+    part = backtest(strategy, events_at(events, slice(7_001)).select("SIM0001"), forecast=forecast[:7_001]).fills
     expected = whole[(whole["symbol"] == "SIM0001") & (whole["time"] < cut)]
     columns = ["time", "price", "size", "cash"]
     assert len(expected) > 10
@@ -187,7 +188,7 @@ def test_books_that_cannot_be_traded_are_refused(market):
         (rows[:0], "no rows"),
         (rows.drop(columns="time"), "no time column"),
         (rows[::-1], "Time runs backwards"),
-        (events.take(slice(None, None, -1)), "time runs backwards"),
+        (events_at(events, slice(None, None, -1)), "time runs backwards"),
         (rows.assign(ask_price_0=1.0), "never has both"),
         (rows.assign(complete=False), "never has both"),
         (events.to_frame(), r"qg.book.read\(table\)"),

@@ -9,6 +9,7 @@ import pytest
 
 import quantgen as qg
 from quantgen.kernels.book_types import KINDS, NO_PRICE
+from tests.book.feed_files import coded_events
 from tests.naive import execution as naive
 
 # The feeds are faulty on purpose.
@@ -17,7 +18,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:The feed has issues")
 
 def as_events(rows):
     time, action, side, price, size, order, *last = zip(*rows, strict=True)
-    return qg.book.Events.from_arrays(
+    return coded_events(
         time=time,
         kind=list(map(KINDS.index, action)),
         side=side,
@@ -80,7 +81,7 @@ def erratic(state, orders):
 def test_the_matching_engine_equals_the_naive_one(seed):
     requests = random_requests(np.random.default_rng(seed), 400)
     events = qg.book.match(as_events(requests))
-    time, kind, *rest = (column.tolist() for column in events.stream[:6])
+    time, kind, *rest = (column.tolist() for column in events._stream[:6])
     assert list(zip(time, [KINDS[each] for each in kind], *rest, strict=True)) == naive.match(requests)
     assert kind.count(KINDS.index("execute")) > 50
     assert events.issues.empty  # never crossed at the end of an event
