@@ -1,7 +1,7 @@
 """What every model of returns shares."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -16,7 +16,16 @@ from quantgen.alpha.splits import comparable
 from quantgen.data import Panel
 from quantgen.data.markets import DateLike, to_timestamp
 from quantgen.errors import InputError, check_choice, check_number
-from quantgen.models.domains import Domain, as_domains, common_fill, scorable, split_domains, trained_span
+from quantgen.models.domains import (
+    TARGET_WEIGHTS,
+    Domain,
+    as_domains,
+    checked_target_weights,
+    common_fill,
+    scorable,
+    split_domains,
+    trained_span,
+)
 from quantgen.models.saving import Model
 
 
@@ -30,15 +39,20 @@ class ReturnModel(Model, ABC):
     Args:
         horizon: bars that the return spans.
         fill: where it starts: "next_open" (the default), "next_close" (the default without opens) or "same_close".
+        target: among several domains, the one to do well on. By default they are pooled.
+        target_weights: the target's shares of the loss to try, with a fit for each. Its validation dates choose one.
     """
 
     horizon: int = 1
     fill: str | None = None
+    target: str | None = None
+    target_weights: Sequence[float] = TARGET_WEIGHTS
 
     def __post_init__(self) -> None:
         check_number("horizon", self.horizon, at_least=1, whole=True)
         if self.fill is not None:
             check_choice("fill", self.fill, FILLS)
+        object.__setattr__(self, "target_weights", checked_target_weights(self.target, self.target_weights))
 
     def fit(
         self, data: Panel | Mapping[str, Panel], *, validation: DateLike | None = None, start: DateLike | None = None

@@ -13,7 +13,7 @@ from quantgen.alpha.splits import bars_before, comparable, label_reach, purged
 from quantgen.data import Panel
 from quantgen.data.markets import DateLike
 from quantgen.data.panel import describe_time
-from quantgen.errors import DataError, InputError, listing, suggestion
+from quantgen.errors import DataError, InputError, check_number, listing, suggestion
 from quantgen.kernels import information
 from quantgen.kernels.jit import readonly
 from quantgen.kernels.ranking import doubled_ranks
@@ -150,13 +150,26 @@ def target_domain(domains: Sequence[Domain], target: str) -> Domain:
     return by_name[target]
 
 
-def mixes(counts: Mapping[str, int], target: str | None) -> Iterator[tuple[float | None, dict[str, float]]]:
+def checked_target_weights(target: object, shares: object) -> tuple[float, ...]:
+    """A model's `target_weights` as a tuple, once they and its `target` have been checked."""
+    if not isinstance(target, str | None):
+        raise InputError(f"target must be the name of a domain, such as 'us', not a {type(target).__name__}.")
+    if not isinstance(shares, list | tuple) or not shares:
+        raise InputError(f"target_weights must be a list such as [0.5, 1.0], not {shares!r}.")
+    for share in shares:
+        check_number("Each of target_weights", share, above=0, at_most=1)
+    return tuple(map(float, shares))
+
+
+def mixes(
+    counts: Mapping[str, int], target: str | None, shares: Sequence[float]
+) -> Iterator[tuple[float | None, dict[str, float]]]:
     """The candidates for the target's share of the loss, each with the weight of one label of each domain.
 
     The loss is share x (the target's mean loss) + (1 - share) x (the mean over all other labels), and weights average
     1. Without a target there is one candidate, pooling: its share is None and every label weighs 1.
     """
-    for share in (None,) if target is None else TARGET_WEIGHTS:
+    for share in (None,) if target is None else shares:
         yield share, label_weights(counts, target, share)
 
 

@@ -282,11 +282,11 @@ def test_domains_of_other_widths_and_dates_train_one_model(across):
 def test_a_mix_turns_down_a_domain_where_the_signal_is_reversed():
     reversed_ = qg.datasets.simulate(symbols=30, days=100, signal=-0.9, seed=8)
     domains = {"home": PAST, "away": reversed_}
-    model = own(across="mix", target="home", target_weights=[0.5, 0.9], learning_rate=0.1).fit(domains)
+    model = replace(own(learning_rate=0.1), target="home", target_weights=[0.5, 0.9]).fit(domains)
     assert model.curves.target_weight == 0.9
     assert model.curves.target_scores[0.5] < 0 < later_rank_ic(model)["rank_ic"]
     with pytest.raises(InputError, match="Did you mean 'home'"):
-        own(across="mix", target="hme").fit(domains)
+        replace(own(), target="hme").fit(domains)
 
 
 def test_fish_takes_one_panels_years_as_domains():
@@ -321,6 +321,10 @@ def test_a_changed_feature_list_is_refused():
         (lambda _: SMALL.explain(SHORT), "not fitted"),
         (lambda _: MTMD(variant="hsit"), "Did you mean 'hist'"),
         (lambda _: MTMD(width=0), "width"),
+        (lambda _: MTMD(target="cn", training=Training(across="fish")), "Choose one"),
+        (lambda _: MTMD(target=SHORT), "name of a domain"),
+        (lambda _: MTMD(target_weights=[]), "target_weights"),
+        (lambda _: MTMD(target_weights=[0]), "target_weights"),
         (lambda _: MTMD(training={"epochs": 2}), "Training"),
         (lambda _: MTMD(features=qg.alpha.alpha360, lookback=61), "at most 60"),
         (lambda _: Network("Linear"), "nn.Module"),

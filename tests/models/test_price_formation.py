@@ -208,7 +208,7 @@ def test_a_saved_model_forecasts_the_same_and_a_fit_resumes(tmp_path):
 
 def test_symbols_are_the_domains_of_fish_and_of_a_mix():
     fish = replace(SMALL, training=replace(SMALL.training, across="fish")).fit(PAST)
-    mix = replace(SMALL, training=replace(SMALL.training, across="mix", target="S1", target_weights=[0.5])).fit(PAST)
+    mix = replace(SMALL, target="S1", target_weights=[0.5]).fit(PAST)
     assert min(each.summary()["validation_score"] for each in (fish, mix)) > 0.03
 
 

@@ -136,6 +136,8 @@ def test_the_target_weight_is_chosen_on_validation_dates():
         pooled, mixed = model.fit(opposed), dataclasses.replace(model, target="home").fit(opposed)
         assert qg.alpha.rank_ic(pooled, home).mean() < 0 < qg.alpha.rank_ic(mixed, home).mean()
         assert mixed.summary()["target_weight"] > 0.5
+    told = dataclasses.replace(MODELS["ridge"], target="home", target_weights=[0.1]).fit(opposed)
+    assert told.summary()["target_weight"] == 0.1 and qg.alpha.rank_ic(told, home).mean() < 0
 
 
 def test_a_mix_gives_the_target_its_share_of_the_loss():

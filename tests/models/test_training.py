@@ -57,7 +57,8 @@ class Interrupt(Callback):
             raise KeyboardInterrupt
 
 
-def level(task, seed=0, **options):
+def level(task, seed=0, target=None, target_weights=(), **options):
+    task.target, task.target_weights = target, target_weights
     return train(task, Training(**{"epochs": 3, "learning_rate": 0.05, "average": 0} | options), seed)[0].value.item()
 
 
@@ -109,15 +110,15 @@ def test_a_mix_weighted_by_sample_size_has_the_error_of_the_pooled_fisher_thresh
 @pytest.mark.parametrize("weight", [0.5, 0.8])
 def test_a_mix_minimises_the_weighted_loss_whatever_the_sizes(weight):
     task = Mean({"target": [0] * 40, "near": [1] * 300, "also": [1] * 7})
-    level(task, across="mix", target="target", target_weights=[weight], learning_rate=0.01, epochs=6, patience=6)
+    level(task, target="target", target_weights=[weight], learning_rate=0.01, epochs=6, patience=6)
     assert np.mean(task.validated[3:]) == pytest.approx(1 - weight, abs=0.05)
 
 
 @pytest.mark.parametrize(("foreign", "chosen"), [(0.5, 0.5), (-1, 1.0)])
 def test_a_mix_borrows_only_where_validation_gains(foreign, chosen):
     task = Mean({"target": [0.1] * 30, "foreign": [foreign] * 30}, truth=0.5)
-    options = Training(across="mix", target="target", target_weights=[0.5, 1], epochs=2, learning_rate=0.02)
-    network, curves = train(task, options, 0)
+    task.target, task.target_weights = "target", [0.5, 1]
+    network, curves = train(task, Training(epochs=2, learning_rate=0.02), 0)
     assert curves.target_weight == curves.target_scores.idxmax() == chosen
     assert -((network.value.item() - 0.5) ** 2) == curves.target_scores.max()
 
@@ -138,7 +139,7 @@ def test_averaging_changes_what_is_kept_and_not_the_path():
     assert kept == task.validated[-1]
 
 
-@pytest.mark.parametrize("options", [{"average": 2}, {"across": "fish"}, {"across": "mix", "target": "a"}])
+@pytest.mark.parametrize("options", [{"average": 2}, {"across": "fish"}, {"target": "a"}])
 def test_an_interrupted_fit_resumes_to_the_same_weights(tmp_path, options):
     whole, first, second, third = (Mean({"a": [0.5, 1], "b": [0, 2]}, noise=0.3) for _ in range(4))
     options = {"epochs": 4, "patience": 4, "target_weights": [0.5, 1], **options}
@@ -227,10 +228,6 @@ def test_a_loss_that_is_not_finite_is_an_error():
         ({"epochs": 0}, "epochs must be a whole number"),
         ({"learning_rate": -1}, "learning_rate"),
         ({"across": "fsh"}, "Did you mean 'fish'"),
-        ({"across": "mix"}, "target="),
-        ({"target": "cn"}, "across='mix'"),
-        ({"target_weights": []}, "target_weights"),
-        ({"target_weights": [0]}, "target_weights"),
         ({"trainer": {"max_epochs": 3}}, "epochs="),
     ],
 )

@@ -38,6 +38,7 @@ class MTMD(NeuralModel):
         concepts: a dated table (a file or a DataFrame) of symbol and concept, with start and end, or with the date of
             each whole snapshot. By default the panel's sectors.
         horizon, fill: the return to rank by, as in `qg.evaluate`.
+        target, target_weights: among several domains, the one to do well on, and its shares of the loss to try.
         features: signals to read at each bar, or `qg.alpha.alpha360`. By default the bar's return, shape and volume, as
             far as the panel's fields allow.
         scaling: "rank" across each date's stocks, or "robust", by the training dates' median and deviation. Alpha360

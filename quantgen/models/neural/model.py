@@ -16,7 +16,7 @@ from quantgen.alpha.signals import Signal
 from quantgen.data import Panel
 from quantgen.errors import InputError, check_choice, check_number, require
 from quantgen.models.base import ReturnModel
-from quantgen.models.domains import Domain, TooLittleDataError, target_domain
+from quantgen.models.domains import TARGET_WEIGHTS, Domain, TooLittleDataError, target_domain
 from quantgen.models.neural.ranking import Feed, Ranking, predict
 from quantgen.models.neural.windows import (
     ALPHA360_BARS,
@@ -30,6 +30,7 @@ from quantgen.models.neural.windows import (
 from quantgen.models.tabular.inputs import Features, check_names, checked_features, signals_within
 from quantgen.models.training import Training
 from quantgen.models.training.curves import LossCurves, restored_curves, stored_curves
+from quantgen.models.training.options import check_training
 from quantgen.models.training.portable import portable_options, restored_network, stored_weights
 
 if TYPE_CHECKING:
@@ -51,8 +52,7 @@ class NeuralModel(ReturnModel):
         check_choice("scaling", self.scaling, ("rank", "robust"))
         check_number("lookback", self.lookback, at_least=1, whole=True)
         check_number("seed", self.seed, at_least=0, at_most=2**63, whole=True)
-        if not isinstance(self.training, Training):
-            raise InputError(f"training must be a qg.models.Training(...), not {type(self.training).__name__}.")
+        check_training(self.training, self.target)
         if self.features is alpha360:
             check_number("With Alpha360, lookback", self.lookback, at_most=ALPHA360_BARS)
         object.__setattr__(self, "features", checked_features(self.features))
@@ -102,7 +102,7 @@ class NeuralModel(ReturnModel):
         from quantgen.models.training.loop import train  # slow to import, and predicting does without it
 
         domains = self._with_full_windows(domains)
-        judges = domains if self.training.target is None else [target_domain(domains, self.training.target)]
+        judges = domains if self.target is None else [target_domain(domains, self.target)]
         panels = [domain.panel for domain in domains]
         state = self._adapt(panels)
         if self.features is None:
@@ -121,8 +121,9 @@ class NeuralModel(ReturnModel):
             years = _years(domains[0])
             domains, feeds = years, feeds | {year.name: feeds[domains[0].name] for year in years}
 
-        settings = repr(replace(self, training=Training()))
+        settings = repr(replace(self, training=Training(), target_weights=TARGET_WEIGHTS))
         task = Ranking(partial(self._build, len(state["names"])), domains, feeds, judges, settings)
+        task.target, task.target_weights = self.target, self.target_weights
         network, curves = train(task, self.training, self.seed)
         return {**state, "weights": stored_weights(network), "curves": stored_curves(curves)}
 
@@ -163,7 +164,7 @@ class NeuralModel(ReturnModel):
                     f"to {purpose} on. Fitting needs about {int(1.25 * (self.lookback + 2 * cut[0].reach)) + 1} "
                     "bars. Load more, or shorten the look-back."
                 )
-        return [each for each in cut if len(each.rows)] if self.training.target is None else cut
+        return [each for each in cut if len(each.rows)] if self.target is None else cut
 
 
 def _years(domain: Domain) -> list[Domain]:

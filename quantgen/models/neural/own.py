@@ -21,6 +21,7 @@ class Network(NeuralModel):
         module: an `nn.Module` class, or any function, that makes the network from the number of inputs. Or a ready
             network, which is copied and trained on from its present weights.
         horizon, fill: the return to rank by, as in `qg.evaluate`.
+        target, target_weights: among several domains, the one to do well on, and its shares of the loss to try.
         features: signals to read at each bar, or `qg.alpha.alpha360`. By default the bar's return, shape and volume, as
             far as the panel's fields allow.
         scaling: "rank" across each date's stocks, or "robust", by the training dates' median and deviation. Alpha360

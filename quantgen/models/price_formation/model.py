@@ -1,6 +1,6 @@
 """The model that users fit, save and run."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
 from os import PathLike
@@ -11,6 +11,7 @@ import pandas as pd
 
 from quantgen.data.markets import DateLike
 from quantgen.errors import DataError, InputError, check_number, require
+from quantgen.models.domains import TARGET_WEIGHTS, checked_target_weights
 from quantgen.models.price_formation.inputs import Layout
 from quantgen.models.price_formation.network import MoveNetwork
 from quantgen.models.price_formation.scaling import OwnScale, pooled_scale, scaled
@@ -20,6 +21,7 @@ from quantgen.models.price_formation.task import NextMove
 from quantgen.models.saving import Model
 from quantgen.models.training import Training
 from quantgen.models.training.curves import LossCurves, restored_curves, stored_curves
+from quantgen.models.training.options import check_training
 from quantgen.models.training.portable import portable_options, restored_network, stored_weights
 
 if TYPE_CHECKING:
@@ -40,6 +42,7 @@ class PriceFormation(Model):
         width, layers: of the LSTM.
         history: how many of the latest moves a forecast may read. By default the whole session.
         normalize: also standardise inputs by each book's own running mean and deviation.
+        target, target_weights: the symbol to do well on, and its shares of the loss to try. By default all are pooled.
     """
 
     levels: int | None = None
@@ -47,6 +50,8 @@ class PriceFormation(Model):
     layers: int = 1
     history: int | None = None
     normalize: bool = False
+    target: str | None = None
+    target_weights: Sequence[float] = TARGET_WEIGHTS
     seed: int = 0
     training: Training = field(default=Training())
 
@@ -56,8 +61,8 @@ class PriceFormation(Model):
         check_number("seed", self.seed, at_least=0, at_most=2**63, whole=True)
         if not isinstance(self.normalize, bool):
             raise InputError(f"normalize must be True or False, not {self.normalize!r}.")
-        if not isinstance(self.training, Training):
-            raise InputError(f"training must be a qg.models.Training(...), not {type(self.training).__name__}.")
+        object.__setattr__(self, "target_weights", checked_target_weights(self.target, self.target_weights))
+        check_training(self.training, self.target)
 
     def fit(self, book: pd.DataFrame, *, validation: DateLike | None = None) -> Self:
         """Return a new, fitted model. It reads all of `book`, so cut off the test days first.
@@ -151,9 +156,7 @@ class PriceFormation(Model):
         steps = self._scaled(steps, scale, data.signed)
         build = partial(self._build, len(data.names), data.signed)
         parts = steps.take(train[used]), steps.take(validation[used])
-        network, curves = loop.train(
-            NextMove(build, *parts, self.history, self.training, self.seed), self.training, self.seed
-        )
+        network, curves = loop.train(NextMove(build, *parts, self), self.training, self.seed)
         learned = {"layout": asdict(data.layout), "names": data.names, "signed": data.signed, "scale": scale}
         learned |= {"trained_from": data.stamp(steps.times.min()), "trained_until": data.stamp(steps.times.max())}
         learned |= {"symbols": tuple(np.unique(steps.symbols).tolist()), "moves": data.steps.labelled(train)}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -11,8 +11,10 @@ from torch import Tensor, nn
 from quantgen.errors import InputError, listing
 from quantgen.models.fingerprints import digest_of
 from quantgen.models.price_formation.steps import Steps, runs
-from quantgen.models.training import Training
 from quantgen.models.training.task import Task
+
+if TYPE_CHECKING:
+    from quantgen.models.price_formation.model import PriceFormation
 
 _WINDOW = 64  # moves that gradients flow back through, where the history is not limited
 _MOVES_PER_BATCH, _FEWEST_BATCHES = 1024, 30
@@ -39,16 +41,12 @@ class NextMove(Task):
     """Log-loss on the next move, with the epoch chosen on the validation moves' log-loss. A domain is a symbol."""
 
     def __init__(
-        self,
-        build: Callable[[], nn.Module],
-        train: Steps,
-        validation: Steps,
-        history: int | None,
-        training: Training,
-        seed: int,
+        self, build: Callable[[], nn.Module], train: Steps, validation: Steps, model: "PriceFormation"
     ) -> None:
-        self._build, self._train, self._settings = build, train, repr((history, training.across))
-        length = history or _WINDOW
+        self.target, self.target_weights = model.target, model.target_weights
+        by_symbol = model.target is not None or model.training.across == "fish"
+        self._build, self._train, self._settings = build, train, repr((model.history, by_symbol))
+        length = model.history or _WINDOW
         windows = np.array(
             [
                 (at, min(at + length, run.stop))
@@ -57,21 +55,22 @@ class NextMove(Task):
             ]
         )
         windows = windows[np.logical_or.reduceat(train.labels != 0, windows[:, 0])]
-        windows = np.random.default_rng(seed).permutation(windows)
+        windows = np.random.default_rng(model.seed).permutation(windows)
         # Scarce data gets smaller batches, or a stock's own model would stop before it had learned.
         size = max(1, min(_MOVES_PER_BATCH // length, len(windows) // _FEWEST_BATCHES))
-        names = np.full(len(windows), "all") if training.across == "pooled" else train.symbols[windows[:, 0]]
+        names = train.symbols[windows[:, 0]] if by_symbol else np.full(len(windows), "all")
         groups = {str(name): windows[names == name] for name in np.unique(names)}
         self.domains = {
             name: Windows(train, np.array_split(group, max(1, len(group) // size))) for name, group in groups.items()
         }
-        if training.across != "pooled" and len(groups) < 2:
-            raise InputError(f"across={training.across!r} needs several symbols to train on.")
-        if training.target is not None:
-            validation = validation.take(validation.symbols == training.target)
-            if training.target not in groups or not validation.labels.any():
+        if by_symbol and len(groups) < 2:
+            option = "across='fish'" if model.target is None else f"target={model.target!r}"
+            raise InputError(f"{option} needs several symbols to train on.")
+        if model.target is not None:
+            validation = validation.take(validation.symbols == model.target)
+            if model.target not in groups or not validation.labels.any():
                 raise InputError(
-                    f"target={training.target!r} needs moves to train and to validate on. There are {listing(groups)}."
+                    f"target={model.target!r} needs moves to train and to validate on. There are {listing(groups)}."
                 )
         self._validation = validation
 

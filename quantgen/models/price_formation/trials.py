@@ -30,8 +30,8 @@ def run_experiments(
     unseen: Iterable[str] | str | None,
 ) -> Experiments:
     """What `PriceFormation.experiments` returns."""
-    if model.training.across == "mix":
-        raise InputError("The experiments compare pooling with each stock's own model, so across='mix' has no place.")
+    if model.target is not None:
+        raise InputError("The experiments compare pooling with each stock's own model, so target= has no place.")
     steps = data.steps
     test = steps.times >= data.cut(split, "split", _TEST_SHARE, np.ones(len(steps.times), bool))
     if (count := steps.labelled(test)) < FEWEST_MOVES:

@@ -48,13 +48,10 @@ class TabularModel(ReturnModel):
             signals, or one function from a panel to a dict of DataFrames, such as `qg.alpha.alpha360`.
         scaling: "rank" takes each date's ranks across symbols. "robust" takes the training dates' median and spread
             and clips at 3, which keeps features that are the same for all symbols. A gap then counts as 0.
-        target: among several domains, the one to do well on. Its share of the loss is chosen on its validation
-            dates. By default domains are pooled, and every label weighs the same.
     """
 
     features: Features | None = None
     scaling: str = "rank"
-    target: str | None = None
 
     _CHOICES: ClassVar[tuple[str, ...]] = ()
 
@@ -121,7 +118,7 @@ class TabularModel(ReturnModel):
 
         candidates = {
             share: self._choose(train, train.per_example(weights), validation)
-            for share, weights in mixes(train.counts(), self.target)
+            for share, weights in mixes(train.counts(), self.target, self.target_weights)
         }
         share = max(candidates, key=lambda each: candidates[each].rank_ic)
         state, rank_ic = candidates[share]

@@ -87,8 +87,8 @@ class Learner(LightningModule):
 
     def train_dataloader(self) -> Batches:
         rng = np.random.default_rng([self.seed, len(self.history)])
-        if self.options.target is not None and self.weight is not None:
-            rounds = schedule.mix(self.sizes, rng, self.options.target, self.weight)
+        if self.task.target is not None and self.weight is not None:
+            rounds = schedule.mix(self.sizes, rng, self.task.target, self.weight)
         else:
             rounds = (schedule.fish if self.options.across == "fish" else schedule.pooled)(self.sizes, rng)
         # Every device takes as many whole rounds as the others, or they would wait for each other for ever.

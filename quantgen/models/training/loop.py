@@ -42,7 +42,7 @@ _INCIDENTAL = ("accelerator", "devices", "strategy", "num_nodes", "log", "enable
 
 def train(task: Task, options: Training, seed: int) -> tuple[nn.Module, LossCurves]:
     """The network of the best validation epoch, on the CPU and in evaluation mode, and how it got there."""
-    weights = options.target_weights if options.across == "mix" else (None,)
+    weights = (None,) if task.target is None else task.target_weights
     with own_random_state(), _quiet():
         learners = [_fit(task, options, seed, weight) for weight in weights]
     scores = pd.Series([each.history[each.best_epoch]["validation_score"] for each in learners])
@@ -88,12 +88,13 @@ def _identity(learner: Learner) -> str:
         for name, value in given
         if isinstance(value, str | int | float) and not name.startswith(_INCIDENTAL)
     }
-    free: dict[str, Any] = {"epochs": 1, "patience": 1, "target_weights": [1], "progress": False, "trainer": trainer}
+    free: dict[str, Any] = {"epochs": 1, "patience": 1, "progress": False, "trainer": trainer}
     options = astuple(replace(learner.options, checkpoint=None, **free))
     start = {name: tensor.cpu().contiguous().clone() for name, tensor in learner.network.state_dict().items()}
     layers = dict.fromkeys(type(module) for module in learner.network.modules())
     code = [source_text(layer) for layer in layers if not layer.__module__.startswith("torch.")]
-    text = repr((code, learner.task.fingerprint(), options, learner.seed, learner.weight, str(learner.network)))
+    mix = learner.task.target, learner.weight
+    text = repr((code, learner.task.fingerprint(), options, learner.seed, mix, str(learner.network)))
     return hashlib.sha256(text.encode() + safetensors.torch.save(start)).hexdigest()[:24]
 
 

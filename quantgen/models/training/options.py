@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from quantgen.errors import InputError, check_choice, check_number
-from quantgen.models.domains import TARGET_WEIGHTS
 
 # Trainer options that the loop sets itself, and what to use instead.
 _RESERVED = {
@@ -27,9 +26,7 @@ class Training:
         learning_rate: Adam's. Fish's inner steps are scaled so that this stays the effective rate.
         average: validate and keep the mean of the weights over every step of this many latest epochs. 0 takes the
             last step's weights, which on noisy data depend much on the last few batches.
-        across: how domains are combined: "pooled", "fish", or a "mix" weighted towards `target`.
-        target: for "mix", the name of the domain that the model is meant for.
-        target_weights: for "mix", the target's shares of the loss to try. Its validation dates choose one.
+        across: how domains are combined: "pooled" or "fish". To favour one of them, give the model a `target`.
         fish_step: for "fish", how far the weights move towards the mean of a round's inner steps (the paper's epsilon).
         checkpoint: a folder to save to after each epoch. The same fit, started again, resumes from it.
         progress: show a progress bar once a fit has taken a second.
@@ -41,8 +38,6 @@ class Training:
     learning_rate: float = 2e-3
     average: int = 1
     across: str = "pooled"
-    target: str | None = None
-    target_weights: tuple[float, ...] = TARGET_WEIGHTS
     fish_step: float = 1.0
     checkpoint: str | Path | None = None
     progress: bool = True
@@ -54,21 +49,22 @@ class Training:
         check_number("average", self.average, at_least=0, whole=True)
         check_number("learning_rate", self.learning_rate, above=0)
         check_number("fish_step", self.fish_step, above=0, at_most=1)
-        check_choice("across", self.across, ("pooled", "fish", "mix"))
-        if (self.across == "mix") != (self.target is not None):
-            raise InputError("across='mix' and target=, the name of the domain that the model is for, go together.")
-        if not isinstance(self.target_weights, list | tuple) or not self.target_weights:
-            raise InputError(f"target_weights must be a list such as [0.5, 1.0], not {self.target_weights!r}.")
-        for weight in self.target_weights:
-            check_number("Each of target_weights", weight, above=0, at_most=1)
+        check_choice("across", self.across, ("pooled", "fish"))
         if not isinstance(self.trainer, Mapping):
             raise InputError(f"trainer must be a dict of Trainer options, not {type(self.trainer).__name__}.")
         for name in _RESERVED.keys() & self.trainer.keys():
             raise InputError(f"The training loop sets the Trainer's {name} itself. Use Training's {_RESERVED[name]}.")
-        object.__setattr__(self, "target_weights", tuple(map(float, self.target_weights)))
         object.__setattr__(self, "trainer", dict(self.trainer))
 
     def __repr__(self) -> str:
         usual = vars(Training())
         changed = (f"{name}={value!r}" for name, value in vars(self).items() if value != usual[name])
         return f"Training({', '.join(changed)})"
+
+
+def check_training(training: object, target: str | None = None) -> None:
+    """Refuse anything but a `Training` that suits a model with this `target`."""
+    if not isinstance(training, Training):
+        raise InputError(f"training must be a qg.models.Training(...), not {type(training).__name__}.")
+    if target is not None and training.across == "fish":
+        raise InputError(f"target={target!r} favours one domain, and across='fish' treats all alike. Choose one.")

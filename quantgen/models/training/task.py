@@ -12,9 +12,13 @@ class Task(ABC):
 
     Attributes:
         domains: the training batches of each domain. A sequence may make its batches when they are asked for.
+        target: the domain to weight a mix towards, if any. `validate` then scores it alone.
+        target_weights: its shares of the loss to try.
     """
 
     domains: Mapping[str, Sequence[Any]]
+    target: str | None = None
+    target_weights: Sequence[float] = ()
 
     @abstractmethod
     def build(self) -> nn.Module:
