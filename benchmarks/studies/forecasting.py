@@ -29,7 +29,7 @@ def volatility(folder: Path, validation: bool) -> None:
     panel = qg.load(folder / "bars" / "us-stocknet-88" / "bars.parquet", market="us")
     panel, split = (panel.until("2015-12-31"), "2015-01-01") if validation else (panel, "2016-01-04")
     weekly = np.sqrt(252 * (panel["returns"] ** 2).resample("W-FRI").mean())
-    result = qg.models.Forecaster(horizon=4, season=1).evaluate(weekly, split=split, refit=26)
+    result = qg.models.Forecaster(horizon=4, season=1).evaluate(weekly, split=split, retrain=26)
     report(f"Weekly realised volatility, {weekly.shape}, to {weekly.index[-1]:%Y-%m-%d}", result.summary())
     print(result.fits, result.fallbacks["reason"].value_counts(), sep="\n")
 
@@ -49,7 +49,7 @@ def trade(folder: Path, validation: bool) -> None:
     flows = pd.read_csv(folder / "trade-flows" / "us-beef-and-cattle.csv.gz")
     flows, split = (flows[flows["year"] < 2012], 2008) if validation else (flows, 2012)
     for clusters in (1, 4):
-        result = qg.models.Forecaster(horizon=3, clusters=clusters).evaluate(flows, split=split, refit=2)
+        result = qg.models.Forecaster(horizon=3, clusters=clusters).evaluate(flows, split=split, retrain=2)
         report(f"Trade flows, {clusters} clusters: modelled series", result.summary(fallbacks=False))
         report("All series", result.summary())
         print(result.fits, result.fallbacks.groupby(["fit", "reason"]).size().unstack(), sep="\n", flush=True)

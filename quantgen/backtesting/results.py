@@ -208,14 +208,14 @@ class BacktestResult:
 
         return overview(self.equity, self.benchmark, self.drawdown, self._setup.title, self._notes())
 
-    def save(self, folder: str | PathLike[str], *, factors: Factors | None = None) -> Path:
+    def save(self, path: str | PathLike[str], *, factors: Factors | None = None) -> Path:
         """Write summary.json, a self-contained report.html, and CSVs of equity, fills, blocked orders and trades.
 
         With `factors`, the report has their regression. Returns the path of the report.
         """
         from quantgen.backtesting.reports import write_outputs
 
-        return write_outputs(self, Path(folder), factors)
+        return write_outputs(self, Path(path), factors)
 
     def to_vectorbt(self) -> Any:
         """A `vectorbt.Portfolio` of the same fills, with the same equity. Needs the `vectorbt` extra.

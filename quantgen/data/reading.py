@@ -22,6 +22,7 @@ from quantgen.data.panel import Panel
 from quantgen.data.qlib import is_qlib_folder, read_qlib
 from quantgen.data.store import is_store, read_store
 from quantgen.data.tables import File
+from quantgen.data.tables.options import overridden
 from quantgen.data.tables.sources import files_in, stem
 from quantgen.data.timeline import place_stamps
 from quantgen.errors import DataError, InputError, check_choice, check_number
@@ -66,7 +67,7 @@ def read_dataset(request: Request, issues: Issues, *, intraday: bool = False) ->
     market = as_market(request.market)
     file = File(**{option.name: getattr(request, option.name) for option in fields(File)})
     if isinstance(file.source, File):
-        file = file.overridden_by(file.source)
+        file = overridden(file, file.source)
     attached = {name: getattr(request, name) for name in ATTACHMENTS}
     folder = _folder(file.source)
     if isinstance(file.source, Panel) or (folder and is_store(folder)):

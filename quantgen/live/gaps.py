@@ -55,9 +55,9 @@ class Reconciliation:
 
         return reconciliation(self.equity, self.parts, self.ic, self._title(), self.notes)
 
-    def save(self, folder: str | PathLike[str]) -> Path:
+    def save(self, path: str | PathLike[str]) -> Path:
         """Write summary.json, CSVs of equity, trades and ic, and a self-contained report.html. Returns its path."""
-        root = storage.as_path(folder, "The folder")
+        root = storage.as_path(path, "The folder")
         figures = json.loads(self.summary().to_json(double_precision=15))
         storage.write_versioned(root / "summary.json", "quantgen reconciliation", 1, figures)
         for name, table in {

@@ -65,7 +65,7 @@ def test_the_penalty_holds_the_parameters_near_the_sources(pretrained):
 
 
 def test_costs_in_training_lower_turnover(pretrained):
-    dear = replace(QUICK, cost_bps=100).fit(SOURCE, split=SPLIT)
+    dear = replace(QUICK, bps=100).fit(SOURCE, split=SPLIT)
     assert traded(dear, start=SPLIT)["turnover"] < traded(pretrained, start=SPLIT)["turnover"] / 2
 
 

@@ -59,6 +59,7 @@ class File:
         except (KeyError, ValueError, OSError, TypeError):
             raise InputError(f"timezone={self.timezone!r} is not a zone such as 'America/New_York'.") from None
 
-    def overridden_by(self, other: "File") -> "File":
-        """The other's source and options, with these options where it gives none."""
-        return replace(self, **{option: value for option, value in vars(other).items() if value is not None})
+
+def overridden(file: File, by: File) -> File:
+    """The source and options of `by`, with those of `file` where it gives none."""
+    return replace(file, **{option: value for option, value in vars(by).items() if value is not None})

@@ -23,7 +23,7 @@ from quantgen.data.issues import Issues
 from quantgen.data.tables import delimited, frames, streaming, workbooks
 from quantgen.data.tables.headers import Vocabulary, key
 from quantgen.data.tables.layout import find_tables
-from quantgen.data.tables.options import File
+from quantgen.data.tables.options import File, overridden
 from quantgen.data.tables.table import Table
 from quantgen.errors import DataError, InputError, listing, suggestion
 
@@ -99,7 +99,7 @@ def _may_be_table(path: PurePath) -> bool:
 
 def _expand(options: File, source: Any, name: str | None) -> Iterator[tuple[File, Any, str | None]]:
     if isinstance(source, File):
-        yield from _expand(options.overridden_by(source), source.source, name)
+        yield from _expand(overridden(options, source), source.source, name)
     elif isinstance(source, pd.DataFrame | pd.Series):
         yield options, source, name
     elif (frame := frames.from_records(source)) is not None:

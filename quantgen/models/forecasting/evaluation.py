@@ -129,13 +129,13 @@ def first_test_row(history: History, split: Any) -> int:
     return int(row)
 
 
-def roll(forecaster: "Forecaster", history: History, first: int, refit: int) -> ForecastEvaluation:
-    """Fit before row `first` and every `refit` rows after it, and forecast from every row in between."""
+def roll(forecaster: "Forecaster", history: History, first: int, retrain: int) -> ForecastEvaluation:
+    """Fit before row `first` and every `retrain` rows after it, and forecast from every row in between."""
     actual, unit = outcomes(history.values, forecaster.horizon), usual_change(history.values)
     steps, quantiles = range(1, forecaster.horizon + 1), list(forecaster.quantiles)
     cells = pd.MultiIndex.from_product([history.names, steps, MODELS], names=["series", "step", "model"])
     stacks, sums, losses, fallbacks, fits = [], [], [], {}, {}
-    for stop in range(first, len(history), refit):
+    for stop in range(first, len(history), retrain):
         start = max(stop - forecaster.window, 0)
         past = history.cut(start, stop)
         plan = forecaster._plan(past)
@@ -144,7 +144,7 @@ def roll(forecaster: "Forecaster", history: History, first: int, refit: int) -> 
         fallbacks[past.times[-1]] = fallbacks_of(ensemble, history.names)
         fits[past.times[-1]] = {**ensemble["penalties"], "best single": BASES[best]}
         sound, asked = modelled(ensemble["bases"]), np.isin(plan.levels, quantiles)
-        origins = np.arange(stop, min(stop + refit, len(history))) - 1
+        origins = np.arange(stop, min(stop + retrain, len(history))) - 1
         for rows in np.array_split(origins, min(len(origins), 1 + len(origins) * len(cells) // _CELLS_AT_ONCE)):
             bases = base_quantiles(ensemble["bases"], history.cut(start, rows[-1] + 1), plan, rows - start)
             blends = [combine(bases, weights) for weights in (ensemble["weights"], np.full(len(BASES), 1 / len(BASES)))]

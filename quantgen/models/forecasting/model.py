@@ -128,7 +128,7 @@ class Forecaster(Model):
         table: Any,
         *,
         split: Any = None,
-        refit: int | None = None,
+        retrain: int | None = None,
         covariates: Mapping[str, Any] | None = None,
         time: Hashable = None,
         series: Hashable | Sequence[Hashable] = None,
@@ -138,21 +138,21 @@ class Forecaster(Model):
 
         Args:
             split: the first time that is forecast. By default the last fifth of the rows is.
-            refit: rows between fits. By default it is fitted once, before the split. The rest is as in `fit`.
+            retrain: rows between fits. By default it is fitted once, before the split. The rest is as in `fit`.
         """
-        if refit is not None:
-            check_number("refit", refit, at_least=1, whole=True)
+        if retrain is not None:
+            check_number("retrain", retrain, at_least=1, whole=True)
         history = History.of(*wide_frames(table, covariates, Layout(time, series, value)), self.known)
-        return roll(self, history, first_test_row(history, split), refit or len(history))
+        return roll(self, history, first_test_row(history, split), retrain or len(history))
 
-    def volatility(self, *, bars: int = 5, refit: str = "yearly") -> VolatilityForecast:
+    def volatility(self, *, bars: int = 5, retrain: str = "yearly") -> VolatilityForecast:
         """A function from a Panel to forecast yearly volatilities, for a rule's `vol_forecast=`.
 
         Args:
             bars: in one step. The forecast is for the next `horizon` x `bars` bars, and is renewed at every bar.
-            refit: "monthly", "quarterly" or "yearly": at the close of each period's first bar.
+            retrain: "monthly", "quarterly" or "yearly": at the close of each period's first bar.
         """
-        return VolatilityForecast(self._unfitted(), bars, refit)
+        return VolatilityForecast(self._unfitted(), bars, retrain)
 
     @property
     def trained_until(self) -> Any:

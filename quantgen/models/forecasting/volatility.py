@@ -35,7 +35,7 @@ class VolatilityForecast:
 
     forecaster: "Forecaster"
     bars: int
-    refit: str
+    retrain: str
     _fits: dict[str, dict[str, Any]] = field(default_factory=dict, init=False)
     _lock: Any = field(default_factory=threading.Lock, init=False)
 
@@ -43,7 +43,7 @@ class VolatilityForecast:
 
     def __post_init__(self) -> None:
         check_number("bars", self.bars, at_least=2, whole=True)
-        check_choice("refit", self.refit, ("monthly", "quarterly", "yearly"))
+        check_choice("retrain", self.retrain, ("monthly", "quarterly", "yearly"))
         if self.forecaster.known:
             raise InputError("A volatility forecast reads only returns, so its forecaster takes no known=.")
 
@@ -52,14 +52,14 @@ class VolatilityForecast:
         return panel.frame(self._volatilities(panel, 0))
 
     def __repr__(self) -> str:
-        return f"{self.forecaster!r}.volatility(bars={self.bars}, refit={self.refit!r})"
+        return f"{self.forecaster!r}.volatility(bars={self.bars}, retrain={self.retrain!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return VolatilityForecast, (self.forecaster, self.bars, self.refit)  # a copy starts with no fits
+        return VolatilityForecast, (self.forecaster, self.bars, self.retrain)  # a copy starts with no fits
 
     def _volatilities(self, panel: Panel, since: int) -> np.ndarray:
         """Complete from bar `since` on. No fit before the one then in force is made."""
-        refits = np.flatnonzero(decision_mask(panel, self.refit))
+        refits = np.flatnonzero(decision_mask(panel, self.retrain))
         refits = refits[refits >= _FEWEST_STEPS * self.bars]
         realised, out = realised_volatility(panel.array("returns"), self.bars), np.full(panel.shape, np.nan)
         order = panel.symbols.argsort()

@@ -27,9 +27,9 @@ _FEWEST_BATCHES = 8
 class Allocator(nn.Module):
     """One small network scores every asset, and a softmax over those present makes weights. It starts at equal ones."""
 
-    def __init__(self, hidden: int) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__()
-        self.hidden, self.score = nn.Linear(_FEATURES, hidden), nn.Linear(hidden, 1, bias=False)
+        self.hidden, self.score = nn.Linear(_FEATURES, width), nn.Linear(width, 1, bias=False)
         nn.init.zeros_(self.score.weight)
 
     def forward(self, features: Tensor, present: Tensor) -> Tensor:

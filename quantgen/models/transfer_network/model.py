@@ -41,23 +41,23 @@ class TransferNetwork(Model):
     Args:
         penalty: on the squared distance from the source's parameters, in units of yearly Sharpe ratio. With a list, or
             "auto", the last fifth of the target's bars chooses, as it does the epoch.
-        cost_bps: cost per side, in basis points of the traded value.
+        bps: cost per side, in basis points of the traded value.
         lookback: bars of returns that it reads. An asset is held once it has 10.
-        hidden: width of the one hidden layer.
+        width: units of the one hidden layer.
     """
 
     penalty: float | Sequence[float] | str = 1.0
-    cost_bps: float = 5.0
+    bps: float = 5.0
     lookback: int = 60
-    hidden: int = 16
+    width: int = 16
     seed: int = 0
     training: Training = field(default=Training(epochs=30, patience=5, learning_rate=5e-3))
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "penalty", checked_penalty(self.penalty))
-        check_number("cost_bps", self.cost_bps, at_least=0)
+        check_number("bps", self.bps, at_least=0)
         check_number("lookback", self.lookback, at_least=FEWEST_RETURNS, whole=True)
-        check_number("hidden", self.hidden, at_least=1, whole=True)
+        check_number("width", self.width, at_least=1, whole=True)
         check_number("seed", self.seed, at_least=0, at_most=2**63, whole=True)
         if not isinstance(self.training, Training) or self.training.across != "pooled":
             raise InputError(f"training must be a qg.models.Training(...) without across=, not {self.training!r}.")
@@ -130,7 +130,7 @@ class TransferNetwork(Model):
         return ()
 
     def _pretrained(self, history: History) -> Self:
-        return self._trained(partial(Allocator, self.hidden), history, 0.0)
+        return self._trained(partial(Allocator, self.width), history, 0.0)
 
     def _tuned(self, history: History) -> Self:
         penalties = np.sort(np.atleast_1d(_PENALTIES if self.penalty == "auto" else self.penalty))[::-1].tolist()
@@ -143,7 +143,7 @@ class TransferNetwork(Model):
         )
 
     def _trained(self, start: Callable[[], Allocator], history: History, penalty: float) -> Self:
-        task = Allocation(start, history, self.lookback, self.cost_bps / 1e4, penalty)
+        task = Allocation(start, history, self.lookback, self.bps / 1e4, penalty)
         require("pytorch_lightning", extra="deep")
         from quantgen.models.training.loop import train  # slow to import, and predicting does without it
 
@@ -156,7 +156,7 @@ class TransferNetwork(Model):
         return self._with_learned(learned | facts)
 
     def _restored(self) -> Allocator:
-        return restored_network(partial(Allocator, self.hidden), self._state["weights"])
+        return restored_network(partial(Allocator, self.width), self._state["weights"])
 
     @cached_property
     def _network(self) -> Allocator:

@@ -81,7 +81,7 @@ def test_the_scores_are_those_of_the_forecasts(evaluated):
 def test_later_data_changes_no_earlier_forecast():
     table, driver = mixed(64), mixed(64, seed=7)
     table.iloc[[5, 30, 44], 1] = np.nan
-    forecaster, options = Forecaster(horizon=3, clusters=2, season=4, window=44), {"split": 40, "refit": 8}
+    forecaster, options = Forecaster(horizon=3, clusters=2, season=4, window=44), {"split": 40, "retrain": 8}
     whole = forecaster.evaluate(table, covariates={"x": driver}, **options).forecasts.drop(columns="actual")
     other, changed = table.iloc[:55].copy(), driver.iloc[:55].copy()
     other.iloc[52:], changed.iloc[52:] = -50 * other.iloc[52:], 1e3

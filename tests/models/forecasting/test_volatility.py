@@ -28,7 +28,7 @@ def panel():
 
 @pytest.fixture(scope="module")
 def forecast():
-    return Forecaster().volatility(refit="quarterly")
+    return Forecaster().volatility(retrain="quarterly")
 
 
 def test_it_finds_the_level_and_follows_a_change(panel, forecast):
@@ -43,7 +43,7 @@ def test_it_finds_the_level_and_follows_a_change(panel, forecast):
 def test_it_does_not_depend_on_where_the_data_ends(panel, forecast, last):
     past = panel.until(DAYS[last])
     past = past.select(past["close"].dropna(axis=1, how="all").columns[::-1])
-    afresh = Forecaster().volatility(refit="quarterly")._volatilities(past, last)
+    afresh = Forecaster().volatility(retrain="quarterly")._volatilities(past, last)
     assert_array_equal(afresh[-1], forecast(panel).loc[DAYS[last], past.symbols])
 
 
@@ -58,11 +58,11 @@ def test_the_daily_job_gives_the_targets_of_the_backtest(panel, forecast, tmp_pa
         monkeypatch.setattr(volatility, "fit_ensemble", lambda *arguments: fits.append(1) or fit(*arguments))
         days = DAYS[DAYS >= "2023-06-29"][:4]  # a refit lies among them
         for day in days:
-            follow(strategy(Forecaster().volatility(refit="quarterly")), result, panel.until(day), tmp_path)
+            follow(strategy(Forecaster().volatility(retrain="quarterly")), result, panel.until(day), tmp_path)
     assert len(fits) == len(days)
 
 
 def test_bad_options_are_refused():
-    for words, options in {"bars must be": {"bars": 1}, "not one of monthly": {"refit": "6m"}}.items():
+    for words, options in {"bars must be": {"bars": 1}, "not one of monthly": {"retrain": "6m"}}.items():
         with pytest.raises(InputError, match=words):
             Forecaster().volatility(**options)
