@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -12,9 +11,8 @@ from typing import Any
 
 import pandas as pd
 
+from quantgen.csv_text import csv_blocks
 from quantgen.errors import DataError, InputError, QuantgenError
-
-_FORMULA_START = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
 class LockedError(QuantgenError):
@@ -94,13 +92,13 @@ def write_text(path: Path, text: str) -> None:
 
 def write_csv(path: Path, table: pd.DataFrame) -> None:
     """Write the columns of `table` atomically. Text that a spreadsheet would run gets a leading apostrophe."""
-    with atomic_path(path) as temporary:
-        _as_csv(table, temporary)
+    with atomic_path(path) as temporary, temporary.open("wb") as file:
+        file.writelines(csv_blocks(table))
 
 
 def csv_bytes(table: pd.DataFrame) -> bytes:
     """What `write_csv` would write."""
-    return _as_csv(table, None).encode()
+    return b"".join(csv_blocks(table))
 
 
 def write_versioned(path: Path, kind: str, version: int, content: dict[str, Any]) -> None:
@@ -153,18 +151,3 @@ def _sync_folder(folder: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
-
-
-def _as_csv(table: pd.DataFrame, path: Path | None) -> Any:
-    safe = table.copy(deep=False)
-    for position, (_, cells) in enumerate(table.items()):
-        if cells.dtype.kind in "OU" and any(
-            _FORMULA_START.match(str(cell)) for cell in set(cells.astype("str").tolist())
-        ):
-            safe.isetitem(position, cells.astype("str").map(_as_text, na_action="ignore"))
-    safe.columns = [_as_text(str(name)) for name in table.columns]
-    return safe.to_csv(path, index=False, encoding="utf-8", lineterminator="\n")
-
-
-def _as_text(cell: str) -> str:
-    return f"'{cell}" if _FORMULA_START.match(cell) else cell
