@@ -13,6 +13,7 @@ from quantgen.backtesting.schedule import decision_mask
 from quantgen.backtesting.stops import Stops
 from quantgen.data import Panel
 from quantgen.errors import DataError, listing
+from quantgen.kernels import moments, recursions
 from quantgen.kernels.accounts import DELISTED, NO_VOLUME, OPEN, StopTerms, Tape, Terms
 from quantgen.kernels.halts import mark_idle, mark_limits, rows_without_range
 from quantgen.kernels.jit import readonly
@@ -55,7 +56,7 @@ class Venue:
 
         impact = _NOTHING
         if costs.impact:
-            usual, volatility = (known.to_numpy()[-1] for known in self._depth)
+            usual, volatility = (known[-1] for known in self._depth(self._traded()))
             impact = twice(costs.impact * np.nan_to_num(volatility, nan=self._assumed_volatility) / np.sqrt(usual))
         volume = twice(self.panel.array("volume")[-1]) if costs.max_volume_share else _NOTHING
         halts, quotes = twice(np.where(closed, NO_VOLUME, OPEN).astype(np.uint8)), twice(prices)
@@ -188,20 +189,31 @@ class Venue:
     @cached_property
     def _unit_impact(self) -> np.ndarray:
         """Volatility over the root of mean traded value, from the bars before each one."""
-        usual, volatility = self._depth
-        usual = usual.shift().fillna(self._traded)  # a new name is judged on the bar itself
-        return np.ascontiguousarray((volatility.shift().fillna(self._assumed_volatility) / np.sqrt(usual)).to_numpy())
+        impact = self._traded()
+        usual, volatility = (known[:-1] for known in self._depth(impact))
+        np.copyto(impact[1:], usual, where=~np.isnan(usual))  # a new name is judged on the bar itself
+        np.sqrt(impact, out=impact)
+        np.copyto(volatility, self._assumed_volatility, where=np.isnan(volatility))
+        np.divide(volatility, impact[1:], out=impact[1:])
+        impact[0] = self._assumed_volatility / impact[0]
+        return impact
 
-    @property
-    def _depth(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+    def _depth(self, traded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Mean traded value and volatility up to each close. A name that resumes trading has its last known ones."""
-        usual = self._traded.rolling(IMPACT_WINDOW, min_periods=1).mean().ffill()
-        return usual, self.panel["returns"].rolling(IMPACT_WINDOW, min_periods=2).std().ffill()
+        return _last_known(moments.MEAN, traded, 1), _last_known(moments.DEVIATION, self.panel.array("returns"), 2)
 
-    @property
-    def _traded(self) -> pd.DataFrame:
-        return (self.panel["volume"] * self.panel["raw_close"]).where(lambda value: value > 0)
+    def _traded(self) -> np.ndarray:
+        value = self.panel.array("volume") * self.panel.array("raw_close")
+        value[value <= 0] = np.nan
+        return value
 
     @property
     def _assumed_volatility(self) -> float:
         return _ASSUMED_YEARLY_VOLATILITY / np.sqrt(self.panel.periods_per_year)
+
+
+def _last_known(statistic: int, values: np.ndarray, min_periods: int) -> np.ndarray:
+    out, columns = np.empty(values.shape), (0, values.shape[1])
+    moments.single(statistic, out, columns, readonly(values), IMPACT_WINDOW, min_periods)
+    recursions.fill_forward(out, columns, readonly(out), len(out))
+    return out

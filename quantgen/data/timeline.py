@@ -70,7 +70,13 @@ def _is_intraday(parts: list[Bars]) -> bool:
         return False
     busiest = first.symbols.categories[np.bincount(first.symbols.codes).argmax()]
     stamps = [part.times.wall[part.times.codes[part.symbols == busiest]] for part in parts]
-    steps = np.diff(np.unique(np.concatenate(stamps)))
+    steps = _steps(np.concatenate(stamps))
     if not len(steps) and len(np.unique(first.times.wall.astype("datetime64[D]"))) > 1:
-        steps = np.diff(np.unique(first.times.wall))  # no symbol has two bars, and yet this is no one day's snapshot
+        steps = _steps(first.times.wall)  # no symbol has two bars, and yet this is no one day's snapshot
     return bool(len(steps) and np.mean(steps < _SHORTEST_DAY) >= 0.4)
+
+
+def _steps(stamps: np.ndarray) -> np.ndarray:
+    """From each distinct stamp to the next. np.unique would hash them, which slows as they outgrow the cache."""
+    steps = np.diff(np.sort(stamps, kind="stable"))  # linear where they are in order already
+    return steps[steps > np.timedelta64(0)]

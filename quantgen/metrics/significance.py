@@ -30,7 +30,8 @@ def mean_test(series: ArrayLike, *, horizon: int = 1) -> MeanTest:
     components. Unlike Newey-West, it keeps false alarms near their nominal rate at long horizons. With few degrees of
     freedom a t-statistic of 2 is not significant, so read the p-value.
     """
-    from scipy.special import stdtr  # slow to import, and a backtest never needs it
+    from scipy.fft import dct  # slow to import, and a backtest never needs it
+    from scipy.special import stdtr
 
     values = np.asarray(series, float)
     values = values[np.isfinite(values)]
@@ -40,9 +41,7 @@ def mean_test(series: ArrayLike, *, horizon: int = 1) -> MeanTest:
         return MeanTest(mean, np.nan, np.nan, np.nan, 0)
 
     degrees = max(2, int(min(0.4 * count ** (2 / 3), count / (3 * horizon)) + 1e-9))
-    # A cosine transform, by way of the Fourier transform of the series padded to twice its length.
-    orders = np.arange(1, degrees + 1)
-    components = (np.fft.rfft(values - mean, 2 * count)[orders] * np.exp(-0.5j * np.pi * orders / count)).real
+    components = dct(values - mean)[1 : degrees + 1] / 2
     error = float(np.sqrt(2 * np.mean(components**2)) / count)
     t_stat = mean / error if error else np.nan
     return MeanTest(mean, error, t_stat, float(2 * stdtr(degrees, -abs(t_stat))), degrees)

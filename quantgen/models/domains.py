@@ -113,7 +113,7 @@ def split_domains(
             raise TooLittleDataError(f"{subject} has no labels from {start} on: its last labelled date is {last}.")
     first = validation
     if first is None:
-        dates = sorted(set(comparable([date for name, rows in usable.items() for date in panels[name].dates[rows]])))
+        dates = _all_dates([panels[name].dates[rows] for name, rows in usable.items()])
         first = dates[-max(1, round(VALIDATION_SHARE * len(dates)))]
 
     domains = []
@@ -124,6 +124,13 @@ def split_domains(
     if not any(len(domain.train) for domain in domains) or not any(len(domain.validation) for domain in domains):
         raise TooLittleDataError(_too_short(domains, validation))
     return domains
+
+
+def _all_dates(indexes: Sequence[pd.DatetimeIndex]) -> pd.DatetimeIndex:
+    """The dates of any of them in order, as local times without a zone if only some have one."""
+    zoned = all(index.tz is not None for index in indexes)
+    alike = [index.tz_convert(indexes[0].tz) if zoned else index.tz_localize(None) for index in indexes]
+    return alike[0].append(alike[1:]).sort_values().unique()
 
 
 def trained_span(domains: Sequence[Domain]) -> tuple[pd.Timestamp, pd.Timestamp]:
