@@ -51,7 +51,7 @@ def run() -> Iterator[Row]:
             panel, news, kind = market().select(list(NAMES)[-8:]), headlines(), "Reuters"
     else:
         panel = qg.datasets.simulate(symbols=8, days=400, start="2010-07-01")
-        news, kind = qg.reasoning.simulated_news(panel), "simulated"
+        news, kind = qg.reasoning.simulate(panel), "simulated"
 
     with tempfile.TemporaryDirectory() as folder:
 

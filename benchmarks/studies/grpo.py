@@ -53,7 +53,7 @@ def main(out: Path) -> None:
         folder, began = out / name.replace(" ", "_"), time.process_time()
         if not (folder / "adapter_config.json").exists():
             options = {"reward": reward, "validation": parts["validation"], "batch": 2, "kl": 0, "training": training}
-            steps = qg.reasoning.train(MODEL, parts["training"], folder, **options).steps
+            steps = qg.reasoning.train(MODEL, parts["training"], out=folder, **options).steps
             steps.to_parquet(folder.with_suffix(".parquet"))
             print(name, f"{time.process_time() - began:.0f} s", steps.round(3).to_string(), sep="\n", flush=True)
         models[name] = str(folder)

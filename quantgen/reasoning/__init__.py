@@ -1,13 +1,13 @@
 """Explained stock selection whose reasoning is checked against its evidence (MarketSenseAI and Trade-R1)."""
 
-from quantgen.reasoning.analyses import Analysis, Explanation
+from quantgen.reasoning.analyses import Analysis
 from quantgen.reasoning.analyst import Analyst
 from quantgen.reasoning.evidence import Evidence
 from quantgen.reasoning.lessons import assess, examples
 from quantgen.reasoning.portfolios import vote_weights
 from quantgen.reasoning.rewards import dynamic_effect_reward, fixed_effect_reward, market_reward, reward_function
-from quantgen.reasoning.samples import simulated_news
-from quantgen.reasoning.tuning import TrainedPolicy, train
+from quantgen.reasoning.simulation import simulate
+from quantgen.reasoning.tuning import train
 from quantgen.reasoning.verdicts import Verdict
 from quantgen.reasoning.verification import verify
 
@@ -15,8 +15,6 @@ __all__ = [
     "Analysis",
     "Analyst",
     "Evidence",
-    "Explanation",
-    "TrainedPolicy",
     "Verdict",
     "assess",
     "dynamic_effect_reward",
@@ -24,7 +22,7 @@ __all__ = [
     "fixed_effect_reward",
     "market_reward",
     "reward_function",
-    "simulated_news",
+    "simulate",
     "train",
     "verify",
     "vote_weights",

@@ -24,7 +24,7 @@ from quantgen.reasoning.evidence import Evidence, Shelf, check_evidence
 from quantgen.reasoning.judges import DEFAULT_JUDGE, JudgeLike, as_judge
 from quantgen.reasoning.keywords import KEYWORDS
 from quantgen.reasoning.opinions import Ask, Opinion, opinions
-from quantgen.reasoning.samples import keyword_model
+from quantgen.reasoning.stand_in import keyword_model
 from quantgen.reasoning.tuning import trained_until
 from quantgen.reasoning.verdicts import Case, Verdict
 

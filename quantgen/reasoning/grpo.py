@@ -23,10 +23,10 @@ from quantgen.reasoning.verdicts import SCORES
 class Recipe:
     """The options of `train`."""
 
-    model: str
+    llm: str
     reward: Reward
     judge: Judge | None
-    cost: float
+    bps: float
     group: int
     batch: int
     rank: int
@@ -47,7 +47,7 @@ class Grpo(Task):
         self.steps: list[pd.Series] = []
 
     def build(self) -> nn.Module:
-        self.policy = Policy(self._recipe.model, self._recipe.rank)
+        self.policy = Policy(self._recipe.llm, self._recipe.rank)
         return self.policy.adapter
 
     def loss(self, network: nn.Module, batch: list[int]) -> Tensor:
@@ -85,11 +85,9 @@ class Grpo(Task):
         drafts, recipe = self.policy.sample(requests), self._recipe
         for draft, (date, symbol) in zip(drafts, examples[["date", "symbol"]].itertuples(index=False), strict=True):
             if not draft.choices:
-                raise InputError(f"The prompt for {symbol} on {date} is too long for {recipe.model}. Lower passages=.")
+                raise InputError(f"The prompt for {symbol} on {date} is too long for {recipe.llm}. Lower passages=.")
         replies = [draft.reply() for draft in drafts]
-        table = outcomes(
-            replies, list(examples["evidence"]), list(examples["excess_return"]), recipe.judge, recipe.cost
-        )
+        table = outcomes(replies, list(examples["evidence"]), list(examples["excess_return"]), recipe.judge, recipe.bps)
         return drafts, table.assign(reward=rewards_of(table, recipe.reward))
 
     def _group_loss(self, group: Sequence[Draft], advantages: np.ndarray) -> Tensor:

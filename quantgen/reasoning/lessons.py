@@ -17,7 +17,7 @@ from quantgen.llm.client import ModelLike
 from quantgen.reasoning.evidence import Evidence, Shelf
 from quantgen.reasoning.judges import DEFAULT_JUDGE, JudgeLike, as_judge
 from quantgen.reasoning.prompts import KINDS, THINKING_TOKENS, decision_request
-from quantgen.reasoning.rewards import ROUND_TRIP, outcomes
+from quantgen.reasoning.rewards import PAPER_BPS, outcomes
 
 COLUMNS = ["date", "symbol", "prompt", "grammar", "max_tokens", "evidence", "excess_return", "settled"]
 
@@ -73,24 +73,22 @@ def assess(
     examples: pd.DataFrame,
     *,
     judge: JudgeLike = DEFAULT_JUDGE,
-    cost: float = ROUND_TRIP,
+    bps: float = PAPER_BPS,
     temperature: float = 0.0,
 ) -> pd.DataFrame:
     """Have a model or a trained adapter answer each example once.
 
     Returns:
-        `date`, `symbol`, `stance` (1, 0 or -1), `reasoning`, the excess `return` after `cost` for the round trip, and
+        `date`, `symbol`, `stance` (1, 0 or -1), `reasoning`, the excess `return` after `bps` on each side, and
         the verifier's scores. An unusable reply has no stance, and counts as the wrong call with scores of 0.
     """
     check_examples(examples)
-    check_number("cost", cost, at_least=0, at_most=1)
+    check_number("bps", bps, at_least=0, at_most=5_000)
     chosen, client = as_judge(judge), llm if isinstance(llm, Client) else Client(llm)
     requests = requests_of(examples, temperature)
     if not client.model.follows_grammar:
         requests = [replace(each, max_tokens=each.max_tokens + THINKING_TOKENS) for each in requests]
-    table = outcomes(
-        client.ask_all(requests), list(examples["evidence"]), list(examples["excess_return"]), chosen, cost
-    )
+    table = outcomes(client.ask_all(requests), list(examples["evidence"]), list(examples["excess_return"]), chosen, bps)
     return pd.concat([examples[["date", "symbol"]], table.set_axis(examples.index)], axis=1)
 
 

@@ -1,4 +1,4 @@
-"""Trade-R1's rewards, as plain functions of a return r and a verifier's score s from 0 to 1."""
+"""Trade-R1's rewards, as plain functions of returns, as fractions, and a verifier's scores from 0 to 1."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -15,25 +15,25 @@ from quantgen.reasoning.verdicts import SCORES, Case
 from quantgen.reasoning.verification import documents_of
 
 Reward: TypeAlias = Callable[[Any, Any], Any]
-ROUND_TRIP = 0.003
+PAPER_BPS = 15  # a side
 
 
-def market_reward(r: ArrayLike, s: ArrayLike = 0.0) -> Any:
+def market_reward(returns: ArrayLike, scores: ArrayLike = 0.0) -> Any:
     """The return alone, whatever the reasoning."""
-    return _checked(r, s)[0] * 1.0
+    return _checked(returns, scores)[0] * 1.0
 
 
-def fixed_effect_reward(r: ArrayLike, s: ArrayLike, *, weight: float = 2.0) -> Any:
-    """r + weight x s. With returns as fractions, the paper's weight of 2 makes the second term swamp the first."""
+def fixed_effect_reward(returns: ArrayLike, scores: ArrayLike, *, weight: float = 2.0) -> Any:
+    """return + weight x score. At the paper's weight of 2, the second term swamps returns that are fractions."""
     check_number("weight", weight, at_least=0)
-    r, s = _checked(r, s)
-    return r + weight * s
+    returns, scores = _checked(returns, scores)
+    return returns + weight * scores
 
 
-def dynamic_effect_reward(r: ArrayLike, s: ArrayLike) -> Any:
-    """r x (0.5 + s) for a gain and r x (2 - s) for a loss: poor reasoning halves the one and doubles the other."""
-    r, s = _checked(r, s)
-    return r * np.where(r > 0, 0.5 + s, 2 - s)
+def dynamic_effect_reward(returns: ArrayLike, scores: ArrayLike) -> Any:
+    """A gain x (0.5 + score), or a loss x (2 - score): poor reasoning halves the one and doubles the other."""
+    returns, scores = _checked(returns, scores)
+    return returns * np.where(returns > 0, 0.5 + scores, 2 - scores)
 
 
 def group_advantages(rewards: ArrayLike) -> np.ndarray:
@@ -47,36 +47,36 @@ def group_advantages(rewards: ArrayLike) -> np.ndarray:
 
 
 def reward_function(
-    reward: Reward = dynamic_effect_reward, *, judge: JudgeLike = DEFAULT_JUDGE, cost: float = ROUND_TRIP
+    reward: Reward = dynamic_effect_reward, *, judge: JudgeLike = DEFAULT_JUDGE, bps: float = PAPER_BPS
 ) -> Callable[..., list[float]]:
     """A reward as other GRPO trainers call it: `function(completions=, evidence=, excess_return=, **others)`.
 
     `evidence` and `excess_return` are columns of `examples`, with one entry for each completion. A completion is
-    text or a list of messages. `cost` is the round trip, as a fraction.
+    text or a list of messages. `bps` is the cost of each side of the round trip.
     """
-    check_reward(reward, cost)
+    check_reward(reward, bps)
     chosen = None if reward is market_reward else as_judge(judge)
 
     def function(
         completions: Sequence[Any], *, evidence: Sequence[Any], excess_return: Sequence[float], **others: object
     ) -> list[float]:
         replies = [Reply(each if isinstance(each, str) else each[-1]["content"]) for each in completions]
-        return rewards_of(outcomes(replies, evidence, excess_return, chosen, cost), reward).tolist()
+        return rewards_of(outcomes(replies, evidence, excess_return, chosen, bps), reward).tolist()
 
     function.__name__ = getattr(reward, "__name__", "reward")
     return function
 
 
-def check_reward(reward: Reward, cost: float) -> None:
+def check_reward(reward: Reward, bps: float) -> None:
     """Refuse what cannot be called as a reward."""
     if not callable(reward):
         raise InputError(f"reward must be a function such as qg.reasoning.dynamic_effect_reward, not {reward!r}.")
-    check_call(reward, "A reward is called as reward(r, s)", 0.0, 0.0)
-    check_number("cost", cost, at_least=0, at_most=1)
+    check_call(reward, "A reward is called as reward(returns, scores)", 0.0, 0.0)
+    check_number("bps", bps, at_least=0, at_most=5_000)
 
 
 def outcomes(
-    replies: Sequence[Reply], evidence: Sequence[Any], excess: Sequence[float], judge: Judge | None, cost: float
+    replies: Sequence[Reply], evidence: Sequence[Any], excess: Sequence[float], judge: Judge | None, bps: float
 ) -> pd.DataFrame:
     """For each reply its `stance` (NaN if unusable), `reasoning`, `return` after costs, and the judge's scores.
 
@@ -91,6 +91,7 @@ def outcomes(
             documents = documents_of(shown)
             cases[at] = Case(documents, answer.reasoning, answer.stance, documents)
     stances, moves = np.array([answer.stance for answer in answers], float), np.asarray(excess, float)
+    cost = 2 * bps / 1e4
     returns = np.where(np.isnan(stances), -abs(moves) - cost, stances * moves - abs(stances) * cost)
     scores = np.full((len(replies), len(SCORES)), np.nan if judge is None else 0.0)
     for at, verdict in zip(cases, judge(list(cases.values())), strict=True) if judge else ():
@@ -101,17 +102,19 @@ def outcomes(
 
 def rewards_of(table: pd.DataFrame, reward: Reward) -> np.ndarray:
     """The reward of each outcome. What the judge could not score counts as 0."""
-    return np.array([reward(r, s) for r, s in zip(table["return"], table["score"].fillna(0.0), strict=True)], float)
+    return np.array([reward(*pair) for pair in zip(table["return"], table["score"].fillna(0.0), strict=True)], float)
 
 
-def _checked(r: Any, s: Any) -> tuple[Any, Any]:
+def _checked(returns: Any, scores: Any) -> tuple[Any, Any]:
     try:
-        r, s = (each if isinstance(each, pd.Series) else np.asarray(each, float) for each in (r, s))
-        np.broadcast_shapes(r.shape, s.shape)
+        returns, scores = (
+            each if isinstance(each, pd.Series) else np.asarray(each, float) for each in (returns, scores)
+        )
+        np.broadcast_shapes(returns.shape, scores.shape)
     except (TypeError, ValueError) as error:
         raise InputError(f"A reward takes a return and a score, or equally many of each: {error}.") from error
-    if not np.all(np.isfinite(r)):
-        raise InputError(f"A return must be finite, not {r}.")
-    if not np.all((s >= 0) & (s <= 1)):
-        raise InputError(f"A score must lie between 0 and 1, not {s}.")
-    return r, s
+    if not np.all(np.isfinite(returns)):
+        raise InputError(f"A return must be finite, not {returns}.")
+    if not np.all((scores >= 0) & (scores <= 1)):
+        raise InputError(f"A score must lie between 0 and 1, not {scores}.")
+    return returns, scores

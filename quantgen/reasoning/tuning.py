@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,13 +10,14 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from quantgen import storage
+from quantgen.charts.display import Shown
 from quantgen.errors import InputError, check_number, require
 from quantgen.llm import LocalModel
 from quantgen.models.training import Training
 from quantgen.models.training.curves import LossCurves
 from quantgen.reasoning.judges import DEFAULT_JUDGE, JudgeLike, as_judge
 from quantgen.reasoning.lessons import check_examples
-from quantgen.reasoning.rewards import ROUND_TRIP, Reward, check_reward, dynamic_effect_reward, market_reward
+from quantgen.reasoning.rewards import PAPER_BPS, Reward, check_reward, dynamic_effect_reward, market_reward
 from quantgen.reasoning.verdicts import SCORES
 
 if TYPE_CHECKING:
@@ -27,7 +29,7 @@ _VALIDATION_SHARE = 0.1  # of the dates
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TrainedPolicy:
+class TrainedPolicy(Shown):
     """The outcome of `train`.
 
     Attributes:
@@ -42,6 +44,11 @@ class TrainedPolicy:
     curves: LossCurves
     trained_until: pd.Timestamp
 
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the figures do not show."""
+        return (f"The validation reward chose the epoch. Test with `assess` after {self.trained_until:%Y-%m-%d}.",)
+
     def summary(self) -> pd.Series:
         """The kept epoch's validation reward, and how much training there was."""
         fit = self.curves.summary()
@@ -54,19 +61,19 @@ class TrainedPolicy:
 
         return reasoning.training(self.steps)
 
-    def __repr__(self) -> str:
-        return f"Adapter in {self.folder}\n{self.summary().to_string()}"
+    def _shown(self) -> tuple[str, pd.DataFrame, Sequence[str]]:
+        return f"Adapter in {self.folder}", self.summary().to_frame(""), self.notes
 
 
 def train(
-    model: str | os.PathLike[str],
+    llm: str | os.PathLike[str],
     examples: pd.DataFrame,
-    out: str | os.PathLike[str],
     *,
+    out: str | os.PathLike[str],
     reward: Reward = dynamic_effect_reward,
     judge: JudgeLike = DEFAULT_JUDGE,
     validation: pd.DataFrame | None = None,
-    cost: float = ROUND_TRIP,
+    bps: float = PAPER_BPS,
     group: int = 8,
     batch: int = 4,
     rank: int = 8,
@@ -77,23 +84,24 @@ def train(
     """Train a LoRA adapter for a local chat model by GRPO, and save it in the new or empty folder `out`.
 
     Args:
+        llm: a local model's name or folder.
         examples: from `qg.reasoning.examples`.
-        reward: a function of the return after `cost` for the round trip, and the judge's score. `market_reward` needs
-            no judge.
+        reward: a function of the return after costs, and the judge's score. `market_reward` needs no judge.
         validation: later examples, whose mean reward picks the epoch. By default those of the last tenth of the dates.
             Training examples whose returns reach into them are dropped.
+        bps: the cost of each side of the round trip. The default is the paper's.
         group, batch: replies to each prompt, and prompts in each step.
         rank: of the adapter, which covers every linear layer but the output.
         kl: weight of the divergence from the untrained model. 0 saves a pass of the network.
         training: epochs, learning rate, checkpoints and device. By default one epoch at 1e-4.
     """
-    check_reward(reward, cost)
+    check_reward(reward, bps)
     for name, count, least in (("group", group, 2), ("batch", batch, 1), ("rank", rank, 1), ("seed", seed, 0)):
         check_number(name, count, at_least=least, whole=True)
     check_number("kl", kl, at_least=0)
     if not isinstance(training, Training) or training.across != "pooled":
         raise InputError(f"training must be a qg.models.Training that leaves across= alone, not {training!r}.")
-    folder, name = storage.as_path(out, "out"), LocalModel(model).name
+    folder, name = storage.as_path(out, "out"), LocalModel(llm).name
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise InputError(f"{folder} is not empty. Name a new folder: a record knows a model by its folder.")
     if (Path(name) / "adapter_config.json").exists():
@@ -106,7 +114,7 @@ def train(
     from quantgen.reasoning.grpo import Grpo, Recipe
 
     chosen = None if reward is market_reward else as_judge(judge)
-    task = Grpo(Recipe(name, reward, chosen, cost, group, batch, rank, kl, seed), earlier, later)
+    task = Grpo(Recipe(name, reward, chosen, bps, group, batch, rank, kl, seed), earlier, later)
     _, curves = loop.train(task, training, seed)
     until = later["settled"].max()
     _save(task.policy.adapted, folder, until)

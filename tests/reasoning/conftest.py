@@ -18,7 +18,7 @@ def panel():
 
 @pytest.fixture(scope="session")
 def news(panel):
-    return qg.reasoning.simulated_news(panel)
+    return qg.reasoning.simulate(panel)
 
 
 @pytest.fixture(scope="session")

@@ -85,5 +85,5 @@ def test_examples_hold_the_excess_return_from_the_fill_and_read_nothing_after_th
     np.testing.assert_allclose(table["excess_return"], moves.sub(moves.mean(axis=1), axis=0).to_numpy().ravel())
     assert all(f'[1] "{row.evidence[0]}"' in row.prompt[1]["content"] for row in table.itertuples())
 
-    sold = assess(lambda request: "[1] It fell.\nDecision: sell", table, judge="keywords", cost=0.001)
+    sold = assess(lambda request: "[1] It fell.\nDecision: sell", table, judge="keywords", bps=5)
     np.testing.assert_allclose(sold["return"], -table["excess_return"] - 0.001)

@@ -71,7 +71,7 @@ def test_the_loss_has_the_policy_gradient_and_a_pull_to_the_reference():
 def test_the_policy_learns_what_pays_and_loads_as_a_local_model(base, easy, tmp_path, side):
     lessons = easy.assign(excess_return=0.05 * side)
     options = {"reward": market_reward, "batch": 1, "training": Training(epochs=1, learning_rate=3e-3, average=0)}
-    fit = train(base, lessons, tmp_path, **options)
+    fit = train(base, lessons, out=tmp_path, **options)
     requests = [Request("Well?", grammar=CHOICE, seed=seed) for seed in range(100)]
     before, after = (
         np.mean([reply.text.endswith("buy" if side > 0 else "sell") for reply in Client(model).ask_all(requests)])
@@ -83,7 +83,7 @@ def test_the_policy_learns_what_pays_and_loads_as_a_local_model(base, easy, tmp_
 def test_training_is_purged_seeded_resumable_and_known_to_be_in_sample(base, easy, evidence, panel, tmp_path):
     def fit(name, epochs, checkpoint=None):
         training = Training(epochs=epochs, learning_rate=1e-2, checkpoint=checkpoint)
-        return train(base, easy.iloc[:8], tmp_path / name, judge="keywords", group=4, batch=1, training=training)
+        return train(base, easy.iloc[:8], out=tmp_path / name, judge="keywords", group=4, batch=1, training=training)
 
     whole, _, resumed = fit("whole", 2), fit("half", 1, tmp_path / "kept"), fit("resumed", 2, tmp_path / "kept")
     # The last date validates, and the two weeks before it have returns that reach into it.
@@ -91,6 +91,7 @@ def test_training_is_purged_seeded_resumable_and_known_to_be_in_sample(base, eas
     np.testing.assert_allclose(resumed.steps, whole.steps.iloc[5:])
     torch.testing.assert_close(*(load_file(each.folder / "adapter_model.safetensors") for each in (whole, resumed)))
     assert len(whole.plot().data) == 5 and whole.summary()["trained_until"] == easy["settled"].iloc[7]
+    assert "validation_reward" in whole._repr_html_() and f"after {whole.trained_until:%Y-%m-%d}" in repr(whole)
 
     signal = Analyst(evidence, whole.folder, symbols="SIM0000", start="2015-03", end="2015-03", reasons=1)
     assert "in sample" in qg.backtest(qg.Strategy(signal, qg.AsWeights()), panel).summary()["notes"]
@@ -101,7 +102,7 @@ def test_real_grpo_steps_on_a_real_model(small_llm, evidence, panel, table, tmp_
     short = short.assign(grammar='start: "[1] Sales " /[a-z]{3,6}/ ".\\nDecision: " ("buy" | "sell")')
     training = Training(epochs=1, learning_rate=1e-3, average=0)
     options = {"validation": short.iloc[-1:], "judge": "keywords", "batch": 1, "group": 4, "training": training}
-    fit = train(small_llm.name, short.iloc[:2], tmp_path, **options)
+    fit = train(small_llm.name, short.iloc[:2], out=tmp_path, **options)
     weights = load_file(fit.folder / "adapter_model.safetensors")
     assert len(fit.steps) == 2
     assert all(weight.abs().max() > 0 for name, weight in weights.items() if "lora_B" in name)  # they start at zero
@@ -119,5 +120,5 @@ def test_bad_input_is_refused_before_a_model_is_loaded(table, tmp_path):
         (table, tmp_path / "new", {"reward": "dynamic"}, "reward must be a function"),
     ]:
         with pytest.raises(InputError, match=message):
-            train("no/model", lessons, out, **options)
+            train("no/model", lessons, out=out, **options)
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
