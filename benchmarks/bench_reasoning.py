@@ -68,7 +68,7 @@ def run() -> Iterator[Row]:
         searched = evidence(encoder := CountedEncoder())
         for date in DATES:
             for symbol in panel.symbols:
-                searched.retrieve(panel, symbol, date)
+                searched.retrieve(panel, date, symbol)
         work = f"texts embedded in {len(DATES) * len(panel.symbols)} searches of {kind} headlines"
         yield Row(work, len(encoder.texts), "the distinct ones", len(set(encoder.texts)), 1, "texts")
 

@@ -62,7 +62,7 @@ def main(out: Path, llm: str, passages: int, reasons: int) -> None:
     analyst = qg.reasoning.Analyst(evidence, client, **options)
     print(symbols, analyst.estimate(panel), sep="\n", flush=True)
     analysis = analyst.run(panel)
-    print(analysis, client.usage, analysis.bootstrap(), analysis.explain("AAPL"), sep="\n")
+    print(analysis, client.usage, analysis.bootstrap(), analysis.explain(panel.dates[-1], "AAPL"), sep="\n")
     analysis.decisions.to_parquet(out / "decisions.parquet")
     analysis.plot().write_html(out / "analysis.html")
 

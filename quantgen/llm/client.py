@@ -37,7 +37,7 @@ class Usage:
 class Client:
     """A language model with a record and a budget.
 
-    `model` is a `Model`, a function from a `Request` to text, or a name:
+    `llm` is a `Model`, a function from a `Request` to text, or a name:
 
         None                              the name in QUANTGEN_LLM, else the default local model
         "owner/model", or a folder        a local Hugging Face model, or a LoRA adapter for one
@@ -57,7 +57,7 @@ class Client:
 
     def __init__(
         self,
-        model: ModelLike = None,
+        llm: ModelLike = None,
         *,
         record: str | os.PathLike[str] | None = None,
         max_calls: int | None = None,
@@ -68,7 +68,7 @@ class Client:
                 check_number(name, cap, at_least=0, whole=True)
         self.max_calls, self.max_tokens = max_calls, max_tokens
         self._record = Record(None if record is None else storage.as_path(record, "record"))
-        self.model = _as_model(model, self._record)
+        self.model = _as_model(llm, self._record)
         self.usage = Usage()
         self._answered: dict[bytes, Reply] = {}
 
@@ -95,7 +95,7 @@ class Client:
             raise
         return [self._answered[key] for key in keys]
 
-    def recorded(self, request: Request) -> Reply | None:
+    def _recorded(self, request: Request) -> Reply | None:
         """The reply that the record holds for this request, if any. Nothing is called or counted."""
         return self._record.replies.get(fingerprint(self.model.name, asdict(request)))
 

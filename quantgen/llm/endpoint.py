@@ -25,7 +25,7 @@ _PROBE = Request("Hello", max_tokens=16)
 
 
 class Endpoint(Model):
-    """`model` at an OpenAI-compatible `url`, such as "http://localhost:11434/v1": hosted, vLLM, Ollama or llama.cpp.
+    """A model at an OpenAI-compatible `url`, such as "http://localhost:11434/v1": hosted, vLLM, Ollama or llama.cpp.
 
     `key_variable` names the environment variable that holds the key; without it no key is sent. `concurrency` calls
     run at once. An attempt may take `timeout` seconds. After a time-out, a lost connection, a rate limit, a server
@@ -34,7 +34,7 @@ class Endpoint(Model):
 
     def __init__(
         self,
-        model: str,
+        name: str,
         url: str,
         *,
         key_variable: str | None = None,
@@ -45,13 +45,13 @@ class Endpoint(Model):
         check_number("concurrency", concurrency, at_least=1, whole=True)
         check_number("timeout", timeout, above=0)
         check_number("retries", retries, at_least=0, whole=True)
-        if not isinstance(model, str) or not model.strip():
+        if not isinstance(name, str) or not name.strip():
             raise InputError("An endpoint needs the name of a model: MODEL@URL, or openai:MODEL.")
         if key_variable is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", str(key_variable)):
             raise InputError("Give the name of the environment variable that holds the key, in capitals, not the key.")
         # Without the port, so that a record outlives a server that is started again on another.
-        self.name = f"{model}@{_host(url)}"
-        self._model, self._url, self._key_variable = model, url.rstrip("/"), key_variable
+        self.name = f"{name}@{_host(url)}"
+        self._model, self._url, self._key_variable = name, url.rstrip("/"), key_variable
         self._concurrency, self._timeout, self._retries = concurrency, timeout, retries
         self._paused_until = 0.0
         self._failed_in_a_row = 0

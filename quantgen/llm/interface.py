@@ -18,8 +18,8 @@ _CHARACTERS_PER_TOKEN = 4
 class Request:
     """One conversation for a model to continue.
 
-    `messages` is a list of `{"role": "system" | "user" | "assistant", "content": text}`, or just the user's text.
-    Put what many requests share first: a local model computes a shared beginning once.
+    `messages` is a list of `{"role": "system" | "user" | "assistant", "content": text}`, or just the user's text, which
+    becomes such a list. Put what many requests share first: a local model computes a shared beginning once.
     `max_tokens` limits the reply. `temperature` 0 takes the likeliest token. Equal requests get the same reply, so
     give each sample of one prompt its own `seed`.
     `grammar` (llguidance's Lark dialect) or `schema` (JSON Schema) binds the reply of a model that `follows_grammar`.
@@ -50,14 +50,14 @@ class Request:
         object.__setattr__(self, "seed", int(self.seed))
 
     @property
-    def chat(self) -> list[dict[str, str]]:
-        """The messages as the list of dictionaries that chat clients take."""
+    def _chat(self) -> list[dict[str, str]]:
+        """A copy of the messages, typed as they are kept."""
         return _checked_messages(self.messages)
 
     @property
     def text(self) -> str:
         """The contents of all messages, with a blank line between them."""
-        return "\n\n".join(message["content"] for message in self.chat)
+        return "\n\n".join(message["content"] for message in self._chat)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""What an analyst's run gives: all decisions, and any one of them explained."""
+"""What an analyst's run gives."""
 
 import math
 from collections.abc import Sequence
@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from quantgen.charts.display import Shown
 from quantgen.data.markets import DateLike, to_timestamp
 from quantgen.data.panel import describe_time
 from quantgen.errors import InputError, suggestion
+from quantgen.reasoning.explanations import Explanation
 from quantgen.reasoning.opinions import Opinion
-from quantgen.reasoning.pages import Sections, html_page, text_page
 from quantgen.reasoning.portfolios import bootstrap
 from quantgen.reasoning.stances import STANCES
 from quantgen.reasoning.verdicts import SCORES, Verdict
@@ -24,62 +25,7 @@ _COLUMNS = ["date", "symbol", "decision", "grade", "signal", *SCORES, "return", 
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Explanation:
-    """One decision.
-
-    Attributes:
-        evidence: by `number`, its `kind`, when it was `published`, its `text`, and whether it was `cited`.
-        summaries: by kind of evidence.
-        verdict: the verifier's, or None for an abstention or without a judge.
-    """
-
-    symbol: str
-    date: pd.Timestamp
-    decision: str
-    reasoning: str
-    evidence: pd.DataFrame
-    summaries: pd.Series
-    verdict: Verdict | None
-    notes: tuple[str, ...]
-
-    def summary(self) -> pd.Series:
-        """The decision, its reasons and its scores."""
-        scores = {} if self.verdict is None else self.verdict.summary()
-        return pd.Series({"decision": self.decision, "reasoning": self.reasoning, **scores}, dtype=object)
-
-    def plot(self) -> "Figure":
-        """The verifier's scores beside the support for each claim."""
-        from quantgen.charts import reasoning
-
-        if self.verdict is None:
-            raise InputError(f"There are no scores to plot for {self._title()}, as it was not verified.")
-        supports = self.verdict.claims.set_index("claim")["support"]
-        return reasoning.verdict(self.verdict.summary(), supports, self._title(), self.notes)
-
-    def __repr__(self) -> str:
-        return text_page(self._title(), self._sections(), self.notes)
-
-    def _repr_html_(self) -> str:
-        return html_page(self._title(), self._sections(), self.notes)
-
-    def _title(self) -> str:
-        return f"{self.symbol} on {describe_time(self.date)}: {self.decision}"
-
-    def _sections(self) -> Sections:
-        cited = self.evidence["cited"].map({True: "cited", False: ""})
-        sections = {
-            "Evidence": self.evidence.assign(cited=cited).reset_index(),
-            "Summaries": self.summaries.reset_index(),
-            "Reasons": pd.DataFrame({"reason": self.reasoning.splitlines()}),
-        }
-        if self.verdict is not None:
-            sections |= {"Scores": self.verdict.summary().round(2).rename_axis("check").reset_index(name="score")}
-            sections |= {"Claims": self.verdict.claims.round(2)}
-        return sections
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Analysis:
+class Analysis(Shown):
     """An analyst's decisions.
 
     Attributes:
@@ -96,7 +42,7 @@ class Analysis:
     _details: tuple[tuple[Opinion, Verdict | None], ...]
 
     @classmethod
-    def of(
+    def _of(
         cls,
         name: str,
         opinions: Sequence[Opinion],
@@ -128,14 +74,14 @@ class Analysis:
             notes += ("No decision falls on these dates: check start=, end=, rebalance= and the documents' dates.",)
         return cls(name, decisions, scores, notes, tuple(zip(opinions, verdicts, strict=True)))
 
-    def explain(self, symbol: str, date: DateLike | None = None) -> Explanation:
-        """The decision on a stock that stood at `date`, by default the latest."""
-        day = None if date is None else to_timestamp(date, "date").tz_localize(None)
+    def explain(self, date: DateLike, symbol: str) -> Explanation:
+        """The decision on a stock that stood at `date`."""
+        day = to_timestamp(date, "date").tz_localize(None)
         known = [pair for pair in self._details if pair[0].symbol == symbol]
-        standing = [pair for pair in known if day is None or pair[0].date.tz_localize(None).normalize() <= day]
+        standing = [pair for pair in known if pair[0].date.tz_localize(None).normalize() <= day]
         if not standing:
             hint = f" The first is on {describe_time(known[0][0].date)}." if known else suggestion(symbol, self.scores)
-            raise InputError(f"There is no decision on {symbol}{f' by {date}' * (date is not None)}.{hint}")
+            raise InputError(f"There is no decision on {symbol} by {date}.{hint}")
         each, verdict = standing[-1]
         numbers = pd.RangeIndex(1, len(each.items) + 1, name="number")
         evidence = pd.DataFrame(list(each.items), numbers, ["kind", "published", "text"])
@@ -175,11 +121,6 @@ class Analysis:
 
         return reasoning.analysis(self.decisions, self.bootstrap().loc["signed_return"], self.name, self.notes)
 
-    def __repr__(self) -> str:
-        return text_page(self.name, self._sections(), self.notes)
-
-    def _repr_html_(self) -> str:
-        return html_page(self.name, self._sections(), self.notes)
-
-    def _sections(self) -> Sections:
-        return {"Summary": self.summary().drop("notes").rename_axis("figure").reset_index(name="value")}
+    def _shown(self) -> tuple[str, pd.DataFrame, Sequence[str]]:
+        figures = self.summary().drop("notes")
+        return self.name, figures.map(lambda value: f"{round(value, 4):zg}").to_frame(""), self.notes

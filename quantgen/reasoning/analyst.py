@@ -134,13 +134,13 @@ class Analyst:
         ]
 
     def _opinions(self, briefs: list[Opinion], ask: Ask) -> list[Opinion]:
-        return opinions(briefs, ask, self.client.model, self._reasons, self.evidence.passages)
+        return opinions(briefs, ask, self.client.model, self._reasons, self.evidence._passages)
 
     def _estimate(self, briefs: list[Opinion]) -> pd.Series:
         tokens: dict[str, int] = {}
 
         def pretend(request: Request) -> Reply:
-            reply = self.client.recorded(request)
+            reply = self.client._recorded(request)
             if new := reply is None:
                 # As long as a usual reply, and unlike any other, so that the requests which quote it differ too.
                 filler = f"[1] {abs(hash(request.text)):x} {'word ' * 25 * self._reasons}"
@@ -184,7 +184,7 @@ class Analyst:
         rows = slice(found[0].row, found[-1].row + 1) if found else slice(0)
         caveat = _STAND_IN if self.client.model.name == KEYWORDS else _HINDSIGHT
         notes = (*panel.notes, caveat, *training_notes([self], panel.dates, rows))
-        return Analysis.of(repr(self), found, checked, signals, returns, panel.frame(scores), notes)
+        return Analysis._of(repr(self), found, checked, signals, returns, panel.frame(scores), notes)
 
     def _signal(self, opinion: Opinion, verdict: Verdict | None) -> float:
         if (stance := opinion.answer.stance) is None:

@@ -76,7 +76,7 @@ class Evidence:
         check_number("passages", passages, at_least=1, whole=True)
         if report_lag is not None:
             check_number("report_lag", report_lag, at_least=0)
-        self.passages, self._names = passages, _checked_names(names)
+        self._passages, self._names = passages, _checked_names(names)
         self._embeddings = Embeddings(embedder, None if cache is None else storage.as_path(cache, "cache"))
         issues = Issues()
         self._reports: pd.DataFrame | None = None
@@ -89,8 +89,8 @@ class Evidence:
         self.issues = issues.frame()
         warn_once(self.issues, "evidence.issues")
 
-    def retrieve(self, panel: Panel, symbol: str, date: DateLike | None = None) -> pd.DataFrame:
-        """What is known about a stock at the close of `date`, by default the last bar: `kind`, `published`, `text`."""
+    def retrieve(self, panel: Panel, date: DateLike, symbol: str) -> pd.DataFrame:
+        """What is known about a stock at the close of `date`: `kind`, `published`, `text`."""
         check_panel(panel)
         panel.select(symbol)
         row = panel.rows(end=date).stop - 1
@@ -147,7 +147,7 @@ class Shelf:
 
     def items(self, row: int, symbols: Sequence[str], *, after: int | None = None) -> dict[str, list[Item]]:
         """The best evidence on each stock at a bar's close, by kind. With `after`, only news since that bar."""
-        now, most = self._moments[row], self._evidence.passages
+        now, most = self._moments[row], self._evidence._passages
         wanted = [("macro", ""), *((kind, symbol) for symbol in symbols for kind in ("news", "fundamentals"))]
         candidates = {}
         for kind, symbol in wanted:
@@ -186,7 +186,7 @@ class Shelf:
 
     def _best(self, kind: str, symbol: str, found: dict[Item, bool]) -> list[Item]:
         """Those with the name before those merely tagged, then by likeness to the query; one of each story."""
-        items, most = list(found), self._evidence.passages
+        items, most = list(found), self._evidence._passages
         if len(items) > most:
             embeddings = self._evidence._embeddings
             vectors = embeddings.of([item.text for item in items])

@@ -59,7 +59,7 @@ def examples(
             if texts := [item.text for item in items]:
                 missing = [kind for kind in KINDS if all(item.kind != kind for item in items)]
                 asked = decision_request(None, shelf.name(symbol), texts, {}, missing, reasons)
-                question = (asked.chat, asked.grammar, asked.max_tokens, texts)
+                question = (asked.messages, asked.grammar, asked.max_tokens, texts)
                 found.append(
                     (panel.dates[row], symbol, *question, moves[symbol] - moves.mean(), panel.dates[row + span])
                 )

@@ -1,4 +1,4 @@
-"""Results as text and as HTML. Documents and replies stay text in both."""
+"""Several tables as one page of text or of HTML. Documents and replies stay text in both."""
 
 import html
 from collections.abc import Mapping, Sequence

@@ -1,11 +1,13 @@
 """What the verifier is asked, and what it finds."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
 
-from quantgen.reasoning.pages import html_page, text_page
+from quantgen.charts.display import Shown
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -32,7 +34,7 @@ class Finding(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class Verdict:
+class Verdict(Shown):
     """Three scores from 0 to 1. They are NaN where a language model as the judge gave no usable reply.
 
     Attributes:
@@ -56,6 +58,13 @@ class Verdict:
         """Each statement of fact: `claim`, `support`, the closest `evidence`, and its `unsupported_numbers`."""
         return pd.DataFrame(list(self._findings), columns=list(Finding._fields))
 
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Why there are no claims, where there are none."""
+        if math.isnan(self.score):
+            return ("The judge gave no usable reply.",)
+        return () if self._findings else ("The reasoning states no fact, so its factuality is 0.",)
+
     def summary(self) -> pd.Series:
         """The three scores and their mean."""
         return pd.Series({name: getattr(self, name) for name in SCORES})
@@ -64,13 +73,10 @@ class Verdict:
         """The scores beside the support for each claim."""
         from quantgen.charts import reasoning
 
-        return reasoning.verdict(self.summary(), self.claims.set_index("claim")["support"], "Checked reasoning", ())
+        return reasoning.verdict(
+            self.summary(), self.claims.set_index("claim")["support"], "Checked reasoning", self.notes
+        )
 
-    def __repr__(self) -> str:
-        return text_page(self._title(), {"Claims": self.claims})
-
-    def _repr_html_(self) -> str:
-        return html_page(self._title(), {"Claims": self.claims})
-
-    def _title(self) -> str:
-        return ", ".join(f"{name} {getattr(self, name):.2f}" for name in SCORES)
+    def _shown(self) -> tuple[str, pd.DataFrame, Sequence[str]]:
+        title = ", ".join(f"{name} {getattr(self, name):.2f}" for name in SCORES)
+        return title, self.claims.round(2) if self._findings else self.summary().to_frame(""), self.notes

@@ -21,7 +21,7 @@ def mine(panel, out, **options):
 
 
 def kind(request):
-    system, last = request.chat[0]["content"], request.chat[-1]["content"]
+    system, last = request.messages[0]["content"], request.messages[-1]["content"]
     if "You write alphas" in system:
         return "repair" if "was refused" in last else "write"
     return "judge" if "You review" in system else "reword"
@@ -43,7 +43,7 @@ class Script(qg.llm.FunctionModel):
         return reply
 
     def asked(self, wanted):
-        return [request.chat[-1]["content"] for request in self.requests if kind(request) == wanted]
+        return [request.messages[-1]["content"] for request in self.requests if kind(request) == wanted]
 
 
 def author(panel):
@@ -51,7 +51,7 @@ def author(panel):
     table = rules(Vocabulary.of(panel))
 
     def write(request):
-        rng = np.random.default_rng([request.seed, *request.chat[-1]["content"].encode()])
+        rng = np.random.default_rng([request.seed, *request.messages[-1]["content"].encode()])
         return f"Idea: Stocks that score well rise.\nName: drawn\n{grow(table, rng)}"
 
     return write

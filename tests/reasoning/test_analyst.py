@@ -3,6 +3,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from quantgen.reasoning.samples import keyword_model
 from scipy import stats
 
 import quantgen as qg
@@ -10,7 +11,6 @@ from quantgen.errors import InputError
 from quantgen.llm import BudgetError, Client, FunctionModel, Reply
 from quantgen.reasoning import Analyst, Evidence, vote_weights
 from quantgen.reasoning.portfolios import bootstrap
-from quantgen.reasoning.samples import keyword_model
 from tests.llm.networks import save_network
 
 ONE = {"symbols": "SIM0000", "start": "2015-06"}
@@ -51,7 +51,7 @@ def test_decisions_become_scores_that_stand_until_the_next(analysis, panel):
 
 
 def test_an_explanation_cites_its_evidence_and_says_what_is_missing(analysis):
-    one = analysis.explain("SIM0001", "2015-06-15")
+    one = analysis.explain("2015-06-15", "SIM0001")
     assert one.date == pd.Timestamp("2015-06-01")
     cited = {int(number) for number in re.findall(r"\[(\d)\]", one.reasoning)}
     assert cited and cited == set(one.evidence.index[one.evidence["cited"]])
@@ -59,7 +59,7 @@ def test_an_explanation_cites_its_evidence_and_says_what_is_missing(analysis):
     assert "No evidence on: fundamentals, macro." in one.notes
     assert "Simulated" in repr(one) and "Simulated" in analysis.summary()["notes"]
     with pytest.raises(InputError, match="The first is on 2015-02-02"):
-        analysis.explain("SIM0001", "2015-01-20")
+        analysis.explain("2015-01-20", "SIM0001")
 
 
 def test_the_news_summary_runs_on_and_the_economy_is_summarised_once(panel):
@@ -71,8 +71,8 @@ def test_the_news_summary_runs_on_and_the_economy_is_summarised_once(panel):
     second = [request.text for request in model.asked if "Summarise the news" in request.text][1]
     assert second.endswith('Earlier: "SIM0000 wins a prize."\n"SIM0000 opens a shop"')
     assert sum("Summarise the state" in request.text for request in model.asked) == 1
-    assert result.explain("SIM0000", "2015-04-01").summaries["news"] == "SIM0000 opens a shop."
-    assert "news" not in result.explain("SIM0000", "2015-06-01").summaries
+    assert result.explain("2015-04-01", "SIM0000").summaries["news"] == "SIM0000 opens a shop."
+    assert "news" not in result.explain("2015-06-01", "SIM0000").summaries
     assert any("No evidence on: news, fundamentals, macro." in request.text for request in model.asked)
 
 
@@ -147,7 +147,7 @@ def test_an_unusable_reply_is_a_counted_abstention(evidence, panel, reply, fault
     with pytest.warns(qg.QuantgenWarning, match=f"abstained from 2 of 2 decisions: {fault}"):
         result = analyst(evidence, Script(lambda request: reply), **ONE).run(panel)
     assert result.summary()["abstentions"] == 2 and result.scores.isna().all(axis=None)
-    assert fault in repr(result.explain("SIM0000"))
+    assert fault in repr(result.explain(panel.dates[-1], "SIM0000"))
 
 
 def test_an_unusable_grade_is_counted(evidence, panel):
@@ -168,7 +168,7 @@ def test_a_document_cannot_change_the_format_or_become_markup(panel):
     assert result.decisions["decision"].item() != "abstain"
     for request in model.asked:
         assert not re.search(r"(?m)^Decision|\[7\]|<script", "\n".join(request.text.splitlines()))
-    page = result.explain("SIM0000")._repr_html_()
+    page = result.explain(panel.dates[-1], "SIM0000")._repr_html_()
     assert "&lt;script&gt;" in page and "<script" not in page
 
 
@@ -208,7 +208,7 @@ def test_a_local_model_is_held_to_the_format(evidence, panel, tmp_path):
 
 
 def test_figures_and_pages_are_made_even_without_decisions(analysis, evidence, panel):
-    assert len(analysis.plot().data) == 8 and len(analysis.explain("SIM0000").plot().data) == 2
+    assert len(analysis.plot().data) == 8 and len(analysis.explain(panel.dates[-1], "SIM0000").plot().data) == 2
     empty = analyst(evidence, start="2030").run(panel)
     assert "No decision falls" in empty._repr_html_() and len(empty.plot().data) == 8
 

@@ -18,7 +18,7 @@ def flat(dates=DAYS, **options):
 
 
 def texts(evidence, panel, symbol, date=None, kind="news"):
-    found = evidence.retrieve(panel, symbol, date)
+    found = evidence.retrieve(panel, date or panel.dates[-1], symbol)
     return found["text"][found["kind"] == kind].tolist()
 
 
@@ -195,8 +195,8 @@ def test_figures_are_told_as_they_stood_with_restatements_in_their_own_period():
 def test_fundamentals_may_be_notes_and_macro_notes_are_for_all():
     notes = pd.DataFrame({"date": ["2024-03-05"], "symbol": ["T"], "text": ["Debt is high."]})
     evidence = read(fundamentals=notes, macro=pd.DataFrame({"date": ["2024-03-05"], "note": ["Rates rose."]}))
-    assert evidence.retrieve(flat(), "T")["text"].tolist() == ["Debt is high.", "Rates rose."]
-    assert evidence.retrieve(flat(), "ACME")["text"].tolist() == ["Rates rose."]
+    assert evidence.retrieve(flat(), flat().dates[-1], "T")["text"].tolist() == ["Debt is high.", "Rates rose."]
+    assert evidence.retrieve(flat(), flat().dates[-1], "ACME")["text"].tolist() == ["Rates rose."]
 
 
 def test_text_beside_figures_is_not_left_out_silently():

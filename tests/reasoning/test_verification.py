@@ -207,7 +207,8 @@ def test_a_language_model_judges_but_cannot_pass_a_wrong_number():
     ids=["prose", "range", "cut off"],
 )
 def test_an_unusable_judge_gives_no_scores(reply):
-    assert verify(HEADLINES, FAITHFUL, "buy", judge=lambda request: reply).summary().isna().all()
+    verdict = verify(HEADLINES, FAITHFUL, "buy", judge=lambda request: reply)
+    assert verdict.summary().isna().all() and "no usable reply" in repr(verdict)
 
 
 def test_a_local_model_judges_within_its_grammar(tmp_path):
