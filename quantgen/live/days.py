@@ -1,19 +1,21 @@
 """What the daily job returns."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from quantgen.charts.display import table_html
+from quantgen.charts.display import Shown
+from quantgen.live.folders import Dated
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TradingDay:
+class TradingDay(Dated, Shown):
     """The orders for one trade date.
 
     Attributes:
@@ -35,16 +37,6 @@ class TradingDay:
     stops: pd.DataFrame
     blocked: pd.DataFrame
     manifest: dict[str, Any]
-
-    @property
-    def asof(self) -> pd.Timestamp:
-        """The day whose close it is based on."""
-        return pd.Timestamp(self.manifest["asof"])
-
-    @property
-    def trade_date(self) -> pd.Timestamp:
-        """The day on which the orders are to fill."""
-        return pd.Timestamp(self.manifest["trade_date"])
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -81,12 +73,10 @@ class TradingDay:
 
         return book(self.weights, self.targets, self._title(), self.notes)
 
-    def __repr__(self) -> str:
-        orders = [self.orders.to_string(index=False, max_rows=30)] if len(self.orders) else []
-        return "\n".join([self._title(), *orders, *(f"Note: {note}" for note in self.notes)])
-
-    def _repr_html_(self) -> str:
-        return table_html(self._title(), self.orders, self.notes)
+    def _shown(self) -> tuple[str, pd.DataFrame, Sequence[str]]:
+        if len(self.orders):
+            return self._title(), self.orders, self.notes
+        return self._title(), self.summary()[["asof", "equity", "stops", "blocked"]].to_frame(""), self.notes
 
     def _title(self) -> str:
         return f"{self.manifest['message']} ({self.status.replace('_', ' ')})"

@@ -22,8 +22,24 @@ _SENT = ("orders.csv", "stops.csv")
 _ADVICE = "Restore the folder, or move it away."
 
 
+class Dated:
+    """The two dates of a day's manifest."""
+
+    manifest: dict[str, Any]
+
+    @property
+    def asof(self) -> pd.Timestamp:
+        """The day whose close it is based on."""
+        return pd.Timestamp(self.manifest["asof"])
+
+    @property
+    def trade_date(self) -> pd.Timestamp:
+        """The day on which the orders are to fill."""
+        return pd.Timestamp(self.manifest["trade_date"])
+
+
 @dataclass(frozen=True, eq=False)
-class SavedDay:
+class SavedDay(Dated):
     """A folder that an earlier run wrote."""
 
     folder: Path
@@ -38,14 +54,6 @@ class SavedDay:
         if not manifest.keys() >= _KEYS or manifest["trade_date"] != folder.name:
             raise DataError(f"{folder / MANIFEST} is damaged, or is another day's. {_ADVICE}")
         return cls(folder, manifest)
-
-    @property
-    def asof(self) -> pd.Timestamp:
-        return pd.Timestamp(self.manifest["asof"])
-
-    @property
-    def trade_date(self) -> pd.Timestamp:
-        return pd.Timestamp(self.manifest["trade_date"])
 
     @cached_property
     def snapshot(self) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """What `reconcile` returns."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from quantgen import storage
-from quantgen.charts.display import table_html
+from quantgen.charts.display import Shown
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -18,7 +19,7 @@ PARTS = ["data_revisions", "unfilled", "rounding", "slippage", "fees"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Reconciliation:
+class Reconciliation(Shown):
     """Live trading against the backtest of the same days. Amounts are in currency, and negative where live did worse.
 
     Attributes:
@@ -69,16 +70,11 @@ class Reconciliation:
         storage.write_text(root / "report.html", self.plot().to_html())
         return root / "report.html"
 
-    def __repr__(self) -> str:
-        return "\n".join([self._title(), self._shown().to_string(), *(f"Note: {note}" for note in self.notes)])
-
-    def _repr_html_(self) -> str:
-        return table_html(self._title(), self._shown().to_frame("").T, self.notes)
-
-    def _shown(self) -> pd.Series:
+    def _shown(self) -> tuple[str, pd.DataFrame, Sequence[str]]:
         figures = self.summary().drop(["start", "end", "notes"])
         places = {name: 0 if name == "ic_days" else 4 if name.startswith("ic_") else 2 for name in figures.index}
-        return pd.Series({name: f"{value:z,.{places[name]}f}".replace("nan", "n/a") for name, value in figures.items()})
+        shown = {name: f"{value:z,.{places[name]}f}".replace("nan", "n/a") for name, value in figures.items()}
+        return self._title(), pd.Series(shown).to_frame(""), self.notes
 
     def _title(self) -> str:
         first, last = self.equity.index[[0, -1]]

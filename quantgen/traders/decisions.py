@@ -1,7 +1,7 @@
 """The rows that a ranker learns from, and their split by time."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from quantgen.charts.display import Shown
 from quantgen.data.issues import Issues
 from quantgen.data.markets import DateLike
 from quantgen.errors import DataError, InputError, check_number, warn
-from quantgen.traders.logs import naive_time
+from quantgen.traders.logs import naive_time, source_notes
 
 FEWEST = {"train": 100, "validation": 20}
 _UNITS = {"min": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -23,7 +24,7 @@ class TooFewRowsError(DataError):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Decisions:
+class Decisions(Shown):
     """A row for each moment at which a trader could be flagged, from `features` or `read_features`.
 
     Attributes:
@@ -31,14 +32,26 @@ class Decisions:
             became known; and `next_profit` and `next_size`, the sums until the trader's next decision. Outcomes may
             overlap; these sums count each trade once.
         features: what was known at each decision, as numbers and categories, on the same index.
-        recipe: the options of `features` that made it. None for a ready table.
+        issues: what was dropped or assumed while reading.
     """
 
     rows: pd.DataFrame
     features: pd.DataFrame
-    recipe: Mapping[str, Any] | None = None
-    simulated: bool = False
     issues: pd.DataFrame = field(default_factory=Issues().frame)
+    _recipe: Mapping[str, Any] | None = None  # the options of `features` that made it; None for a ready table
+    _simulated: bool = False
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Caveats on their source."""
+        return source_notes(self._simulated, self.issues)
+
+    def summary(self) -> pd.Series:
+        """How many decisions, outcomes, traders and features there are, and the first and last decision."""
+        rows = self.rows
+        counts = {"decisions": len(self), "outcomes": rows["outcome"].count(), "traders": rows["trader"].nunique()}
+        times = {"first": rows["time"].min(), "last": rows["time"].max()}
+        return pd.Series(counts | {"features": len(self.features.columns)} | times, dtype=object)
 
     def split(self, *, validation: float | DateLike = 0.2, test: float | DateLike = 0.3) -> "Split":
         """Training, validation and test rows, in order of time. A row whose outcome reaches into the next part goes.
@@ -62,18 +75,18 @@ class Decisions:
                     f"Of {len(self):,} decisions, {known.sum():,} have a known outcome. Once overlaps are purged, "
                     f"{part.sum():,} are left for {name.replace('train', 'training')}, which needs {FEWEST[name]}"
                 )
-        if not self.timed:
+        if not self._timed:
             warn("The table has no time column, so it is split at random. That cannot show how a ranking ages.")
         return Split(self, parts["train"], parts["validation"], clock >= test_from)
 
     @property
-    def timed(self) -> bool:
+    def _timed(self) -> bool:
         """Whether the rows have times, as all but some ready tables do."""
         return bool(self.rows["time"].notna().any())
 
     def _clock(self, *bounds: object) -> tuple[np.ndarray, np.ndarray]:
         """When each row starts and ends, as integers. Without times, a trader's rows share one random moment."""
-        if self.timed:
+        if self._timed:
             times, ends = (self.rows[name].to_numpy("M8[us]") for name in ("time", "outcome_end"))
             return times.view(np.int64), np.fmax(times, ends).view(np.int64)
         if not all(isinstance(bound, Real) for bound in bounds):
@@ -84,24 +97,27 @@ class Decisions:
         return clock, clock
 
     def _too_few(self, fact: str) -> TooFewRowsError:
-        if self.recipe is None:
+        if self._recipe is None:
             return TooFewRowsError(f"Too few rows. {fact}. Give a longer table, with a column of profits.")
         return TooFewRowsError(
-            f"Too few rows. {fact}. Give a longer log, or a shorter horizon than horizon={self.recipe['horizon']!r}."
+            f"Too few rows. {fact}. Give a longer log, or a shorter horizon than horizon={self._recipe['horizon']!r}."
         )
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __repr__(self) -> str:
+    def _shown(self) -> tuple[str, pd.DataFrame, Sequence[str]]:
+        return self._title(), self.summary().to_frame("").T, self.notes
+
+    def _title(self) -> str:
         return (
-            f"{'Simulated: ' * self.simulated}{len(self):,} decisions on {self.rows['trader'].nunique():,} traders, "
+            f"{'Simulated: ' * self._simulated}{len(self):,} decisions on {self.rows['trader'].nunique():,} traders, "
             f"{self.rows['outcome'].count():,} with an outcome; features: {', '.join(self.features)}"
         )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Split:
+class Split(Shown):
     """Decisions, and for each part a mask over their rows. Only `test` includes rows whose outcome is unknown."""
 
     decisions: Decisions
@@ -109,7 +125,12 @@ class Split:
     validation: np.ndarray
     test: np.ndarray
 
-    def cutoff(self, share: float) -> float:
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Those of the decisions."""
+        return self.decisions.notes
+
+    def _cutoff(self, share: float) -> float:
         """The least outcome that counts as a big win: that of the top `share` of training rows, and above 0."""
         check_number("share", share, above=0, at_most=0.5)
         outcomes = self.decisions.rows["outcome"].to_numpy()[self.train]
@@ -131,11 +152,8 @@ class Split:
         }
         return pd.DataFrame.from_dict(facts, "index", columns=["rows", "traders", "first", "last"])
 
-    def __repr__(self) -> str:
-        return self.summary().to_string()
-
-    def _repr_html_(self) -> str:
-        return self.summary().to_html()
+    def _shown(self) -> tuple[str, pd.DataFrame, Sequence[str]]:
+        return f"Split {'by time' if self.decisions._timed else 'at random'}", self.summary(), self.notes
 
 
 def top_count(share: float, rows: int) -> int:

@@ -1,18 +1,19 @@
 """Rankings of traders on test rows, beside the simple rules, with intervals from resampling traders."""
 
-import html
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from quantgen.charts.display import Shown
 from quantgen.data.tables.headers import role_of
 from quantgen.errors import InputError, check_choice, check_number
 from quantgen.traders import measures, vocabulary
 from quantgen.traders.decisions import Decisions, Split, TooFewRowsError, top_count
+from quantgen.traders.logs import SIMULATED
 from quantgen.traders.trailing import measure_of
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ _RESAMPLES = 200
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Evaluation:
+class Evaluation(Shown):
     """How each method did on the test rows. docs/traders.md defines the measures.
 
     Attributes:
@@ -60,15 +61,10 @@ class Evaluation:
         captured = self.figures.xs(("prior", "profit_captured"), level=("rule", "measure"))
         return traders.hedging(captured, self.hedging, self.notes)
 
-    def _shown(self) -> pd.DataFrame:
+    def _shown(self) -> tuple[str, pd.DataFrame, Sequence[str]]:
         table = self.summary().drop(columns=["flagged", "precision", "recall"])
-        return table.map("{:z.3f}".format).assign(saved=table["saved"].map("{:z,.0f}".format)).rename_axis(None)
-
-    def __repr__(self) -> str:
-        return "\n".join([self._shown().to_string(), *self.notes])
-
-    def _repr_html_(self) -> str:
-        return f"{self._shown().to_html()}<p>{html.escape(' '.join(self.notes))}</p>"
+        table = table.map("{:z.3f}".format).assign(saved=table["saved"].map("{:z,.0f}".format)).rename_axis(None)
+        return "Rankings of traders on the test rows", table, self.notes
 
 
 def evaluate(
@@ -98,7 +94,7 @@ def evaluate(
 
 def calibrate(scores: Mapping[str, np.ndarray], split: Split, share: float) -> dict[str, Any]:
     """Everything that is chosen before a test, as plain values that a model can save."""
-    table, cutoff = split.decisions, split.cutoff(share)
+    table, cutoff = split.decisions, split._cutoff(share)
     positive = table.rows["outcome"].to_numpy()[split.validation] >= cutoff
 
     def in_order(values: np.ndarray | pd.Series) -> tuple[np.ndarray, np.ndarray]:
@@ -191,7 +187,7 @@ def _figures(
 def _simple_rules(table: Decisions) -> dict[str, list[str]]:
     """The features that could serve as each simple rule."""
     names = list(table.features.select_dtypes("number"))
-    if table.recipe is None:
+    if table._recipe is None:
         return {"stake": [name for name in names if role_of(name, vocabulary.NAMES) == "size"]}
     return {f"trailing {each}": [name for name in names if measure_of(name) == each] for each in ("stake", "profit")}
 
@@ -205,12 +201,12 @@ def _intervals(draws: pd.DataFrame) -> pd.DataFrame:
 
 def _notes(table: Decisions, rows: pd.DataFrame, chosen: Mapping, bps: float, fee: float) -> tuple[str, ...]:
     wins = rows[rows["outcome"] >= chosen["cutoff"]]
-    span = f", {rows['time'].min():%Y-%m-%d} to {rows['time'].max():%Y-%m-%d}" if table.timed else ", drawn at random"
+    span = f", {rows['time'].min():%Y-%m-%d} to {rows['time'].max():%Y-%m-%d}" if table._timed else ", drawn at random"
     found = f"{len(wins):,}, by {wins['trader'].nunique():,} of the traders"
     found = found if len(wins) else "none, so F1 and AUC say nothing"
     costs = [f"{bps:g} bp of size"] * bool(bps) + [f"{fee:g} a decision"] * bool(fee)
     return (
-        *["Simulated traders."] * table.simulated,
+        *[SIMULATED] * table._simulated,
         f"Tested on {rows['outcome'].count():,} decisions with an outcome{span}, flagging {100 * chosen['share']:g}%.",
         f"Big wins, of {chosen['cutoff']:,.2f} or more: {found}.",
         f"Hedging costs {' and '.join(costs)}." if costs else "No hedging costs.",

@@ -18,7 +18,7 @@ def warn_of_leaks(split: Split, cutoff: float) -> None:
     rows = rows[:: 1 + len(rows) // _MOST_ROWS]
     table = split.decisions
     outcomes = table.rows["outcome"].iloc[rows]
-    given = [name for name in table.features if table.recipe is None or measure_of(name) not in MEASURES]
+    given = [name for name in table.features if table._recipe is None or measure_of(name) not in MEASURES]
     evidence = {name: _evidence(table.features[name].iloc[rows], outcomes, cutoff) for name in given}
     if found := [f"{name!r} ({fact})" for name, fact in evidence.items() if fact]:
         warn(

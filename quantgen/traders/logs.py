@@ -1,20 +1,23 @@
 """A log of closed trades, in the one order that everything else relies on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
+from quantgen.charts.display import Shown
 from quantgen.data.issues import Issues
 from quantgen.data.markets import DateLike, to_timestamp
 from quantgen.errors import DataError
 
 STANDARD = ("trader", "time", "profit", "size", "instrument", "side", "open_time")
+SIMULATED = "Simulated traders."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TradeLog:
+class TradeLog(Shown):
     """Closed trades, from `read` or `simulate`.
 
     Attributes:
@@ -37,13 +40,18 @@ class TradeLog:
         codes = self.trades["trader"].cat.codes.to_numpy()
         return np.concatenate([[0], np.flatnonzero(codes[1:] != codes[:-1]) + 1, [len(codes)]])
 
-    def until(self, time: DateLike) -> "TradeLog":
-        """The trades closed up to and including `time`. A date without a time of day includes the whole day."""
-        stamp = naive_time(time, "The time")
-        whole_day = stamp == stamp.normalize() and ":" not in str(time)
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Caveats on its source."""
+        return source_notes(self.skilled is not None, self.issues)
+
+    def until(self, date: DateLike) -> "TradeLog":
+        """The trades closed up to and including `date`. One without a time of day includes the whole day."""
+        stamp = naive_time(date, "date")
+        whole_day = stamp == stamp.normalize() and ":" not in str(date)
         keep = (self.trades["time"].dt.normalize() if whole_day else self.trades["time"]) <= stamp
         if not keep.any():
-            raise DataError(f"No trade was closed by {time}: the first is at {self.trades['time'].min()}.")
+            raise DataError(f"No trade was closed by {date}: the first is at {self.trades['time'].min()}.")
         skilled = None if self.skilled is None else self.skilled[keep].reset_index(drop=True)
         return replace(self, trades=self.trades[keep].reset_index(drop=True), skilled=skilled)
 
@@ -56,10 +64,19 @@ class TradeLog:
     def __len__(self) -> int:
         return len(self.trades)
 
-    def __repr__(self) -> str:
+    def _shown(self) -> tuple[str, pd.DataFrame, Sequence[str]]:
+        return self._title(), self.summary().to_frame("").T, self.notes
+
+    def _title(self) -> str:
         line = "{trades:,} trades by {traders:,} traders, {first:%Y-%m-%d} to {last:%Y-%m-%d}".format(**self.summary())
         sources = ", ".join(f"{role} from {name!r}" for role, name in self.columns.items() if name != role)
         return f"{'Simulated: ' * (self.skilled is not None)}{line}{f' ({sources})' * bool(sources)}"
+
+
+def source_notes(simulated: bool, issues: pd.DataFrame) -> tuple[str, ...]:
+    """What to know of the source of a log or a table."""
+    found = f"Issues while reading: {len(issues):,}, listed in `issues`."
+    return (*[SIMULATED] * simulated, *[found] * bool(len(issues)))
 
 
 def naive_time(time: DateLike, role: str) -> pd.Timestamp:

@@ -33,7 +33,7 @@ class Standing:
         outcomes = rows["outcome"].to_numpy()
         order = measures.ranked(scores, pd.util.hash_array(outcomes))
         flagged, widest = (min(max(top_count(each, len(rows)), 1), len(rows)) for each in (share, 3 * share))
-        positive = outcomes[order] >= split.cutoff(share)
+        positive = outcomes[order] >= split._cutoff(share)
         f1, _ = measures.f1_scores(positive[:flagged].sum(), np.asarray(flagged), int(positive.sum()), len(rows))
         top, weights = order[:widest], np.arange(widest, 0, -1)
         profits, best = outcomes[top] * weights, np.sort(outcomes.clip(0))[::-1][:widest] @ weights

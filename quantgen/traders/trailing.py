@@ -64,7 +64,7 @@ def features(
         kernels.until_next_decision(readonly(trades[name].to_numpy(float)), codes, readonly(decides), sums)
     columns = {name: values[chosen] for name, values in _trailing(log, recipe["lookbacks"])}
     frames = pd.DataFrame(rows, copy=False), pd.DataFrame(columns, copy=False)
-    return Decisions(*frames, recipe, log.skilled is not None, log.issues)
+    return Decisions(*frames, log.issues, recipe, log.skilled is not None)
 
 
 def latest(log: TradeLog, lookbacks: Sequence[int]) -> pd.DataFrame:

@@ -104,7 +104,7 @@ def test_a_split_takes_shares_and_its_cutoff_comes_from_training_rows(log):
     split = qg.traders.features(log).split(test=0.25)
     outcomes = split.decisions.rows["outcome"]
     assert split.summary().loc["test", "rows"] == outcomes.count() // 4
-    assert (outcomes[split.train] >= split.cutoff(0.01)).sum() == split.train.sum() // 100
+    assert (outcomes[split.train] >= split._cutoff(0.01)).sum() == split.train.sum() // 100
 
 
 def test_too_few_rows_and_no_positives_are_clear_errors():
@@ -114,7 +114,7 @@ def test_too_few_rows_and_no_positives_are_clear_errors():
         qg.traders.features(log_of(range(3), [1, 2, 3], list("abc"))).split()
     for profits in (-np.arange(400.0), np.ones(400)):
         with pytest.raises(DataError, match="no positives"):
-            qg.traders.features(log_of(range(400), profits)).split().cutoff(0.01)
+            qg.traders.features(log_of(range(400), profits)).split()._cutoff(0.01)
 
 
 @pytest.mark.parametrize("options", [{"horizon": 0}, {"horizon": "soon"}, {"every": 5}, {"lookbacks": [1]}], ids=str)
@@ -130,6 +130,9 @@ def test_the_simulator_plants_skill_that_changes_and_that_stake_does_not_reveal(
     assert trades.groupby("skilled")["rate"].mean().tolist() == pytest.approx([-0.0005, 0.0036], abs=0.0003)
     assert abs(np.log(trades["size"]).corr(trades["skilled"])) < 0.06
     assert (trades.groupby("trader")["skilled"].nunique() == 2).sum() > 20
+    decisions = qg.traders.features(log.until("2024-01-14"))
+    assert decisions.summary()["decisions"] == (trades["time"] < "2024-01-15").sum()
     assert repr(log).startswith("Simulated")
+    assert all("Simulated" in each._repr_html_() for each in (log, decisions, decisions.split()))
     same, again, other = (qg.traders.simulate(traders=9, seed=seed).trades for seed in (1, 1, 2))
     assert same.equals(again) and not same.equals(other)

@@ -129,10 +129,10 @@ LEAKS = {
 def test_a_feature_that_gives_the_outcome_away_is_named(name):
     frame = ready().assign(note=[f"n{row // 2}" for row in range(1000)])
     honest = qg.traders.read_features(frame).split()
-    warn_of_leaks(honest, honest.cutoff(0.02))  # a warning here would fail the test
+    warn_of_leaks(honest, honest._cutoff(0.02))  # a warning here would fail the test
     split = qg.traders.read_features(frame.assign(**{name: LEAKS[name](frame["profit"])})).split()
     with pytest.warns(QuantgenWarning, match=rf"determined by '{name}' \([^)]*\)\. "):
-        warn_of_leaks(split, split.cutoff(0.01))
+        warn_of_leaks(split, split._cutoff(0.01))
 
 
 @pytest.mark.filterwarnings("ignore:The data has")

@@ -41,7 +41,7 @@ class Problem:
 
     @classmethod
     def of(cls, model: "RiskRanker", split: Split) -> "Problem":
-        table, cutoff = split.decisions, split.cutoff(model.share)
+        table, cutoff = split.decisions, split._cutoff(model.share)
         scaling = fit_scaling(table.features[split.train])
         return cls(model, split, cutoff, scaling, encode(table.features, table.rows["time"], scaling))
 

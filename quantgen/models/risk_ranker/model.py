@@ -152,7 +152,7 @@ class RiskRanker(Model):
         """
         table = self._decisions(data.decisions if isinstance(data, Split) else data)
         test = data.test if isinstance(data, Split) else np.ones(len(table), bool)
-        if self.trained_until is not None and table.timed:
+        if self.trained_until is not None and table._timed:
             test = test & (table.rows["time"] > self.trained_until).to_numpy()
         elif not isinstance(data, Split):
             test = ~np.isin(encode(table.features, None, self._state["scaling"]).keys, self._state["seen"])
@@ -238,11 +238,11 @@ class RiskRanker(Model):
         split, (network, curves, top) = problem.split, problem.fit(self)
         table, used = split.decisions, split.train | split.validation
         learned = {
-            "recipe": table.recipe,
+            "recipe": table._recipe,
             "sized": "next_size" in table.rows,
-            "trained_until": table.rows.loc[used, ["time", "outcome_end"]].max().max() if table.timed else None,
+            "trained_until": table.rows.loc[used, ["time", "outcome_end"]].max().max() if table._timed else None,
             # Without times, only these tell the rows that it has seen from those that can test it.
-            "seen": np.unique(problem.inputs.keys[used & (not table.timed)]),
+            "seen": np.unique(problem.inputs.keys[used & (not table._timed)]),
             "scaling": problem.scaling,
             "weights": stored_weights(network),
             "top": top,
@@ -258,8 +258,8 @@ class RiskRanker(Model):
     def _decisions(self, data: Decisions | TradeLog) -> Decisions:
         if not isinstance(data, Decisions):
             return traders.features(self._log(data), **(self.recipe or {}))
-        if data.recipe != self.recipe:
-            made = [f"features with {each}" if each else "a ready table" for each in (self.recipe, data.recipe)]
+        if data._recipe != self.recipe:
+            made = [f"features with {each}" if each else "a ready table" for each in (self.recipe, data._recipe)]
             raise InputError(f"The model was fitted on {made[0]}, and this is {made[1]}. Give it the same kind.")
         if self.recipe is not None:
             self._check_sizes("next_size" in data.rows)
