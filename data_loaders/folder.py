@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from quantgen.cli.data_options import takes_data_options
+from quantgen.cli.options import Store
 from quantgen.cli.scripts import run_script
 from quantgen.data import append
 from quantgen.errors import InputError
@@ -13,8 +14,8 @@ from quantgen.errors import InputError
 
 @takes_data_options
 def import_files(
-    store: Annotated[Path, typer.Argument(help="The store's folder.")],
-    source: Annotated[str, typer.Argument(help="A folder, glob or file.")],
+    store: Store,
+    source: Annotated[str, typer.Argument(help="Prices: a file, folder or glob.")],
     *,
     data_options: dict[str, Any],
 ) -> None:

@@ -11,6 +11,7 @@ from typing import Annotated
 
 import typer
 
+from quantgen.cli.options import TABLE, Pause
 from quantgen.cli.scripts import run_script
 from quantgen.data import append
 from quantgen.errors import DataError
@@ -23,9 +24,9 @@ def import_table(
     store: Annotated[Path, typer.Argument(help="The store's folder; one for each table.")],
     dataset: Annotated[str, typer.Argument(help="The file's name without _CSV.zip, such as 10_Industry_Portfolios.")],
     *,
-    table: Annotated[str, typer.Option(help="A part of the table's title, or its number from 0.")] = "0",
+    table: Annotated[str, typer.Option(help=TABLE)] = "0",
     library: Annotated[str, typer.Option(help="The address of the library, or of a mirror.")] = LIBRARY,
-    pause: Annotated[float, typer.Option(min=0, help="Seconds to wait before trying again.")] = 10,
+    pause: Pause = 10,
 ) -> None:
     """Download a table of percent returns and append it. The library restates its history, which is reported."""
     archive = download(f"{library.rstrip('/')}/{urllib.parse.quote(dataset, safe='')}_CSV.zip", pause)

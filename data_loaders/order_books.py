@@ -1,12 +1,12 @@
 """Append bars made from order book files to a store: python data_loaders/order_books.py STORE feeds/ --every 1min"""
 
-from pathlib import Path
 from typing import Annotated
 
 import pandas as pd
 import typer
 
 from quantgen import book
+from quantgen.cli.options import Store, StoreMarket
 from quantgen.cli.scripts import run_script
 from quantgen.data import append
 from quantgen.errors import DataError, InputError, listing
@@ -15,14 +15,15 @@ FEATURES = ["spread", "imbalance", "depth_imbalance", "microprice", "ofi", "sign
 
 
 def import_books(
-    store: Annotated[Path, typer.Argument(help="The store's folder.")],
-    source: Annotated[str, typer.Argument(help="LOBSTER or Databento files: a folder, glob or file.")],
+    store: Store,
+    source: Annotated[str, typer.Argument(help="LOBSTER or Databento files: a file, folder or glob.")],
+    *,
     every: Annotated[str, typer.Option(help="The length of a bar.")] = "1min",
     levels: Annotated[int, typer.Option(help="How many levels the features use.")] = 5,
-    symbol: Annotated[list[str] | None, typer.Option(help="A symbol to keep; may be repeated.")] = None,
+    symbols: Annotated[str | None, typer.Option(help="Those to keep, with commas between them. Default: all.")] = None,
     venue: Annotated[str | None, typer.Option(help="The venue to keep, where a symbol has several.")] = None,
-    market: Annotated[str | None, typer.Option(help="As in qg.load; needed only the first time.")] = None,
-    strict: Annotated[bool, typer.Option(help="Stop at the first fault in the feed, and store nothing.")] = False,
+    market: StoreMarket = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Stop at the first fault, and store nothing.")] = False,
 ) -> None:
     """Replay the files in chunks, and store the mid as close, the volume and the book's features as fields.
 
@@ -30,7 +31,8 @@ def import_books(
     """
     if every in ("event", "move"):
         raise InputError(f"--every must be a length of time such as 1min, not {every!r}.")
-    options = {"levels": levels, "every": every, "symbols": symbol or None, "venue": venue, "strict": strict}
+    wanted = None if symbols is None else [symbol.strip() for symbol in symbols.split(",")]
+    options = {"levels": levels, "every": every, "symbols": wanted, "venue": venue, "strict": strict}
     chunks = [chunk.astype({"symbol": "str", "venue": "str"}) for chunk in book.replay_chunks(source, **options)]
     if not chunks:
         raise DataError(f"{source} has no events of the chosen symbols.")

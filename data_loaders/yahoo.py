@@ -8,6 +8,7 @@ from typing import Annotated
 import pandas as pd
 import typer
 
+from quantgen.cli.options import Pause, Store, StoreMarket
 from quantgen.cli.scripts import run_script
 from quantgen.data import Market, Panel, append, load
 from quantgen.data.calendars import session_closes
@@ -22,12 +23,12 @@ FIELDS = ["Open", "High", "Low", "Close", "Adj Close", "Volume"]
 
 
 def update(
-    store: Annotated[Path, typer.Argument(help="The store's folder.")],
+    store: Store,
     symbols: Annotated[list[str] | None, typer.Argument(help="Yahoo's tickers. Default: those in the store.")] = None,
     *,
-    market: Annotated[str | None, typer.Option(help="Needed the first time only.")] = None,
+    market: StoreMarket = None,
     start: Annotated[str, typer.Option(help="First date, for symbols that are not stored yet.")] = "2000-01-01",
-    pause: Annotated[float, typer.Option(min=0, help="Seconds to wait when Yahoo limits the rate.")] = 30,
+    pause: Pause = 30,
 ) -> None:
     """Download what the store lacks. If some symbols fail, the others are stored and the exit code is 1."""
     yfinance = require("yfinance", extra="feeds")

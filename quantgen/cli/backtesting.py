@@ -11,6 +11,7 @@ from quantgen.backtesting import AsWeights, Blend, Costs, LongShort, OnChange, P
 from quantgen.backtesting.decisions import Rule
 from quantgen.backtesting.strategy_files import blaming, read_strategy
 from quantgen.cli.data_options import takes_data_options
+from quantgen.cli.options import PRICES, STRATEGY, Check, Fill
 from quantgen.data import Panel, datasets, load
 from quantgen.errors import InputError, QuantgenError, check_choice
 
@@ -27,14 +28,14 @@ _RULE_HELP = "long-short:0.2, top:10, dropout:50,5, proportional, weights or on-
 
 @takes_data_options
 def backtest(
-    strategy: Annotated[Path | None, typer.Argument(help="A Python file that defines `strategy`.")] = None,
+    strategy: Annotated[Path | None, typer.Argument(help=STRATEGY)] = None,
     *,
     out: Annotated[Path, typer.Option(help="Folder for summary.json, equity.csv, fills.csv and report.html.")],
     formula: Annotated[str | None, typer.Option(help="A formula to trade, in place of a strategy file.")] = None,
-    data: Annotated[str | None, typer.Option(help="Prices: a file, folder or glob. Default: 20 US stocks.")] = None,
+    data: Annotated[str | None, typer.Option(help=f"{PRICES} Default: 20 US stocks.")] = None,
     rule: Annotated[str | None, typer.Option(help=f"{_RULE_HELP}.")] = None,
     rebalance: Annotated[str | None, typer.Option(help="bar, daily, weekly, monthly, month_end, ...")] = None,
-    fill: Annotated[str | None, typer.Option(help="next_open, next_close or same_close.")] = None,
+    fill: Fill = None,
     bps: Annotated[float | None, typer.Option(help="Commission per side, in basis points.")] = None,
     capital: Annotated[float, typer.Option(help="Starting cash.")] = 1e6,
     start: Annotated[str | None, typer.Option(help="First date; the signal still sees earlier ones.")] = None,
@@ -43,7 +44,7 @@ def backtest(
     risk_free: Annotated[float | None, typer.Option(help="Yearly rate behind Sharpe and alpha: 0.03 for 3%.")] = None,
     factors: Annotated[str | None, typer.Option(help="A table of factor returns to regress on.")] = None,
     factors_in: Annotated[str, typer.Option(help="Their unit: fraction or percent.")] = "fraction",
-    check: Annotated[bool, typer.Option(help="Check a function for look-ahead first.")] = True,
+    check: Check = True,
     data_options: dict[str, Any],
 ) -> None:
     """Backtest a strategy file or a formula, print the summary, and write the report.

@@ -10,11 +10,10 @@ from typing import Annotated, Any
 import typer
 
 from quantgen.cli.data_options import takes_data_options
+from quantgen.cli.options import Check, Data, Horizon, StrategyFile
 from quantgen.data import load
 from quantgen.errors import QuantgenError
 
-StrategyFile = Annotated[Path, typer.Argument(help="A Python file that defines `strategy`.")]
-Data = Annotated[str, typer.Option(help="Daily prices: a file, folder, glob or store.")]
 _NAMES = "Symbols with commas between them, or a table with a symbol column."
 
 
@@ -24,7 +23,7 @@ def signal(
     *,
     data: Data,
     cash: Annotated[float, typer.Option(help="The account's cash, the proceeds of short sales included.")],
-    out: Annotated[Path, typer.Option(help="Gets a folder for each trade date. One for each strategy and account.")],
+    out: Annotated[Path, typer.Option(help="Folder for each day's orders. One for each strategy and account.")],
     holdings: Annotated[
         str | None, typer.Option(help="A table of symbol and shares. Default: nothing is held.")
     ] = None,
@@ -44,7 +43,7 @@ def signal(
     catch_up: Annotated[bool, typer.Option("--catch-up", help="Trade to the last rebalance if it was missed.")] = False,
     replace: Annotated[bool, typer.Option("--replace", help="Write over the day's orders, and keep the old.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the orders, and write nothing.")] = False,
-    check: Annotated[bool, typer.Option(help="Check a function for look-ahead first.")] = True,
+    check: Check = True,
     data_options: dict[str, Any],
 ) -> None:
     """Write the next trading day's targets, orders and stop levels, and print the result as one line of JSON.
@@ -92,7 +91,7 @@ def reconcile(
     fills: Annotated[str, typer.Option(help="The broker's table of date, symbol, side, quantity, price and fee.")],
     start: Annotated[str | None, typer.Option(help="First trade date.")] = None,
     end: Annotated[str | None, typer.Option(help="Last trade date.")] = None,
-    horizon: Annotated[int, typer.Option(help="Bars that the returns behind the RankIC span.")] = 1,
+    horizon: Horizon = 1,
     out: Annotated[Path | None, typer.Option(help="Folder for summary.json, trades.csv and report.html.")] = None,
     data_options: dict[str, Any],
 ) -> None:

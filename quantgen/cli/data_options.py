@@ -4,15 +4,17 @@ import functools
 import inspect
 import re
 from collections.abc import Callable
+from dataclasses import fields
 from typing import Annotated, Any
 
 import typer
 
-from quantgen.data import Market
+from quantgen.cli.options import MARKET, TABLE
+from quantgen.data import File, Market
 from quantgen.errors import InputError
 
 _OPTIONS: dict[str, tuple[type, str]] = {
-    "market": (str, "us, cn, uk, de, jp, in, br, crypto, or a calendar code."),
+    "market": (str, MARKET),
     "holidays": (str, "Closed days that the market's calendar lacks, as in 2027-01-01,2027-02-05."),
     "sectors": (str, "A table of symbol and sector."),
     "universe": (str, "A table of dated index members."),
@@ -30,7 +32,7 @@ _OPTIONS: dict[str, tuple[type, str]] = {
     "decimal": (str, "The decimal mark: . or ,"),
     "separator": (str, "The character between cells, or tab."),
     "encoding": (str, "Such as cp932."),
-    "table": (str, "Which sheet or stacked table: a part of its title, or its number from 0."),
+    "table": (str, TABLE),
     "timezone": (str, "The zone of times that state none."),
 }
 
@@ -68,6 +70,15 @@ def takes_data_options(command: Callable[..., None]) -> Callable[..., None]:
     vars(with_options)["__signature__"] = signature.replace(parameters=parameters)
     with_options.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return with_options
+
+
+def takes_file_options(command: Callable[..., None]) -> Callable[..., None]:
+    """As `takes_data_options`, with only the options that any table has."""
+    wanted = {*inspect.signature(command).parameters, *(option.name for option in fields(File))}
+    signature = inspect.signature(command := takes_data_options(command))
+    kept = [parameter for name, parameter in signature.parameters.items() if name in wanted]
+    vars(command)["__signature__"] = signature.replace(parameters=kept)
+    return command
 
 
 def _load_options(given: dict[str, Any]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import typer
 
 from quantgen import storage
 from quantgen.cli.data_options import takes_data_options
+from quantgen.cli.options import PRICES
 from quantgen.data import Panel, load
 from quantgen.data.panel import describe_time
 from quantgen.errors import QuantgenWarning
@@ -17,10 +18,10 @@ from quantgen.errors import QuantgenWarning
 
 @takes_data_options
 def inspect(
-    path: Annotated[str, typer.Argument(help="Prices: a file, glob, folder or store.")],
+    path: Annotated[str, typer.Argument(help=PRICES)],
     *,
     limit: Annotated[int, typer.Option(min=0, help="Most symbols, and issues of each kind, to print.")] = 5,
-    out: Annotated[Path | None, typer.Option(help="A CSV file for all the issues.")] = None,
+    out: Annotated[Path | None, typer.Option(help="Folder for issues.csv, which has them all.")] = None,
     data_options: dict[str, Any],
 ) -> None:
     """Print what is read from prices, and all that was dropped, repaired or looks suspicious."""
@@ -28,7 +29,7 @@ def inspect(
         warnings.filterwarnings("ignore", "The data has", QuantgenWarning)
         panel = load(path, **data_options)
     if out is not None:
-        storage.write_csv(out, panel.issues)
+        storage.write_csv(out.expanduser() / "issues.csv", panel.issues)
     sections = [[*repr(panel).split("\n"), *_attached(panel)], _symbols(panel, limit), _issues(panel.issues, limit)]
     print("\n\n".join("\n".join(map(_printable, lines)) for lines in sections))
 

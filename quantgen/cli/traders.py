@@ -1,42 +1,21 @@
 """`quantgen rank-traders`."""
 
-import inspect
 import sys
-from collections.abc import Callable
-from contextlib import ExitStack
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
-import pandas as pd
 import typer
 
 from quantgen import models, storage
-from quantgen.cli.data_options import takes_data_options
-from quantgen.data import File
-from quantgen.errors import DataError, InputError, warn
+from quantgen.cli.data_options import takes_file_options
+from quantgen.cli.ranking_files import RANKING, staged
 from quantgen.models.saving import MANIFEST
 
-if TYPE_CHECKING:
-    from quantgen.models import RiskRanker
-    from quantgen.traders import Decisions, Evaluation, Split, TradeLog
-
-# In the order in which they are put in place: whoever waits for ranking.csv finds the others there.
-_FILES = ("issues.csv", "evaluation.csv", "hedging.csv", "summary.json", "ranking.csv")
-_KIND, _VERSION = "quantgen trader ranking", 1
 _SHOWN = 10
 
 
-def _takes_file_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Of the options for reading prices, those that any table has."""
-    wanted = {*inspect.signature(command).parameters, *(option.name for option in fields(File))}
-    signature = inspect.signature(command := takes_data_options(command))
-    kept = [parameter for name, parameter in signature.parameters.items() if name in wanted]
-    vars(command)["__signature__"] = signature.replace(parameters=kept)
-    return command
-
-
-@_takes_file_options
+@takes_file_options
 def rank_traders(
     trades: Annotated[str, typer.Argument(help="A trade log: a file, folder or glob with trader, time and profit.")],
     *,
@@ -50,7 +29,7 @@ def rank_traders(
     share: Annotated[float | None, typer.Option(help="Of traders to flag. Default: 0.01.")] = None,
     test: Annotated[float | None, typer.Option(help="Share of rows held out of the fit. Default: 0.2.")] = None,
     two_step: Annotated[bool, typer.Option("--two-step", help="Feed the network's score to XGBoost.")] = False,
-    seed: Annotated[int | None, typer.Option(help="Of the fit. Default: 0.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Of every random choice. Default: 0.")] = None,
     active: Annotated[str | None, typer.Option(help="List only traders seen within a time like 30d.")] = None,
     bps: Annotated[float, typer.Option(help="Cost of hedging, in basis points of a trade's size.")] = 0,
     fee: Annotated[float, typer.Option(help="Cost of hedging, for each hedged decision.")] = 0,
@@ -62,6 +41,7 @@ def rank_traders(
     5 another run holds OUT.
     """
     from quantgen import traders
+    from quantgen.cli import ranking_steps as steps
 
     out, folder = out.expanduser(), (model or out / "model").expanduser()
     if (folder / "model" / MANIFEST).is_file() or folder.resolve() == out.resolve():  # a run's output folder
@@ -70,31 +50,30 @@ def rank_traders(
     recipe = _given(horizon=_whole(horizon), every=every, lookbacks=windows)
     settings = _given(share=share, seed=seed, two_step=two_step or None)
     with storage.lock(out / ".lock", timeout=0):
-        ranker = None if model is None or refit else _saved(folder, out)
+        ranker = None if model is None or refit else steps.saved_model(folder, out)
         fitting = ranker is None
         if ranker is None:
-            data = _read(trades, ready or None, recipe, data_options)
+            data = steps.read_trades(trades, ready or None, recipe, data_options)
             decisions = data if isinstance(data, traders.Decisions) else traders.features(data, **recipe)
             ranker = models.RiskRanker(**settings)
-            _check_before_fitting(decisions, active, bps, fee)
-            split = _split(decisions, test, ranker.share)
+            steps.check_before_fitting(decisions, active, bps, fee)
+            split = steps.split_of(decisions, test, ranker.share)
             ranker = replace(ranker, training=replace(ranker.training, progress=sys.stderr.isatty())).fit(split)
         else:
-            _check_unchanged(ranker, recipe | settings | _given(test=test, ready=ready or None))
-            data = _read(trades, ranker.recipe is None, {}, data_options)
+            steps.check_unchanged(ranker, recipe | settings | _given(test=test, ready=ready or None))
+            data = steps.read_trades(trades, ranker.recipe is None, {}, data_options)
         ranking = ranker.rank(data, active=active)
-        evaluation, notes = _evaluation(ranker, split if fitting else data, bps, fee)
+        evaluation, notes = steps.evaluation_of(ranker, split if fitting else data, bps, fee)
         summary = {"source": trades, "read": data._title(), "model": str(folder), "fitted": fitting, "notes": notes}
         summary |= {"caution": ranker.caution}
         summary |= {"trained_until": ranker.trained_until and ranker.trained_until.isoformat()}
         summary |= {"traders": len(ranking), "flagged": int(ranking["flagged"].sum())}
-        tables = {"ranking.csv": ranking} | ({"issues.csv": data.issues} if len(data.issues) else {})
+        tables = {RANKING: ranking} | ({"issues.csv": data.issues} if len(data.issues) else {})
         if evaluation is not None:
             summary["saved"] = evaluation.summary().loc["RiskRanker", "saved"]
             tables["evaluation.csv"] = evaluation.figures.reset_index()
             tables["hedging.csv"] = evaluation.hedging.reset_index()
-        with ExitStack() as written:
-            _stage(written, out, tables, summary)
+        with staged(out, tables, summary):
             if fitting:
                 ranker.save(folder)
     flagged = ranking[ranking["flagged"]].head(_SHOWN)
@@ -102,7 +81,7 @@ def rank_traders(
         data._title(), f"{'Fitted a model and saved it in' if fitting else 'Used the model in'} {folder}.", "", sep="\n"
     )
     print(*(f"{row.rank}. Trader {row.trader}: {row.drivers}" for row in flagged.itertuples()), "", sep="\n")
-    print(evaluation or notes[0], *filter(None, [ranker.caution]), f"Ranking: {out / 'ranking.csv'}", sep="\n")
+    print(evaluation or notes[0], *filter(None, [ranker.caution]), f"Ranking: {out / RANKING}", sep="\n")
 
 
 def _given(**options: Any) -> dict[str, Any]:
@@ -111,108 +90,3 @@ def _given(**options: Any) -> dict[str, Any]:
 
 def _whole(text: str | None) -> int | str | None:
     return int(text) if text is not None and text.strip().isdecimal() else text
-
-
-def _saved(folder: Path, out: Path) -> "RiskRanker | None":
-    """The model in this folder. None if the folder is new or empty, and this looks like a first run."""
-    if not folder.exists() or (folder.is_dir() and not any(each.name != ".lock" for each in folder.iterdir())):
-        # After an earlier run, a missing model is a slip in its name or a disk that is not mounted.
-        for place in (out, folder.parent):
-            if (place / _FILES[-1]).is_file():
-                raise InputError(
-                    f"There is no model in {folder}, though an earlier run wrote {place / _FILES[-1]}. "
-                    "Check --model, or add --refit to fit a new model there."
-                )
-        warn(f"There is no model in {folder}, so a new one is fitted and saved there. If you had one, check --model.")
-        return None
-    ranker = models.load(folder)
-    if not isinstance(ranker, models.RiskRanker):
-        raise InputError(f"{folder} holds a {type(ranker).__name__}, not a RiskRanker.")
-    return ranker
-
-
-def _check_unchanged(ranker: "RiskRanker", given: dict[str, Any]) -> None:
-    """Refuse options that a saved model cannot follow. The command line that fitted it may be run again."""
-    fitted = {**vars(ranker), **(ranker.recipe or {}), "ready": ranker.recipe is None}
-    for name, value in given.items():
-        saved = fitted.get(name, value)
-        if set(saved) != set(value) if name == "lookbacks" else saved != value:
-            raise InputError(
-                f"The saved model has {name.replace('_', '-')} {saved}, not {value}. "
-                "Leave that option out, or add --refit."
-            )
-
-
-def _read(source: str, ready: bool | None, recipe: dict[str, Any], options: dict[str, Any]) -> "TradeLog | Decisions":
-    """A log, or a ready table. Where `ready` is None, the file decides."""
-    from quantgen.traders.logs import STANDARD
-    from quantgen.traders.reading import NoTimeError, ReadyTableError, read, read_features
-
-    def as_ready() -> "Decisions":
-        if recipe.keys() - {"horizon"}:
-            raise InputError("--every and --lookbacks shape the features of a log, and a ready table has its own.")
-        return read_features(source, horizon=recipe.get("horizon"), **options)
-
-    if ready:
-        return as_ready()
-    try:
-        log = read(source, **options)
-    except (NoTimeError, ReadyTableError) as error:
-        if ready is None:
-            table = as_ready()
-            if isinstance(error, ReadyTableError) or table.rows["trader"].is_unique:
-                return table
-            error.add_note("If it is a ready table of features, add --ready.")
-        raise
-    if ready is None and log.trades["trader"].is_unique and set(log.trades) - set(STANDARD):
-        warn(f"{source} has one row for each trader, so it is taken as a ready table of features.")
-        return as_ready()
-    return log
-
-
-def _check_before_fitting(decisions: "Decisions", active: str | None, bps: float, fee: float) -> None:
-    from quantgen.traders.decisions import duration
-    from quantgen.traders.evaluation import hedging_costs
-
-    hedging_costs(decisions.rows, bps, fee)
-    if active is not None:
-        duration(active, "active")
-
-
-def _split(decisions: "Decisions", test: float | None, share: float) -> "Split":
-    """With a test, unless the log is too short to spare one and none was asked for."""
-    from quantgen.traders.decisions import TooFewRowsError
-    from quantgen.traders.evaluation import check_testable
-
-    held_out = 0.2 if test is None else test
-    try:
-        if held_out > 0:
-            check_testable(int(held_out * decisions.rows["outcome"].count()), share)
-        return decisions.split(test=held_out)
-    except TooFewRowsError:
-        if test is not None:
-            raise
-        return decisions.split(validation=0.25, test=0)
-
-
-def _evaluation(ranker: "RiskRanker", data: Any, bps: float, fee: float) -> tuple["Evaluation | None", tuple[str, ...]]:
-    from quantgen.traders.decisions import TooFewRowsError
-
-    try:
-        evaluation = ranker.evaluate(data, bps=bps, fee=fee)
-    except TooFewRowsError:
-        return None, ("Not tested: too few decisions that the model has not seen have a known outcome.",)
-    return evaluation, evaluation.notes
-
-
-def _stage(written: ExitStack, out: Path, tables: dict[str, pd.DataFrame], summary: dict[str, Any]) -> None:
-    """Write every file under a temporary name. All are renamed when `written` closes, and stale ones are removed."""
-    for name in reversed(_FILES):
-        if (out / name).is_dir():
-            raise DataError(f"Cannot write {out / name}: it is a folder.")
-        if name in tables:
-            storage.write_csv(written.enter_context(storage.atomic_path(out / name)), tables[name])
-        elif name == "summary.json":
-            storage.write_versioned(written.enter_context(storage.atomic_path(out / name)), _KIND, _VERSION, summary)
-        else:
-            written.push(lambda failure, *_, path=out / name: failure is None and path.unlink(missing_ok=True))

@@ -14,7 +14,7 @@ def run(*arguments):
 
 def test_it_prints_what_was_read_and_the_issues(tmp_path):
     path = write(tmp_path, "Tag;Ende\n03/04/2024;10,5\n04/04/2024;=\x1b[2J\n05/04/2024;11\n", "\x1b[31mSAP.csv")
-    result = run(path, "--columns", "Ende=close", "--date-format", "%d/%m/%Y", "--out", tmp_path / "issues.csv")
+    result = run(path, "--columns", "Ende=close", "--date-format", "%d/%m/%Y", "--out", tmp_path)
     for expected in (
         "3 bars x 1 symbols, 2024-04-03 to 2024-04-05",
         "10.5",

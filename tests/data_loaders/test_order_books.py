@@ -18,8 +18,8 @@ RECORDS = [
 
 def test_bars_are_stamped_at_their_end_and_stored_once(tmp_path):
     (tmp_path / "feed.dbn").write_bytes(dbn_bytes(RECORDS))
-    for _ in range(2):
-        import_books(tmp_path / "store", str(tmp_path / "feed.dbn"), market="us")
+    for symbols in (None, "XYZ"):
+        import_books(tmp_path / "store", str(tmp_path / "feed.dbn"), symbols=symbols, market="us")
     panel = qg.load(tmp_path / "store")
     assert panel["close"].index.equals(
         pd.DatetimeIndex([f"2024-07-03 09:3{minute}" for minute in (1, 2, 4)], tz="America/New_York")

@@ -1,0 +1,21 @@
+"""Arguments and flags that several commands have, so that each means the same everywhere."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+STRATEGY = "A Python file that defines `strategy`."
+PRICES = "Prices: a file, folder, glob or store."
+MARKET = "us, cn, uk, de, jp, in, br, crypto, or a calendar code."
+TABLE = "Which sheet or stacked table: a part of its title, or its number from 0."
+
+StrategyFile = Annotated[Path, typer.Argument(help=STRATEGY)]
+Data = Annotated[str, typer.Option(help=PRICES)]
+Fill = Annotated[str | None, typer.Option(help="The price that is traded: next_open, next_close or same_close.")]
+Horizon = Annotated[int, typer.Option(help="Bars that the predicted return spans.")]
+Check = Annotated[bool, typer.Option(help="Check a function for look-ahead first.")]
+
+Store = Annotated[Path, typer.Argument(help="The store's folder.")]
+StoreMarket = Annotated[str | None, typer.Option(help=f"{MARKET} The store remembers it.")]
+Pause = Annotated[float, typer.Option(min=0, help="Seconds to wait before trying again.")]
