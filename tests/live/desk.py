@@ -7,6 +7,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
+from numpy.testing import assert_allclose
 
 import quantgen as qg
 from quantgen.cli import main
@@ -57,6 +58,34 @@ def decide(strategy, panel, out, cash=10_000, **options):
     """The job at the panel's last close, unless the options say otherwise."""
     when = {} if "now" in options else {"asof": panel.dates[-1]}
     return qg.live.signal(strategy, panel, out=out, cash=cash, **(when | {"check": False} | options))
+
+
+def follow(strategy, result, past, out):
+    """Run the job on a panel that ends at one of the backtest's closes, and check its targets."""
+    date = past.dates[-1]
+    # Not `result.positions`, which snaps a count within a millionth of a whole share, and so moves a weight by 1e-11.
+    shares = pd.Series(result._run.details.shares[len(past.dates) - 1], result.positions.columns)
+    assert_allclose(shares, result.positions.loc[date], rtol=0, atol=1e-6)
+    shares = shares[shares != 0]
+    suspended = shares.index[past["close"].iloc[-1][shares.index].isna()]
+    day = qg.live.signal(
+        strategy,
+        past,
+        out=out,
+        cash=result.cash[date],
+        holdings=shares,
+        now=date + pd.Timedelta(hours=18),
+        restrictions=qg.live.Restrictions(suspended=suspended),
+        check=False,
+    )
+    assert day.manifest["rebalance"] == (date in result.targets.index), date
+    if day.manifest["rebalance"]:
+        wanted = result.targets.loc[date]
+        assert_allclose(day.targets.reindex(wanted.index, fill_value=0), wanted, rtol=0, atol=1e-12, err_msg=str(date))
+    else:
+        assert day.orders.empty
+    assert_allclose(day.manifest["equity"], result.equity[date], rtol=1e-9)
+    return day
 
 
 def listed(day):

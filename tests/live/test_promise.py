@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import quantgen as qg
-from tests.live.desk import net, quietly, simulated
+from tests.live.desk import follow, net, quietly, simulated
 
 REVERSAL = "-ts_mean(returns, 5, min_periods=3)"
 TREND = "hold(close > delay(ts_max(close, 5)), close < delay(ts_min(close, 5)))"
@@ -24,34 +24,6 @@ def sticky(scores, holdings):
     """Keep what is held while it is in the better half, and fill up to four names."""
     kept = holdings[(holdings > 0) & (scores >= scores.median())]
     return {**dict.fromkeys(scores.drop(kept.index).nlargest(4 - len(kept)).index, 0.2), **kept}
-
-
-def follow(strategy, result, past, out):
-    """Run the job on a panel that ends at one of the backtest's closes, and check its targets."""
-    date = past.dates[-1]
-    # Not `result.positions`, which snaps a count within a millionth of a whole share, and so moves a weight by 1e-11.
-    shares = pd.Series(result._run.details.shares[len(past.dates) - 1], result.positions.columns)
-    assert_allclose(shares, result.positions.loc[date], rtol=0, atol=1e-6)
-    shares = shares[shares != 0]
-    suspended = shares.index[past["close"].iloc[-1][shares.index].isna()]
-    day = qg.live.signal(
-        strategy,
-        past,
-        out=out,
-        cash=result.cash[date],
-        holdings=shares,
-        now=date + pd.Timedelta(hours=18),
-        restrictions=qg.live.Restrictions(suspended=suspended),
-        check=False,
-    )
-    assert day.manifest["rebalance"] == (date in result.targets.index), date
-    if day.manifest["rebalance"]:
-        wanted = result.targets.loc[date]
-        assert_allclose(day.targets.reindex(wanted.index, fill_value=0), wanted, rtol=0, atol=1e-12, err_msg=str(date))
-    else:
-        assert day.orders.empty
-    assert_allclose(day.manifest["equity"], result.equity[date], rtol=1e-9)
-    return day
 
 
 def real_market(real_data, name):

@@ -9,8 +9,7 @@ from pandas.testing import assert_frame_equal
 import quantgen as qg
 from quantgen.errors import InputError
 from quantgen.models import TransferPortfolio
-from tests.live.desk import simulated
-from tests.live.test_promise import follow
+from tests.live.desk import follow, simulated
 from tests.models.transfer_samples import SOURCE, TARGET, as_panel, fit, returns
 
 

@@ -8,8 +8,7 @@ import quantgen as qg
 from quantgen.errors import InputError
 from quantgen.models import Forecaster
 from quantgen.models.forecasting import volatility
-from tests.live.desk import quietly
-from tests.live.test_promise import follow
+from tests.live.desk import follow, quietly
 from tests.models.forecasting.samples import arma
 
 DAYS = qg.Market("us").sessions("2022-01-01", "2023-12-31")[:400]
