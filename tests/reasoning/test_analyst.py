@@ -3,7 +3,6 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from quantgen.reasoning.samples import keyword_model
 from scipy import stats
 
 import quantgen as qg
@@ -11,6 +10,7 @@ from quantgen.errors import InputError
 from quantgen.llm import BudgetError, Client, FunctionModel, Reply
 from quantgen.reasoning import Analyst, Evidence, vote_weights
 from quantgen.reasoning.portfolios import bootstrap
+from quantgen.reasoning.stand_in import keyword_model
 from tests.llm.networks import save_network
 
 ONE = {"symbols": "SIM0000", "start": "2015-06"}
