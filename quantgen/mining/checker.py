@@ -1,12 +1,16 @@
 """The checks that a candidate must pass before its fitness counts. Programs are parsed, and never executed."""
 
+import itertools
 import warnings
 from collections.abc import Sequence
+from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
 from quantgen import parallel
 from quantgen.alpha import Formula
+from quantgen.alpha.program import FIELD
 from quantgen.alpha.signals import score_array
 from quantgen.errors import FormulaError, QuantgenWarning, listing, suggestion
 from quantgen.kernels.fitness import sketch_correlations
@@ -14,9 +18,23 @@ from quantgen.mining.candidates import Candidate, Rejection
 from quantgen.mining.fitness import SKETCH_CELLS, Measurement, Scorer
 from quantgen.mining.programs import standard
 
+Measure: TypeAlias = parallel.Mapper[Formula, Measurement | Rejection]
+
 MOST_MISSING = 0.3
 SAME = 0.98  # the correlation from which two candidates are one
 _MOST_STEPS, _LONGEST_WINDOW, _LONGEST_PROGRAM = 80, 1_000, 2_000
+
+
+def measured(scorer: Scorer, formula: Formula) -> Measurement | Rejection:
+    """The checks that need the data, and no other candidate."""
+    measurement = scorer.measure(score_array(formula, scorer.panel))
+    if measurement.coverage < 1 - MOST_MISSING:
+        return Rejection("missing", f"{1 - measurement.coverage:.0%} of its values are missing.")
+    if measurement.varying < 1 - MOST_MISSING:
+        return Rejection("constant", f"It gives all stocks one value on {1 - measurement.varying:.0%} of dates.")
+    if scorer.depends_on_price_level(formula):
+        return Rejection("price level", "It changes with the level of prices. Divide each price by another.")
+    return measurement
 
 
 class Checker:
@@ -36,11 +54,15 @@ class Checker:
         for name, sketch in known.items():
             self._remember(f"your {name}", sketch)
 
-    def check(self, candidates: Sequence[Candidate]) -> dict[Candidate, Measurement]:
-        """Give each candidate that fails its `rejection`, and return the measurements of the others."""
+    def check(self, candidates: Sequence[Candidate], measure: Measure | None = None) -> dict[Candidate, Measurement]:
+        """Give each candidate that fails its `rejection`, and return the measurements of the others.
+
+        `measure` maps `measured` over formulas, by default on threads.
+        """
+        measure = measure or partial(parallel.imap, partial(measured, self._scorer))
         formulas = {each: formula for each in candidates if not each.rejection and (formula := self._read(each))}
         passed = {}
-        for candidate, outcome in zip(formulas, parallel.imap(self._run, formulas.values()), strict=True):
+        for candidate, outcome in zip(formulas, measure(formulas.values()), strict=True):
             if isinstance(outcome, Rejection):
                 candidate.rejection = outcome
             elif twin := self._twin(outcome.sketch):
@@ -83,6 +105,8 @@ class Checker:
         steps = [step for _, step in formula._program.needed() if step.inputs]
         if len(steps) > _MOST_STEPS or any(bars > _LONGEST_WINDOW for step in steps for bars in step.constants):
             raise FormulaError(f"A program has at most {_MOST_STEPS} operations, over {_LONGEST_WINDOW:,} bars each.")
+        if "sector" not in self._scorer.panel and _reads_sector_as_number(formula):
+            raise FormulaError("sector names a group, and is no number. Use it only as in neutralize(x, sector).")
         return formula
 
     def _rewritten(self, text: str) -> str:
@@ -91,16 +115,6 @@ class Checker:
             warnings.simplefilter("ignore")
             Formula(standard(text, -1))
             return standard(text)
-
-    def _run(self, formula: Formula) -> Measurement | Rejection:
-        measured = self._scorer.measure(score_array(formula, self._scorer.panel))
-        if measured.coverage < 1 - MOST_MISSING:
-            return Rejection("missing", f"{1 - measured.coverage:.0%} of its values are missing.")
-        if measured.varying < 1 - MOST_MISSING:
-            return Rejection("constant", f"It gives all stocks one value on {1 - measured.varying:.0%} of dates.")
-        if self._scorer.depends_on_price_level(formula):
-            return Rejection("price level", "It changes with the level of prices. Divide each price by another.")
-        return measured
 
     def _twin(self, sketch: np.ndarray) -> str | None:
         sizes = np.abs(sketch_correlations(self._sketches[: len(self._names)], sketch))
@@ -112,3 +126,11 @@ class Checker:
             self._sketches = np.concatenate([self._sketches, np.empty_like(self._sketches[: row // 2])])
         self._sketches[row] = sketch
         self._names.append(name)
+
+
+def _reads_sector_as_number(formula: Formula) -> bool:
+    """Its codes follow the alphabet, so any order or sum of them is an accident of the sectors' names."""
+    program = formula._program
+    sectors = {number for number, step in program.needed() if (step.operator, step.constants) == (FIELD, ("sector",))}
+    read = (step.inputs[:1] if step.operator == "neutralize" else step.inputs for _, step in program.needed())
+    return not sectors.isdisjoint(itertools.chain(program.results, *read))

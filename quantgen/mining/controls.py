@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import pandas as pd
 
-from quantgen import storage
+from quantgen import parallel, storage
 from quantgen.alpha import Evaluations
 from quantgen.data import Panel
 from quantgen.errors import DataError
@@ -41,29 +41,45 @@ class Method(NamedTuple):
         return counts | {f"best_{name}": float(best[name]) for name in _BEST}
 
 
-def run_control(name: str, trials: int, setup: Setup, holdout: pd.Timestamp | None) -> Method:
+def run_control(
+    name: str, trials: int, setup: Setup, holdout: pd.Timestamp | None, executor: parallel.Executor
+) -> Method:
     """A search without a model. It has a study of its own, and no plateau ends it, so it uses all its budget."""
     study = Study(setup.folder / "controls" / f"{name}.db", holdout=holdout)
     search = setup.search(GrammarProposer(name, setup.vocabulary, setup.seed), study)
-    setup.advance(search, trials)
+    setup.advance(search, trials, executor)
     table = tables.trials_table(search)
     storage.write_csv(setup.folder / "controls" / f"{name}.csv", table.reset_index())
     return Method(name, table, *setup.finish(search))
 
 
+def holdout_rows(panel: Panel, holdout: pd.Timestamp | None, horizon: int) -> slice:
+    """The holdout's bars, unless they are too few to test on."""
+    rows = panel.rows(holdout)
+    if rows.stop - rows.start <= horizon + 1:
+        raise DataError(
+            f"The holdout has only {rows.stop - rows.start} bars, too few to test on. Load later ones, or move it."
+        )
+    return rows
+
+
 def open_holdout(
-    mined: Method, alphas: pd.DataFrame, setup: Setup, study: Study, panel: Panel, notes: Sequence[str]
+    mined: Method,
+    alphas: pd.DataFrame,
+    setup: Setup,
+    study: Study,
+    panel: Panel,
+    notes: Sequence[str],
+    executor: parallel.Executor,
 ) -> MiningReport:
     """The stored report if it is of the same signal and holdout, and else a new one."""
-    rows, path = panel.rows(study.holdout), setup.folder / "report.json"
-    if rows.stop - rows.start <= setup.stages.validation.horizon + 1:
-        raise DataError(f"The holdout has only {rows.stop - rows.start} bars, too few to test on. Load later ones.")
+    rows, path = holdout_rows(panel, study.holdout, setup.stages.validation.horizon), setup.folder / "report.json"
     signals = [repr(setup.combiner), *map(str, mined.pool.alphas.values()), Writer().encode(mined.signal)]
     key = checksum([mined.name, len(mined.trials), setup.pool_size, signals, Group.of(panel, rows, "").data])
     with storage.lock(setup.folder / ".lock", timeout=1):
         stored = storage.read_versioned(path, _KIND, _VERSION) if path.exists() else {}
         if stored.get("key") != key:
-            stored = {"key": key, **_test(mined, setup, study, panel)}
+            stored = {"key": key, **_test(mined, setup, study, panel, executor)}
             storage.write_versioned(path, _KIND, _VERSION, stored)
         try:
             daily = pd.DataFrame(stored["rank_ic"], panel.dates[rows], dtype=float)
@@ -76,10 +92,12 @@ def open_holdout(
     return report
 
 
-def _test(mined: Method, setup: Setup, study: Study, panel: Panel) -> dict[str, Any]:
+def _test(mined: Method, setup: Setup, study: Study, panel: Panel, executor: parallel.Executor) -> dict[str, Any]:
     """Everything is fitted before the holdout is opened."""
     controls = [
-        run_control(name, len(mined.trials), setup, study.holdout) for name in (GENETIC, RANDOM) if name != mined.name
+        run_control(name, len(mined.trials), setup, study.holdout, executor)
+        for name in (GENETIC, RANDOM)
+        if name != mined.name
     ]
     library = setup.combiner.fit(setup.stages.sealed)
     methods = {method.name: method.facts() for method in (mined, *controls)}

@@ -1,11 +1,11 @@
 """What `mine` returns."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from quantgen import parallel
 from quantgen.charts.display import table_html
 from quantgen.data import Panel
 from quantgen.data.panel import describe_time
@@ -52,6 +52,7 @@ class MiningResult:
     _signal: TabularModel | None
     _panel: Panel
     _usage: Usage | None
+    _report: MiningReport | None = field(default=None, init=False)
 
     @classmethod
     def _of(
@@ -107,14 +108,19 @@ class MiningResult:
         }
         return pd.Series(facts, dtype=object, name="mining")
 
-    def report(self) -> MiningReport:
+    def report(self, *, executor: parallel.Executor = None) -> MiningReport:
         """Open the holdout once, for the pool and its signal beside three controls.
 
         The controls are random programs and a genetic search, each with as many candidates and the same checks, pool
         and combiner; and that combiner on Alpha158. The report is stored, so asking again is no new opening. After a
-        change to the pool it is one, and warns.
+        change to the pool it is one, and warns. `executor` measures the controls' candidates, as in `mine`.
         """
-        return self._report
+        parallel.check_executor(executor)
+        mined = Method(self._search.proposer.name, self.trials, self._pool, self._signal)
+        notes = [*self._panel.notes, *filter(None, [self.ending, MEMORY_NOTE if self._usage else ""])]
+        report = self._report or open_holdout(mined, self.alphas, self._setup, self.study, self._panel, notes, executor)
+        object.__setattr__(self, "_report", report)
+        return report
 
     def plot(self) -> "Figure":
         """Fitness by generation, and what became of each generation's candidates."""
@@ -148,12 +154,6 @@ class MiningResult:
         return table_html(
             self._title(), self._shown().assign(formula=self.alphas["formula"].str.replace("\n", "; ")), self.notes
         )
-
-    @cached_property
-    def _report(self) -> MiningReport:
-        mined = Method(self._search.proposer.name, self.trials, self._pool, self._signal)
-        notes = [*self._panel.notes, *filter(None, [self.ending, MEMORY_NOTE if self._usage else ""])]
-        return open_holdout(mined, self.alphas, self._setup, self.study, self._panel, notes)
 
     def _shown(self) -> pd.DataFrame:
         return self.alphas[_SHOWN].round(4).rename_axis(None)

@@ -4,8 +4,9 @@ from os import PathLike
 
 import pandas as pd
 
-from quantgen import storage
+from quantgen import parallel, storage
 from quantgen.alpha.formula import check_panel
+from quantgen.alpha.splits import bars_before
 from quantgen.data import Panel
 from quantgen.data.markets import DateLike, to_timestamp
 from quantgen.data.panel import describe_time
@@ -13,6 +14,7 @@ from quantgen.errors import check_number, warn
 from quantgen.llm import BudgetError, Client
 from quantgen.llm.client import ModelLike
 from quantgen.mining import tables
+from quantgen.mining.controls import holdout_rows
 from quantgen.mining.folders import Folder
 from quantgen.mining.genetics import GENETIC, RANDOM, GrammarProposer
 from quantgen.mining.pools import as_combiner
@@ -47,6 +49,7 @@ def mine(
     max_calls: int | None = None,
     max_tokens: int | None = None,
     progress: bool = True,
+    executor: parallel.Executor = None,
 ) -> MiningResult:
     """Have a language model propose alphas, evolve them, and combine the best. docs/mining.md has the method.
 
@@ -69,17 +72,21 @@ def mine(
         pool_size: the most alphas to keep.
         combiner: "ridge", "xgboost", or a tabular model with settings of your own.
         max_calls, max_tokens: caps on the model's use. At a cap the run warns, and ends with what it has.
+        executor: a dask.distributed Client, to measure the candidates on its workers. See docs/scaling.md.
 
     Raises:
         ModelError: the model cannot answer. What was found until then is in `out`.
     """
     check_panel(panel)
+    parallel.check_executor(executor)
     for name, count in {"trials": trials, "pool_size": pool_size}.items():
         check_number(name, count, at_least=1, whole=True)
     for name, count in {"plateaus": plateaus, "seed": seed}.items():
         check_number(name, count, at_least=0, whole=True)
     first_sealed = to_timestamp(holdout, "holdout")
     stages = Stages.of(panel, first_sealed, validation, horizon, fill)
+    if bars_before(panel, first_sealed) < len(panel.dates):  # a holdout that has yet to begin is tested later
+        holdout_rows(panel, first_sealed, horizon)
     model, path = as_combiner(combiner, stages), storage.as_path(out, "out")
     folder = Folder(path, _settings(stages, first_sealed, seed))
     size = min(max(-(-int(trials) // _GENERATIONS), _SMALLEST_GENERATION), _LARGEST_GENERATION)
@@ -100,7 +107,7 @@ def mine(
             if len(search.candidates) > folder.candidates:  # a replay must not shorten what an earlier run wrote
                 folder.write_trials(tables.trials_table(search))
 
-        setup.advance(search, int(trials), plateaus, keep)
+        setup.advance(search, int(trials), executor, plateaus, keep)
         stopped = search.proposer.stopped
         is_failure = stopped is not None and not isinstance(stopped, BudgetError)
         if stopped and len(search.candidates) < max(folder.candidates, 1):

@@ -11,7 +11,7 @@ from quantgen.errors import InputError
 from quantgen.metrics.selection import deflate_either_sign
 from quantgen.mining import candidates as kinds
 from quantgen.mining.candidates import Brief, Candidate, Feedback
-from quantgen.mining.checker import Checker
+from quantgen.mining.checker import Checker, Measure
 from quantgen.mining.fitness import ELITE_BAR, QUALIFYING_BAR, Measurement, Scorer
 from quantgen.mining.proposers import Proposer
 from quantgen.mining.themes import GUIDANCE, Agent, agents_for
@@ -64,14 +64,16 @@ class Search:
         """All so far, in order."""
         return [candidate for generation in self.generations for candidate in generation.candidates]
 
-    def run(self, trials: int, on_written: Callable[[], object], plateaus: int = 0) -> Iterator[Generation]:
+    def run(
+        self, trials: int, measure: Measure, on_written: Callable[[], object], plateaus: int = 0
+    ) -> Iterator[Generation]:
         """Yield generations until there are `trials` candidates, or any given `plateaus`, or the proposer stops."""
         while self._asked < trials and not 0 < plateaus <= self.plateaus and not self.proposer.stopped:
             # Planned in full and then cut, so that a larger budget repeats the requests of a smaller one.
             briefs = self._plan()[: trials - self._asked]
             self._asked += len(briefs)
             candidates = self.proposer.write(briefs, self._feedback(), on_written)
-            self._record(candidates, self._check(candidates))
+            self._record(candidates, self._check(candidates, measure))
             grade(candidates)
             self._select(candidates)
             if candidates:
@@ -107,13 +109,13 @@ class Search:
         effective = [each for each in self.candidates if each.tier in (kinds.QUALIFIED, kinds.ELITE)]
         return Feedback(self._drawn(effective, 2), tuple(strongest_first(failures)[-2:]))
 
-    def _check(self, candidates: list[Candidate]) -> dict[Candidate, Measurement]:
+    def _check(self, candidates: list[Candidate], measure: Measure) -> dict[Candidate, Measurement]:
         passed: dict[Candidate, Measurement] = {}
         pending = candidates
         for attempt in range(_REPAIRS + 1):
             if attempt:
                 pending = self.proposer.repair([c for c in pending if c.rejection and c.rejection.check in _REPAIRABLE])
-            measured = self._checker.check(pending)
+            measured = self._checker.check(pending, measure)
             self.proposer.judge(list(measured))
             passed |= {candidate: each for candidate, each in measured.items() if not candidate.rejection}
         return passed

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 
+from quantgen import parallel
 from quantgen.kernels.ranking import doubled_ranks
+from quantgen.mining.checker import measured
 from quantgen.mining.grammar import Vocabulary
 from quantgen.mining.pools import Pool, choose, combine
 from quantgen.mining.proposers import Proposer
@@ -42,14 +44,22 @@ class Setup:
         return Search(proposer, scorer, study, size=self.generation_size, seed=self.seed, known=known)
 
     def advance(
-        self, search: Search, trials: int, plateaus: int = 0, after: Callable[[], object] = lambda: None
+        self,
+        search: Search,
+        trials: int,
+        executor: parallel.Executor,
+        plateaus: int = 0,
+        after: Callable[[], object] = lambda: None,
     ) -> None:
         """Run a search under a progress bar, and call `after` as each generation ends."""
         from tqdm.auto import tqdm
 
         best = 0.0
-        with tqdm(desc=search.proposer.name, total=trials, unit="alpha", delay=1.0, disable=not self.progress) as bar:
-            for generation in search.run(trials, bar.update, plateaus):
+        with (
+            parallel.mapper(partial(measured, self.stages.scorer), executor) as measure,
+            tqdm(desc=search.proposer.name, total=trials, unit="alpha", delay=1.0, disable=not self.progress) as bar,
+        ):
+            for generation in search.run(trials, measure, bar.update, plateaus):
                 best = max([best, *(each.fitness.rank_ic for each in generation.candidates if each.fitness)])
                 bar.set_postfix_str(f"generation {len(search.generations)}, best RankIC {best:.3f}", refresh=False)
                 after()

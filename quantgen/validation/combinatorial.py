@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from quantgen import parallel
 from quantgen.alpha.formula import check_panel
 from quantgen.alpha.lookahead import refuse_inputs_lookahead
 from quantgen.alpha.scoring import rank_ic
@@ -15,12 +16,21 @@ from quantgen.models.base import ReturnModel, check_model
 
 
 def cross_validate(
-    model: ReturnModel, panel: Panel, *, groups: int = 6, test_groups: int = 2, embargo: float = 0.01
+    model: ReturnModel,
+    panel: Panel,
+    *,
+    groups: int = 6,
+    test_groups: int = 2,
+    embargo: float = 0.01,
+    executor: parallel.Executor = None,
 ) -> pd.DataFrame:
     """Fit on each of `qg.alpha.purged_splits`, and score its test dates.
 
     Most splits train on dates after their test dates, so this shows how steady a method is, not what it could have
     earned. The splits share dates, so their results are not independent.
+
+    Args:
+        executor: a dask.distributed Client, to fit the splits on its workers. See docs/scaling.md.
 
     Returns:
         A row for each split: the mean test `rank_ic`, its 95% `margin`, and the test dates' `first`, `last` and number.
@@ -33,11 +43,17 @@ def cross_validate(
         panel, groups=groups, test_groups=test_groups, horizon=model.horizon, fill=model.fill, embargo=embargo
     )
     refuse_inputs_lookahead(model._inputs, panel)
-    rows = []
-    for train, test in splits:
-        scores, tested = np.full(panel.shape, np.nan), panel.dates.get_indexer(test)
-        scores[tested] = model._fit(panel, dates=train)._masked_scores(panel, tested)
+
+    def tested(
+        split: tuple[pd.DatetimeIndex, pd.DatetimeIndex],
+    ) -> tuple[float, float, pd.Timestamp, pd.Timestamp, int]:
+        train, test = split
+        scores, rows = np.full(panel.shape, np.nan), panel.dates.get_indexer(test)
+        scores[rows] = model._fit(panel, dates=train)._masked_scores(panel, rows)
         daily = rank_ic(panel.frame(scores), panel, horizon=model.horizon, fill=model.fill).dropna()
         result = mean_test(daily, horizon=model.horizon)
-        rows.append((result.mean, result.margin, test[0], test[-1], len(daily)))
+        return result.mean, result.margin, test[0], test[-1], len(daily)
+
+    with parallel.mapper(tested, executor, in_turn=True) as test_each:
+        rows = list(test_each(splits))
     return pd.DataFrame(rows, columns=["rank_ic", "margin", "first", "last", "dates"]).rename_axis("split")

@@ -3,25 +3,37 @@
 import json
 import threading
 from collections import deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from importlib import metadata
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 
+from quantgen import parallel
 from quantgen.alpha.formula import Formula
 from quantgen.alpha.signals import score_array
 from quantgen.data import Panel
 from quantgen.errors import InputError, warn
 from quantgen.models.base import ReturnModel
+from quantgen.models.domains import TooLittleDataError
 from quantgen.models.fingerprints import digest_of, source_text
 from quantgen.models.saving import MANIFEST, Model, Writer, checksum, load
 
+Learned: TypeAlias = Mapping[str, Any] | TooLittleDataError
+
 _KEPT_IN_MEMORY = 512
+_PROGRESS_AFTER = 5.0  # seconds
+
+
+class Window(NamedTuple):
+    """A fit sees a panel's first `bars`, and learns from `start` on."""
+
+    bars: int
+    start: pd.Timestamp | None
 
 
 class StoredFold(NamedTuple):
@@ -47,43 +59,100 @@ class FoldCache:
         self._memory: dict[str, ReturnModel] = {}
         self._lock = threading.RLock()
 
-    def fitted(self, model: ReturnModel, past: Panel, start: pd.Timestamp | None) -> ReturnModel:
-        """`model.fit(past, start=start)`, or an earlier result of it. `model` is the same in every call."""
-        key = digest_of(_evidence(model, past, start))
+    def fitted(
+        self, model: ReturnModel, panel: Panel, windows: Sequence[Window], executor: parallel.Executor = None
+    ) -> list[ReturnModel | TooLittleDataError]:
+        """A fit for each window, or an earlier result of it, or why there is none. `model` is the same in every call.
+
+        Only fitting goes to the executor: the folder is read and written here, so workers need not share it.
+        """
+        shelf = None if self._folder is None or parallel.on_cluster() else _Shelf(self._folder, model, self._in_force)
+        found: dict[Window, ReturnModel | TooLittleDataError] = {}
+        stored: dict[Window, StoredFold] = {}
+        keys = {}
+        for window in windows:
+            try:
+                keys[window] = digest_of(_evidence(model, panel._cut(slice(window.bars)), window.start))
+            except TooLittleDataError as error:  # from a feature that is itself a walk-forward
+                found[window] = error
         with self._lock:
-            if key not in self._memory:
-                fit = partial(model.fit, past, start=start)
-                self._memory[key] = fit() if self._folder is None else self._stored(self._folder, model, past, key, fit)
-                if len(self._memory) > _KEPT_IN_MEMORY:
-                    del self._memory[next(iter(self._memory))]
-            return self._memory[key]
+            for window, key in keys.items():
+                if key in self._memory:
+                    found[window] = self._memory[key]
+                elif shelf and (fold := shelf.find(panel.days[window.bars - 1], key)):
+                    found[window], stored[window] = self._remembered(key, fold.model), fold
+            missing = [window for window in windows if window not in found]
+            # A client that has closed since is no obstacle where nothing is left to fit.
+            with parallel.mapper(partial(_learned, model, panel), executor if missing else None, in_turn=True) as learn:
+                for window, learned in zip(missing, _with_progress(learn(missing), len(missing)), strict=True):
+                    if isinstance(learned, TooLittleDataError):
+                        found[window] = learned
+                        continue
+                    found[window] = fitted = self._remembered(keys[window], model._with_learned(learned))
+                    if shelf:
+                        name = shelf.name(panel.days[window.bars - 1], keys[window])
+                        stored[window] = StoredFold(name, fitted, refitted=True, revised=False)
+                        if self._writes:
+                            fitted.save(shelf.root / name)
+            self.used.extend(stored[window] for window in windows if window in stored)
+        return [found[window] for window in windows]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return FoldCache, (self._folder,)  # a copy starts empty, with its own lock
+        # A copy has its own lock, and the fits so far without what they have cached.
+        memory = {key: model._with_learned(model._state) for key, model in self._memory.copy().items()}
+        return FoldCache, (self._folder,), {"_memory": memory}
 
-    def _stored(
-        self, root: Path, model: ReturnModel, past: Panel, key: str, fit: Callable[[], ReturnModel]
-    ) -> ReturnModel:
-        describer = _Describer()
-        settings = digest_of(
-            [json.dumps(describer.encode(model._unfitted())), *map(source_text, describer.code.values())]
-        )
-        family = f"{past.days[-1]:%Y-%m-%d}-{settings[:12]}"
-        own = family + digest_of([key, settings, _version()])[:20]
-        for name in [*(name for name in self._in_force if name[:-20] == family), own]:
-            if (root / name / MANIFEST).exists():
+    def _remembered(self, key: str, model: ReturnModel) -> ReturnModel:
+        self._memory[key] = model
+        if len(self._memory) > _KEPT_IN_MEMORY:
+            del self._memory[next(iter(self._memory))]
+        return model
+
+
+class _Shelf:
+    """One model's folds in a folder, each named by its date, its settings and the `key` of its data."""
+
+    def __init__(self, root: Path, model: ReturnModel, in_force: Collection[str]) -> None:
+        self.root, self._in_force, describer = root, in_force, _Describer()
+        described = json.dumps(describer.encode(model._unfitted()))
+        self._settings = digest_of([described, *map(source_text, describer.code.values())])
+        self._code, self._version = describer.code | describer.types, _version()
+
+    def name(self, day: pd.Timestamp, key: str) -> str:
+        return f"{day:%Y-%m-%d}-{self._settings[:12]}{digest_of([key, self._settings, self._version])[:20]}"
+
+    def find(self, day: pd.Timestamp, key: str) -> StoredFold | None:
+        own = self.name(day, key)
+        for name in [*(name for name in self._in_force if name[:-20] == own[:-20]), own]:
+            if (self.root / name / MANIFEST).exists():
                 try:
-                    fitted = load(root / name, code=describer.code | describer.types)
+                    return StoredFold(
+                        name, load(self.root / name, code=self._code), refitted=False, revised=name != own
+                    )
                 except InputError as error:
                     warn(f"A cached fold is being fitted again. {error}")
-                    continue
-                self.used.append(StoredFold(name, fitted, refitted=False, revised=name != own))
-                return fitted
-        fitted = fit()
-        if self._writes:
-            fitted.save(root / own)
-        self.used.append(StoredFold(own, fitted, refitted=True, revised=False))
-        return fitted
+        return None
+
+
+def learned_or_refused(
+    model: ReturnModel, data: Panel | Mapping[str, Panel], start: pd.Timestamp | None = None
+) -> Learned:
+    """What a fit learns, without its settings: the caller's own functions then stay in the model, and not copies."""
+    try:
+        return model.fit(data, start=start)._state
+    except TooLittleDataError as error:
+        return error
+
+
+def _learned(model: ReturnModel, panel: Panel, window: Window) -> Learned:
+    return learned_or_refused(model, panel._cut(slice(window.bars)), window.start)
+
+
+def _with_progress(fits: Iterator[Learned], total: int) -> Iterable[Learned]:
+    from tqdm import tqdm
+
+    quiet = threading.current_thread() is not threading.main_thread()
+    return tqdm(fits, "Refitting", total, leave=False, delay=_PROGRESS_AFTER, disable=quiet or None)
 
 
 def model_checksum(model: Model) -> str:

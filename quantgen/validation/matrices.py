@@ -1,7 +1,6 @@
 """What `generalization` returns."""
 
-import html
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from quantgen.charts.display import Shown
 from quantgen.metrics.shift import Shift
 from quantgen.metrics.significance import mean_test
 from quantgen.models.base import ReturnModel
@@ -20,7 +20,7 @@ _NO_SHIFT = Shift(np.nan, np.nan, np.nan, np.nan)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Generalization:
+class Generalization(Shown):
     """How a model trained on each domain did on the later dates of every domain. Matrices are trained on x tested on.
 
     Attributes:
@@ -77,14 +77,6 @@ class Generalization:
 
         return models.transfer_map(*self._with_baseline(), self.title, self._caveats())
 
-    def __repr__(self) -> str:
-        return "\n".join([self.title, self._shown().to_string(), *(f"Note: {note}" for note in self._caveats())])
-
-    def _repr_html_(self) -> str:
-        caveats = "".join(f"<p><em>{html.escape(note)}</em></p>" for note in self._caveats())
-        body = f"<p><b>{html.escape(self.title)}</b></p>{self._shown().to_html(escape=True)}{caveats}"
-        return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
-
     @cached_property
     def _summary(self) -> pd.DataFrame:
         pairs = pd.MultiIndex.from_product([self.sources, self.targets], names=["trained_on", "tested_on"])
@@ -122,9 +114,10 @@ class Generalization:
         )
         return means.rename_axis("trained_on"), margins.rename_axis("trained_on")
 
-    def _shown(self) -> pd.DataFrame:
+    def _shown(self) -> tuple[str, pd.DataFrame, Sequence[str]]:
         means, margins = self._with_baseline()
-        return (means.map("{:.3f}".format) + margins.map(" ± {:.3f}".format)).where(means.notna(), "-")
+        table = (means.map("{:.3f}".format) + margins.map(" ± {:.3f}".format)).where(means.notna(), "-")
+        return self.title, table, self._caveats()
 
     def _caveats(self) -> tuple[str, ...]:
         intervals = "Intervals are 95%, for each cell alone: one useless cell in 20 excludes zero by luck."

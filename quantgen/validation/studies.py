@@ -89,6 +89,7 @@ class Study:
         end: DateLike | None = None,
         check: bool = True,
         progress: bool = True,
+        executor: parallel.Executor = None,
     ) -> pd.DataFrame:
         """Record the daily RankIC of signals on the dates before the holdout. No label reaches into it.
 
@@ -97,6 +98,7 @@ class Study:
             horizon, fill, start, end: as in `evaluate`.
             check: run the quick look-ahead check on each signal that is not a formula.
             progress: show a progress bar once the work has taken a second.
+            executor: a dask.distributed Client, to score on its workers. See docs/scaling.md.
 
         Returns:
             A row for each signal, in order: its `trial` number, `rank_ic`, uncorrected `p_value`, `notes` and `error`.
@@ -104,14 +106,15 @@ class Study:
         """
         from tqdm.auto import tqdm
 
+        parallel.check_executor(executor)
         visible = self._visible(panel, start, end)
-        target = Target(visible, horizon, fill, start, None)
+        target, hidden = Target(visible, horizon, fill, start, None), panel.dates[len(visible.dates) :]
 
         def compute(signal: Scorable) -> np.ndarray | Exception:
             try:
-                self._refuse_fitted([signal], panel)
+                self._refuse_fitted([signal], visible)
                 if isinstance(signal, pd.DataFrame):
-                    return target.scores(_without(signal, panel.dates[len(visible.dates) :]), "the table")
+                    return target.scores(_without(signal, hidden), "the table")
                 scores = score_array(signal, visible)
                 if check:
                     refuse_lookahead(signal, visible, scores)
@@ -127,11 +130,14 @@ class Study:
             notes = [*visible.notes, *training_notes([signal], visible.dates, target.rows)]
             return scored_trial(name, signal_name(signal), target.rank_ics(scores), target.horizon, notes)
 
-        # A user's function may not be safe on threads, so those run here, one at a time.
-        jobs = ((name, one, None if isinstance(one, str | Formula) else compute(one)) for name, one in _named(signals))
+        # A user's function may not be safe on threads, so without a cluster those run here, one at a time.
+        jobs = (
+            (name, one, None if executor is not None or isinstance(one, str | Formula) else compute(one))
+            for name, one in _named(signals)
+        )
         rows = []
-        with self._score_recorder(visible, start, target) as recorder:
-            for trial in tqdm(parallel.imap(run, jobs), unit="trial", delay=1.0, disable=not progress):
+        with self._score_recorder(visible, start, target) as recorder, parallel.mapper(run, executor) as trials:
+            for trial in tqdm(trials(jobs), unit="trial", delay=1.0, disable=not progress):
                 recorder.add(trial)
                 rank_ic = trial.track.mean if trial.track else np.nan
                 rows.append((storable(trial.name), rank_ic, trial.p_value, trial.notes, storable(trial.error)))

@@ -4,8 +4,8 @@ import itertools
 import math
 import sys
 from array import array
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
-from contextlib import nullcontext
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sized
+from contextlib import ExitStack, closing
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,6 +44,10 @@ class _Row(NamedTuple):
     figures: dict[str, float]
     words: tuple[str, str, str]
     track: Track | None
+    problems: list[str]
+
+
+_Outcome = tuple[_Row | Exception, Trial | None]
 
 
 class _Table:
@@ -90,6 +94,7 @@ def sweep(
     study: Study | None = None,
     check: bool = True,
     progress: bool = True,
+    executor: parallel.Executor = None,
 ) -> pd.DataFrame:
     """Backtest `make_strategy(**point)` at every point of a grid. Only the summaries are kept.
 
@@ -98,6 +103,7 @@ def sweep(
         study: record every point in it, and stop before its holdout. A point that fails is recorded, then raised.
         check: run the quick look-ahead check once, on the first signal that is a user's function.
         progress: show a progress bar once the sweep has taken a second.
+        executor: a dask.distributed Client, to make and test the strategies on its workers. See docs/scaling.md.
 
     The other options are those of `backtest`.
 
@@ -109,6 +115,7 @@ def sweep(
     """
     from tqdm.auto import tqdm
 
+    parallel.check_executor(executor)
     points, total = _points(grid)
     recorder = None
     if study is not None:
@@ -121,9 +128,8 @@ def sweep(
         panel, capital=capital, start=start, end=end, benchmark=benchmark, risk_free=risk_free, **overrides
     )
     backdrops: dict[float, Backdrop] = {}
-    problems: list[str] = []
 
-    def run(job: _Job) -> tuple[_Row | Exception, Trial | None]:
+    def run(job: _Job) -> _Outcome:
         point, strategy, checked = job
         try:
             if isinstance(strategy, Exception):
@@ -135,23 +141,30 @@ def sweep(
             error.add_note(f"At the grid point {dict(point)}.")
             return error, failed_trial(_name(make_strategy, point), "", error)
         figures, notes = _figures(result, backdrops), " ".join(result._notes())
-        problems[:] = problems or result._problems()
         words = (result._setup.fill, str(result._setup.costs), notes)
         track = None if IN_SAMPLE in notes or study is not None else backtest_track(result)
-        row = _Row(point, figures, words, track)
+        row = _Row(point, figures, words, track, result._problems())
         return row, None if study is None else backtest_trial(_name(make_strategy, point), result)
 
-    jobs = _jobs(make_strategy, points, check)
-    is_large = math.prod(panel.shape) >= _CELLS_WORTH_THREADS
-    outcomes = parallel.imap(run, jobs) if is_large else map(run, _in_batches(jobs))
-    table = _Table()
-    with recorder or nullcontext():
+    points, table = _checked(points, make_strategy), _Table()
+    problems: list[str] = []
+    with ExitStack() as stack:
+        if recorder:
+            stack.enter_context(recorder)
+        outcomes: Iterator[_Outcome]
+        if executor is not None:
+            outcomes = stack.enter_context(closing(_on_cluster(run, make_strategy, points, check, executor)))
+        elif math.prod(panel.shape) >= _CELLS_WORTH_THREADS:
+            outcomes = parallel.imap(run, _jobs(make_strategy, points, check))
+        else:
+            outcomes = map(run, _in_batches(_jobs(make_strategy, points, check)))
         for outcome, trial in tqdm(outcomes, total=total, unit="backtest", delay=1.0, disable=not progress):
             if recorder and trial:
                 recorder.add(trial)
             if isinstance(outcome, Exception):
                 raise outcome
             table.add(outcome)
+            problems = problems or outcome.problems
     if not table.tracks:
         raise InputError("The grid has no points.")
     for problem in problems:
@@ -207,8 +220,7 @@ def _points(grid: Mapping[str, Iterable[Any]] | Iterable[Point]) -> tuple[Iterab
     return combinations, math.prod(map(len, axes)) if axes else 1
 
 
-def _jobs(make_strategy: Callable[..., Tradable], points: Iterable[Point], check: bool) -> Iterator[_Job]:
-    """Strategies made one at a time, as they are needed, each with whether it is the one to check."""
+def _checked(points: Iterable[Point], make_strategy: Callable[..., Tradable]) -> Iterator[Point]:
     parameters = None
     for point in points:
         if not isinstance(point, Mapping):
@@ -216,6 +228,12 @@ def _jobs(make_strategy: Callable[..., Tradable], points: Iterable[Point], check
         if set(point) != parameters:
             parameters = set(point)
             check_call(make_strategy, f"A sweep calls a function with the grid's {listing(point) or 'points'}", **point)
+        yield point
+
+
+def _jobs(make_strategy: Callable[..., Tradable], points: Iterable[Point], check: bool) -> Iterator[_Job]:
+    """Strategies made one at a time, as they are needed, each with whether it is the one to check."""
+    for point in points:
         try:
             strategy = make_strategy(**point)
         except Exception as error:  # raised in its turn, once the points before it are recorded
@@ -224,3 +242,31 @@ def _jobs(make_strategy: Callable[..., Tradable], points: Iterable[Point], check
         checked = check and needs_check(strategy)
         check = check and not checked
         yield point, strategy, checked
+
+
+def _on_cluster(
+    run: Callable[[_Job], _Outcome],
+    make_strategy: Callable[..., Tradable],
+    points: Iterable[Point],
+    check: bool,
+    executor: parallel.Executor,
+) -> Generator[_Outcome, None, None]:
+    """The workers make the strategies, so that only points travel, and not the tables and models that they hold."""
+
+    def make_and_run(order: tuple[Point, bool]) -> tuple[_Outcome, bool]:
+        point, checked = order
+        ((_, strategy, checkable),) = _jobs(make_strategy, [point], check)
+        row, trial = run((point, strategy, checked and checkable))
+        return (row if isinstance(row, Exception) else row._replace(point={}), trial), checkable
+
+    sent, kept = itertools.tee(points)
+    orders = ((point, number == 0) for number, point in enumerate(sent))
+    with parallel.mapper(make_and_run, executor) as remote:
+        is_due = check
+        for number, ((outcome, checkable), point) in enumerate(zip(remote(orders), kept, strict=True)):
+            if is_due and checkable and number:  # only now is it known to be the first that can be checked
+                ((outcome, _),) = remote([(point, True)])
+            is_due = is_due and not checkable
+            row, trial = outcome
+            # The table holds the caller's own objects, and not copies of them.
+            yield row if isinstance(row, Exception) else row._replace(point=point), trial

@@ -1,44 +1,28 @@
 """The generalisation matrix: train on each domain, and test on the later dates of every domain."""
 
-import itertools
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from collections.abc import Mapping
+from operator import methodcaller
 
 import numpy as np
 import pandas as pd
 
+from quantgen import parallel
 from quantgen.alpha.in_sample import IN_SAMPLE, trainings
-from quantgen.alpha.labels import label_array
 from quantgen.alpha.lookahead import refuse_inputs_lookahead, refuse_lookahead
-from quantgen.alpha.scoring import rank_ic
 from quantgen.alpha.signals import Signal, describe_signal, score_array
 from quantgen.alpha.splits import bars_before, label_reach
 from quantgen.data import Panel
 from quantgen.data.markets import DateLike, to_timestamp
 from quantgen.data.panel import describe_time
 from quantgen.errors import DataError, InputError, listing
-from quantgen.metrics.shift import Shift, domain_shift
 from quantgen.models.base import ReturnModel, check_model
-from quantgen.models.domains import TooLittleDataError, centred_ranks, common_fill, scorable
+from quantgen.models.domains import TooLittleDataError, common_fill, scorable
+from quantgen.validation.cells import Cells
 from quantgen.validation.matrices import Generalization
 from quantgen.validation.partitions import Grouping, domains_of, with_common_fields
 
 POOLED = "pooled"
 _FEW_SYMBOLS = 10
-# Shifts are measured on features that any panel has, so that they describe the domains and not the model.
-_CONDITIONS = (
-    "returns",
-    "pct_change(close, 5)",
-    "pct_change(close, 20)",
-    "pct_change(close, 60)",
-    "ts_std(returns, 20, min_periods=10)",
-)
-
-
-class _Sample(NamedTuple):
-    conditions: np.ndarray
-    ranks: np.ndarray
-    labels: np.ndarray
 
 
 def generalization(
@@ -50,6 +34,7 @@ def generalization(
     end: DateLike | None = None,
     baseline: Signal = "-pct_change(close, 5)",
     pooled: bool = False,
+    executor: parallel.Executor = None,
 ) -> Generalization:
     """Train on each domain before `split`, then test each model, frozen, on every domain from `split` on.
 
@@ -67,8 +52,10 @@ def generalization(
         end: the last test date.
         baseline: a signal that needs no fitting, scored on the same dates and symbols. By default 5-bar reversal.
         pooled: add a row for one model trained on all the domains.
+        executor: a dask.distributed Client, to fit the models and score the cells on its workers. See docs/scaling.md.
     """
     check_model(model, "generalization")
+    parallel.check_executor(executor)
     first = to_timestamp(split, "split")
     panels, notes = domains_of(domains, by)
     if pooled and POOLED in panels:
@@ -83,20 +70,21 @@ def generalization(
             if any(span.reaches(panel.dates[rows]).any() for panel, rows in future.values()):
                 notes.append(f"{role} was fitted up to {describe_time(span.last)}, so those tests are {IN_SAMPLE}.")
 
-    models = _fit_each(model, past, pooled, notes)
-    daily, baselines, matched = {}, {}, {}
+    simple = {}
     for name, (panel, rows) in future.items():
-        scored = _scorer(panel, rows, horizon, fill)
-        simple = score_array(baseline, panel)
-        refuse_lookahead(baseline, panel, simple)
+        scores = score_array(baseline, panel)
+        refuse_lookahead(baseline, panel, scores)
         refuse_inputs_lookahead(model._inputs, panel)
-        baselines[name] = scored(simple[rows])
-        for source, fitted in models.items():
-            scores = fitted._masked_scores(panel, rows)
-            both = ~np.isnan(scores) & ~np.isnan(simple[rows])
-            daily[source, name] = scored(scores)
-            ours, theirs = (scored(np.where(both, each, np.nan)) for each in (scores, simple[rows]))
-            matched[source, name] = ours - theirs
+        simple[name] = scores[rows]
+
+    cells = Cells(model, future, past, simple, fill)
+    with parallel.mapper(lambda job: job(cells), executor, in_turn=True) as run:
+        models = _fit_each(run, model, list(past), pooled, notes)
+        pairs = [(source, target) for target in future for source in models]
+        tests = run([methodcaller("test", models[source]._state, target) for source, target in pairs])
+        scored = dict(zip(pairs, tests, strict=True))
+        pairs = [(source, target) for source in models if source in past for target in future]
+        shifts = dict(zip(pairs, run([methodcaller("shift", *pair) for pair in pairs]), strict=True))
     if few := [name for name, (panel, rows) in future.items() if _usual_width(panel, rows) < _FEW_SYMBOLS]:
         notes.append(f"With under {_FEW_SYMBOLS} symbols a date, ranks say little in: {listing(few)}.")
 
@@ -107,11 +95,11 @@ def generalization(
         sources=(*panels, *([POOLED] if pooled else [])),
         targets=tuple(panels),
         models=models,
-        daily=daily,
+        daily={pair: daily for pair, (daily, _) in scored.items()},
         baseline_name=describe_signal(baseline),
-        _baselines=baselines,
-        _advantages=matched,
-        _shifts=_shifts({name: past[name] for name in models if name in past}, future, horizon, fill),
+        _baselines={name: cells.rank_ics(simple[name], name) for name in future},
+        _advantages={pair: advantage for pair, (_, advantage) in scored.items()},
+        _shifts={pair: shift for pair, shift in shifts.items() if shift is not None},
         notes=tuple(dict.fromkeys([*(note for panel in panels.values() for note in panel.notes), *notes])),
     )
 
@@ -140,57 +128,22 @@ def _divide(
     return past, future
 
 
-def _fit_each(model: ReturnModel, past: Mapping[str, Panel], pooled: bool, notes: list[str]) -> dict[str, ReturnModel]:
-    models, failures = {}, {}
-    for name, panel in past.items():
-        try:
-            models[name] = model.fit(panel)
-        except TooLittleDataError as error:
-            failures[name] = error
+def _fit_each(
+    run: parallel.Mapper, model: ReturnModel, names: list[str], pooled: bool, notes: list[str]
+) -> dict[str, ReturnModel]:
+    fits = dict(zip(names, run([methodcaller("learn", name) for name in names]), strict=True))
+    failures = {name: fit for name, fit in fits.items() if isinstance(fit, TooLittleDataError)}
+    models = {name: model._with_learned(fit) for name, fit in fits.items() if name not in failures}
     if not models:
         name, reason = next(iter(failures.items()))
         raise TooLittleDataError(f"No domain has enough data before the split. In {name}: {reason}")
     if failures:
         notes.append(f"Too little data before the split to train on: {listing(failures)}.")
     if pooled:
-        models[POOLED] = model.fit({name: past[name] for name in models})
+        (learned,) = run([methodcaller("learn_pooled", list(models))])
+        models[POOLED] = model._with_learned(learned)
     return models
-
-
-def _scorer(panel: Panel, rows: np.ndarray, horizon: int, fill: str) -> Callable[[np.ndarray], pd.Series]:
-    """A function from the test rows' scores to their daily RankIC."""
-    tested = panel._cut(slice(rows[0], None))
-    return lambda scores: rank_ic(tested.frame(scores), tested, horizon=horizon, fill=fill)
 
 
 def _usual_width(panel: Panel, rows: np.ndarray) -> float:
     return float(np.median(scorable(panel)[rows].sum(axis=1)))
-
-
-def _shifts(
-    past: Mapping[str, Panel], future: Mapping[str, tuple[Panel, np.ndarray]], horizon: int, fill: str
-) -> dict[tuple[str, str], Shift]:
-    """From each domain's training dates to each domain's test dates."""
-    sources = {name: _sample(panel, slice(None), horizon, fill) for name, panel in past.items()}
-    targets = {name: _sample(panel, rows, horizon, fill) for name, (panel, rows) in future.items()}
-    shifts = {}
-    for (source, trained), (target, tested) in itertools.product(sources.items(), targets.items()):
-        try:
-            # Conditions are compared as they are. Payoffs are compared on daily ranks, as the labels are.
-            levels = domain_shift(trained.conditions, trained.labels, tested.conditions, tested.labels)
-            payoffs = domain_shift(trained.ranks, trained.labels, tested.ranks, tested.labels)
-        except InputError:  # too few rows
-            continue
-        shifts[source, target] = payoffs._replace(
-            diversity=levels.diversity, diversity_p_value=levels.diversity_p_value
-        )
-    return shifts
-
-
-def _sample(panel: Panel, rows: slice | np.ndarray, horizon: int, fill: str) -> _Sample:
-    present = scorable(panel)[rows]
-    conditions = np.stack([np.where(present, score_array(text, panel)[rows], np.nan) for text in _CONDITIONS], axis=1)
-    labels = centred_ranks(np.where(present, label_array(panel, horizon=horizon, fill=fill)[rows], np.nan))
-    dates, columns = np.nonzero(~np.isnan(labels) & ~np.isnan(conditions[:, 0]))
-    ranks = centred_ranks(conditions)[dates, :, columns]
-    return _Sample(conditions[dates, :, columns].astype(np.float32), ranks, labels[dates, columns])

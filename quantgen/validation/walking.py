@@ -1,14 +1,15 @@
 """Walk-forward: a model refitted on a calendar, each fit scoring only the dates that follow it."""
 
-import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass, field, replace
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from quantgen import parallel
 from quantgen.alpha.formula import check_panel
 from quantgen.alpha.signals import Signal
 from quantgen.data import Panel
@@ -16,10 +17,8 @@ from quantgen.data.panel import describe_time
 from quantgen.errors import InputError, listing, warn
 from quantgen.models.base import ReturnModel, check_model
 from quantgen.models.domains import TooLittleDataError
-from quantgen.validation.folds import FoldCache
+from quantgen.validation.folds import FoldCache, Window
 from quantgen.validation.spans import Span
-
-_PROGRESS_AFTER = 5.0  # seconds
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,6 +37,7 @@ class WalkForward:
         retrain: the period, in the same form. "6m" starts in January and July, wherever the data starts.
         expanding: learn from all earlier dates, so that `train` is only the least history.
         cache: a folder that keeps each fit, under a hash of its settings and of the data that it could see.
+        executor: a dask.distributed Client, to fit the folds on its workers. See docs/scaling.md.
     """
 
     model: ReturnModel
@@ -46,6 +46,7 @@ class WalkForward:
     retrain: str = "6m"
     expanding: bool = False
     cache: str | PathLike[str] | None = None
+    executor: parallel.Executor = None
     _folds: FoldCache = field(init=False)
 
     def __post_init__(self) -> None:
@@ -53,6 +54,7 @@ class WalkForward:
         Span.parse(self.train, "train"), Span.parse(self.retrain, "retrain")
         if not isinstance(self.cache, str | PathLike | None):
             raise InputError(f"cache= is the path of a folder, not {self.cache!r}.")
+        parallel.check_executor(self.executor)
         object.__setattr__(self, "_folds", FoldCache(None if self.cache is None else Path(self.cache).expanduser()))
 
     def __call__(self, panel: Panel) -> pd.DataFrame:
@@ -73,7 +75,10 @@ class WalkForward:
     def latest(self, panel: Panel) -> ReturnModel:
         """The fitted model in force at the panel's last bar. No earlier fold is fitted."""
         check_panel(panel)
-        return self._fit(panel, self._refit_rows(panel)[-1])
+        (model,) = self._fits(panel, self._refit_rows(panel)[-1:])
+        if isinstance(model, TooLittleDataError):
+            raise model
+        return model
 
     @property
     def trained_from(self) -> pd.Timestamp | None:
@@ -93,6 +98,9 @@ class WalkForward:
         expanding = ", expanding=True" if self.expanding else ""
         return f"WalkForward({self.model!r}, train={self.train!r}, retrain={self.retrain!r}{expanding})"
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"executor": None}  # a connection cannot be copied
+
     def _with_folds(self, folds: FoldCache) -> "WalkForward":
         """A copy that keeps its fits there."""
         other = replace(self)
@@ -108,19 +116,14 @@ class WalkForward:
 
     def _walk(self, panel: Panel, since: int = 0) -> Iterator[tuple[np.ndarray, ReturnModel]]:
         """Each fold's rows to score, and its model."""
-        from tqdm import tqdm
-
         refits = self._refit_rows(panel)
-        quiet = threading.current_thread() is not threading.main_thread()
         periods = [rows for rows in np.split(np.arange(len(panel.dates)), refits)[1:] if rows[-1] >= since]
         failures = {}
-        for rows in tqdm(periods, "Refitting", leave=False, delay=_PROGRESS_AFTER, disable=quiet or None):
-            try:
-                model = self._fit(panel, rows[0])
-            except TooLittleDataError as error:
-                failures[describe_time(panel.dates[rows[0]])] = error
-                continue
-            yield rows, model
+        for rows, model in zip(periods, self._fits(panel, [rows[0] for rows in periods]), strict=True):
+            if isinstance(model, TooLittleDataError):
+                failures[describe_time(panel.dates[rows[0]])] = model
+            else:
+                yield rows, model
         if failures:
             reason = f"With train={self.train!r}, the last of them found: {[*failures.values()][-1]}"
             if len(failures) == len(periods):
@@ -139,6 +142,7 @@ class WalkForward:
             )
         return refits
 
-    def _fit(self, panel: Panel, row: int) -> ReturnModel:
-        start = None if self.expanding else panel.days[row] - Span.parse(self.train, "train").offset
-        return self._folds.fitted(self.model, panel._cut(slice(row + 1)), start)
+    def _fits(self, panel: Panel, refits: Iterable[int]) -> list[ReturnModel | TooLittleDataError]:
+        span = Span.parse(self.train, "train").offset
+        windows = [Window(int(row) + 1, None if self.expanding else panel.days[row] - span) for row in refits]
+        return self._folds.fitted(self.model, panel, windows, self.executor)

@@ -203,6 +203,7 @@ def test_a_folder_refuses_another_run(panel, result, folder):
     [
         ({"holdout": "2015-02-01"}, "20 bars before the holdout"),
         ({"holdout": "1999"}, "0 bars before the holdout"),
+        ({"holdout": "2016-08-11"}, "holdout has only 2 bars"),
         ({"holdout": "soon"}, "soon"),
         ({"validation": "2016-06-01"}, "0 to validate on"),
         ({"trials": 0}, "trials must be"),

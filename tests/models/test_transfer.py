@@ -328,6 +328,6 @@ def test_saving_and_showing(tmp_path):
         model.score(target)
 
 
-def test_it_loads_no_torch():
-    code = "import sys, quantgen as qg; qg.models.TransferPortfolio; assert 'torch' not in sys.modules"
+def test_it_loads_no_torch_and_no_dask():
+    code = "import sys, quantgen as qg; qg.models.TransferPortfolio; assert not {'torch', 'dask'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -12,7 +12,7 @@ from quantgen.book.events import FEEDS, Events
 from quantgen.book.execution.fees import Fees
 from quantgen.book.execution.results import ExecutionResult, as_duration
 from quantgen.book.execution.runs import Run, Terms, run_book
-from quantgen.book.execution.sources import event_sources, snapshot_sources
+from quantgen.book.execution.sources import event_sources, sessions_of, snapshot_sources
 from quantgen.book.execution.strategies import Quoter, Taker, compiled
 from quantgen.book.faults import Findings
 from quantgen.book.horizons import Span
@@ -23,6 +23,7 @@ from quantgen.errors import DataError, InputError, check_choice, check_number
 from quantgen.kernels.desk_types import LEVELS
 
 NO_REACTION = "The replayed market does not react: nobody sees these orders, and a fill moves no later price."
+_DAYS_APART = "Each day starts flat. What is held at its end is valued at the mid, and cost_to_close is for all days."
 
 
 def backtest(
@@ -36,6 +37,8 @@ def backtest(
     multiplier: float | None = None,
     fill: str = "next_row",
     opening: pd.DataFrame | pd.Series | None = None,
+    overnight: bool = True,
+    executor: parallel.Executor = None,
 ) -> ExecutionResult:
     """Let a strategy's orders meet a replayed book, with an account for each symbol and venue.
 
@@ -55,7 +58,11 @@ def backtest(
         fill: for snapshots alone. An order meets the "next_row" after it arrives, or the "last_row" before, which is
             right only if the frame has every change of the book.
         opening: for events alone: snapshots to start from, as in `replay`.
+        overnight: False runs each day alone, and so side by side: from no position, order or memory, to a value at its
+            last mid. A pause of over four hours ends a day.
+        executor: a dask.distributed Client, to run the books or days on its workers. See docs/scaling.md.
     """
+    parallel.check_executor(executor)
     check_choice("fill", fill, ("next_row", "last_row"))
     for name, value in {"position_limit": position_limit, "multiplier": multiplier}.items():
         if value is not None:
@@ -83,9 +90,12 @@ def backtest(
         findings, timezone = Findings(), book["time"].dt.tz
     if isinstance(strategy, Quoter) and all(source.no_queues for source in sources) and sources:
         raise DataError(sources[0].no_queues)
+    if not overnight:
+        sources = [day for source in sources for day in sessions_of(source)]
 
     terms = Terms(delay.count, fees or Fees(), position_limit, multiplier, fill == "next_row", timezone)
-    runs = parallel.map(lambda source: run_book(function, source, terms), sources)
+    with parallel.mapper(lambda source: run_book(function, source, terms), executor) as run_each:
+        runs = list(run_each(sources))
     if not any(run.decisions for run in runs):
         raise DataError("The book never has both a bid and a higher ask outside a halt, so the strategy never ran.")
     findings = sum((run.findings for run in runs), findings)
@@ -95,6 +105,7 @@ def backtest(
         notes.append(
             f"On snapshots, an order meets the {'first row after' if terms.waits else 'last row before'} it arrives."
         )
+    notes += [_DAYS_APART] * (not overnight)
     notes += _caveats(runs, findings.counts or facts.get("issues", {})) + _in_sample(forecast, runs, terms)
     if forecast is not None and all(np.isnan(source.forecast).all() for source in sources):
         notes.append("The forecast has no value at any of the book's rows.")

@@ -13,7 +13,7 @@ from quantgen.book.execution.fees import BASIS_POINT
 from quantgen.book.execution.runs import Run, Terms
 from quantgen.book.horizons import Horizon, Span, as_horizon
 from quantgen.book.moves import book_name
-from quantgen.charts.display import table_html
+from quantgen.charts.display import Shown
 from quantgen.errors import InputError
 from quantgen.kernels.desk_types import STATUSES, STYLES
 from quantgen.metrics.significance import mean_test
@@ -27,7 +27,7 @@ _COUNTS = ["orders", "fills", "volume", "value_traded"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ExecutionResult:
+class ExecutionResult(Shown):
     """Orders, fills and profit in currency. Sizes are positive to buy. docs/execution.md defines each figure.
 
     Attributes:
@@ -67,20 +67,22 @@ class ExecutionResult:
     @cached_property
     def inventory(self) -> pd.DataFrame:
         """Times x books: the position at the start, after each fill and at the end."""
-        times = np.unique(np.concatenate([self.profit.index.asi8[[0, -1]], *(run.fills["time"] for run in self._runs)]))
-        venues = len({run.instrument.venue for run in self._runs}) > 1
+        restarts = [run.marks["time"][:1] for runs in self._books.values() for run in runs[1:]]
+        changes = [self.profit.index.asi8[[0, -1]], *restarts, *(run.fills["time"] for run in self._runs)]
+        times, venues = np.unique(np.concatenate(changes)), len({venue for _, venue in self._books}) > 1
         columns = {
-            book_name((run.instrument.symbol, run.instrument.venue * venues)): _latest(run.fills, "position", times)
-            for run in self._runs
+            book_name((symbol, venue * venues)): _positions(runs, times)
+            for (symbol, venue), runs in self._books.items()
         }
         return pd.DataFrame(columns, self._terms.times(times))
 
     @cached_property
     def by_symbol(self) -> pd.DataFrame:
         """The figures of `summary` for each symbol and venue, and its `final_position`."""
-        books = [(run.instrument.symbol, run.instrument.venue) for run in self._runs]
-        index = pd.MultiIndex.from_tuples(books, names=["symbol", "venue"])
-        return pd.DataFrame([_figures(run, self._terms) for run in self._runs], index)
+        index = pd.MultiIndex.from_tuples(list(self._books), names=["symbol", "venue"])
+        return pd.DataFrame(
+            [_total([_figures(run, self._terms) for run in runs]) for runs in self._books.values()], index
+        )
 
     def markouts(self, horizons: Span | Sequence[Span] = _HORIZONS) -> pd.DataFrame:
         """By horizon, what the fills had gained against the mid that much later, before fees.
@@ -125,14 +127,17 @@ class ExecutionResult:
         title = f"{self.name}, latency {self._terms.latency / 1e6:g} ms, fees: {self._terms.fees}"
         return execution.overview(self.profit, self.profit + fees, self.inventory, self.markouts(), title, self.notes)
 
-    def __repr__(self) -> str:
-        return "\n".join([self.name, self._shown().to_string(), *(f"Note: {note}" for note in self.notes)])
+    def _shown(self) -> tuple[str, pd.DataFrame, Sequence[str]]:
+        figures = pd.Series({name: _show(name, value) for name, value in self.summary().drop("notes").items()})
+        return self.name, figures.to_frame(""), self.notes
 
-    def _repr_html_(self) -> str:
-        return table_html(self.name, self._shown().to_frame(""), self.notes)
-
-    def _shown(self) -> pd.Series:
-        return pd.Series({name: _show(name, value) for name, value in self.summary().drop("notes").items()})
+    @cached_property
+    def _books(self) -> dict[tuple[str, str], list[Run]]:
+        """By symbol and venue: one run, or one for each day."""
+        books: dict[tuple[str, str], list[Run]] = {}
+        for run in self._runs:
+            books.setdefault((run.instrument.symbol, run.instrument.venue), []).append(run)
+        return books
 
     def _joined(self, tables: list[dict[str, Any]]) -> pd.DataFrame:
         """All books' rows by time, with their orders numbered from 0 across books."""
@@ -167,6 +172,15 @@ def as_duration(value: object, role: str) -> Horizon:
 
 def _latest(fills: dict[str, Any], name: str, times: np.ndarray) -> np.ndarray:
     return np.append(0.0, fills[name])[np.searchsorted(fills["time"], times, side="right")]
+
+
+def _positions(runs: Sequence[Run], times: np.ndarray) -> np.ndarray:
+    positions = np.zeros(len(times))
+    for run in runs:
+        if len(run.marks):
+            first = np.searchsorted(times, run.marks["time"][0])
+            positions[first:] = _latest(run.fills, "position", times[first:])
+    return positions
 
 
 def _mid(run: Run, times: np.ndarray) -> np.ndarray:
@@ -216,6 +230,18 @@ def _figures(run: Run, terms: Terms) -> dict[str, float]:
         "maker_share": volume[fills["maker"]].sum() / volume.sum() if len(volume) else np.nan,
         "max_position": np.abs(fills["position"]).max(initial=0),
         "final_position": position,
+    }
+
+
+def _total(days: Sequence[dict[str, float]]) -> dict[str, float]:
+    if len(days) == 1:
+        return days[0]
+    total = {name: sum(day[name] for day in days) for name in days[0]}
+    made = sum(day["maker_share"] * day["volume"] for day in days if day["volume"])
+    return total | {
+        "maker_share": made / total["volume"] if total["volume"] else np.nan,
+        "max_position": max(day["max_position"] for day in days),
+        "final_position": days[-1]["final_position"],
     }
 
 

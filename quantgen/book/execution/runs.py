@@ -8,7 +8,7 @@ import pandas as pd
 
 from quantgen.book.events import Instrument
 from quantgen.book.execution.fees import BASIS_POINT, Fees
-from quantgen.book.execution.sources import Source
+from quantgen.book.execution.sources import Source, session_starts
 from quantgen.book.execution.strategies import SIGNATURE, Compiled
 from quantgen.book.faults import Findings
 from quantgen.book.moves import book_name
@@ -17,7 +17,6 @@ from quantgen.kernels import book_replay, book_types, desk_replay, desk_types
 from quantgen.kernels.book_types import Books, Stream
 from quantgen.kernels.desk_types import Desk
 
-_LONGEST_PAUSE = 4 * 3_600 * 10**9  # a longer one ends a session
 _FIRST_ROOM = 1024
 
 
@@ -38,7 +37,7 @@ class Terms(NamedTuple):
 
 
 class Run(NamedTuple):
-    """What happened in one book. Times are nanoseconds, and all else is currency and shares."""
+    """What happened in one book, or in one day of it. Times are nanoseconds, and all else is currency and shares."""
 
     instrument: Instrument
     multiplier: float
@@ -76,7 +75,7 @@ def run_book(strategy: Compiled, source: Source, terms: Terms) -> Run:
         orders,
         fills,
         desk.marks[: account["marks"]].copy(),
-        rows.time[np.append(np.flatnonzero(np.diff(rows.time) > _LONGEST_PAUSE), -1)],
+        rows.time[np.append(session_starts(rows.time) - 1, -1)],
         int(account["decisions"]),
         int(account["untradable"]),
         int(account["strays"]),

@@ -1,5 +1,6 @@
 """Events or snapshots, cut into the single books that a backtest runs on."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -13,13 +14,15 @@ from quantgen.book.faults import Places
 from quantgen.book.feeds.cells import scale_for
 from quantgen.book.forecasts import align_forecast, forecasts_by_book
 from quantgen.book.frames import levels_in
-from quantgen.book.moves import check_book, quotes_by_book
+from quantgen.book.moves import book_name, check_book, quotes_by_book
 from quantgen.book.openings import opening_stream
 from quantgen.errors import DataError
 from quantgen.kernels import book_types as types
 from quantgen.kernels.book_types import Stream
 from quantgen.kernels.desk_replay import Pictures
 from quantgen.kernels.jit import readonly
+
+_LONGEST_PAUSE = 4 * 3_600 * 10**9  # a longer one ends a session
 
 
 class Source(NamedTuple):
@@ -97,6 +100,32 @@ def snapshot_sources(snapshots: pd.DataFrame, forecast: object, known: Sequence[
             max(round(instrument.tick_size * price_scale), 1) if instrument.tick_size else common_step(price),
             no_queues,
         )
+
+
+def session_starts(times: np.ndarray) -> np.ndarray:
+    """The first row of each session but the first."""
+    return np.flatnonzero(np.diff(times) > _LONGEST_PAUSE) + 1
+
+
+def sessions_of(source: Source) -> Iterator[Source]:
+    """A book's sessions, each as a book of its own."""
+    whole, count = source.rows, len(source.forecast)
+    for first, stop in itertools.pairwise([0, *session_starts(whole.time).tolist(), count]):
+        part, places = slice(first, stop), source.places and source.places.take(slice(first, stop), count)
+        rows: Stream | Pictures
+        if isinstance(whole, Pictures):
+            columns = whole.time[part], whole.halted[part], whole.price[:, part], whole.size[:, part]
+            rows = Pictures(*map(readonly, columns))
+        elif first and whole.kind[first] != types.CLEAR:
+            file, row = (places or Places()).of(0)
+            raise DataError(
+                f"{file}, row {row}: a day of {book_name((source.instrument.symbol, source.instrument.venue))} begins "
+                "without clearing the book, so it cannot run alone. Pass qg.book.replay(events), or overnight=True."
+            )
+        else:
+            rows = whole.take(part)
+        opening = None if first else source.opening
+        yield source._replace(rows=rows, forecast=source.forecast[part], opening=opening, places=places)
 
 
 def _at_events(times: np.ndarray, made: ArrayLike, values: ArrayLike) -> np.ndarray:

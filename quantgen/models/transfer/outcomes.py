@@ -33,6 +33,12 @@ class Outcome(NamedTuple):
     sharpe: np.ndarray
     blocks: np.ndarray
 
+    @classmethod
+    def joined(cls, parts: Sequence["Outcome"]) -> "Outcome":
+        """The draws of several parts, in order."""
+        *by_draw, sharpe, blocks = zip(*parts, strict=True)
+        return cls._make([*map(np.concatenate, by_draw), np.concatenate(sharpe, axis=1), blocks[0]])
+
     @property
     def risk(self) -> np.ndarray:
         return self.quality + self.distance

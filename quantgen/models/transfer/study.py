@@ -1,8 +1,10 @@
 """Transfer over random baskets: across markets, sectors or bar frequencies."""
 
+import itertools
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,6 +23,7 @@ from quantgen.models.transfer.pairing import resolved, stated_partners
 from quantgen.models.transfer.portfolio import TransferPortfolio
 
 _FEWEST_TEST_DAYS = 10
+_DRAWS_AT_ONCE = 1_000  # the same with any executor, since matrix products round by their shape
 
 
 def transfer_study(
@@ -35,6 +38,7 @@ def transfer_study(
     source_assets: int | None = None,
     draws: int = 200,
     seed: int = 0,
+    executor: parallel.Executor = None,
 ) -> TransferStudy:
     """Fit a transfer and its baselines on random baskets of every source and target, and test them on later dates.
 
@@ -48,10 +52,12 @@ def transfer_study(
         assets: the size of a basket.
         source_assets: how many to draw for an assignment on moments or sectors to choose from. By default `assets`.
         draws: baskets for each source and target. A target has the same ones with every source.
+        executor: a dask.distributed Client, to fit and test the draws on its workers. See docs/scaling.md.
     """
     model = TransferPortfolio() if model is None else model
     if not isinstance(model, TransferPortfolio):
         raise InputError(f"model must be a qg.models.TransferPortfolio(...), not {model!r}.")
+    parallel.check_executor(executor)
     source_assets = assets if source_assets is None else source_assets
     for name, value, least in (("assets", assets, 2), ("draws", draws, 3), ("seed", seed, 0)):
         check_number(name, value, at_least=least, whole=True)
@@ -69,22 +75,35 @@ def transfer_study(
     notes = [note for each in (*sources.values(), *targets.values()) for note in each.notes]
     periods = {name: _periods(each, split, months) for name, each in targets.items()}
     blocks = time_blocks({name: _days(test) for name, (_, test) in periods.items()})
-    drawer, outcomes, skipped = _Drawer(assets, source_assets, draws, seed), {}, []
-    for ours, theirs in pairs:
+    drawer, settings, step = _Drawer(assets, source_assets, draws, seed), model._settings, _DRAWS_AT_ONCE
+
+    def study(job: tuple[str, str, int]) -> tuple[Outcome, list[str]] | TooLittleDataError:
+        ours, theirs, first = job
         training, test = periods[ours]
         try:
             if (days := _days(test).nunique()) < _FEWEST_TEST_DAYS:
                 raise TooLittleDataError(f"There are too few test days in {test.name} ({days} of {_FEWEST_TEST_DAYS}).")
             known = sources[theirs].known_to(training.enough(f" to train on before {split}"))
-            baskets = drawer.baskets(known, training, model._settings)
-            outcomes[theirs, ours] = _outcome(baskets, test, blocks[ours])
+            baskets = drawer.baskets(known, training, settings, slice(first, first + step))
+            outcome = _outcome(baskets, test, blocks[ours])
         except TooLittleDataError as error:
-            skipped.append(str(error).removeprefix("There are ").rstrip("."))
-            continue
-        short = [side for side in (known, training) if too_short(side, assets, model.covariance)]
-        notes += [f"The covariances of {side.name} are shrunk (OAS): it has only {len(side)} bars." for side in short]
+            return error
+        short = [side for side in (known, training) if too_short(side, assets, settings.covariance)]
+        found = [f"The covariances of {side.name} are shrunk (OAS): it has only {len(side)} bars." for side in short]
         if baskets.unconverged:
-            notes.append(f"The optimiser ran out of steps on some baskets of {training.name}.")
+            found.append(f"The optimiser ran out of steps on some baskets of {training.name}.")
+        return outcome, found
+
+    outcomes, skipped, firsts = {}, [], range(0, draws, step)
+    with parallel.mapper(study, executor, in_turn=True) as run:
+        results = run([(*pair, first) for pair in pairs for first in firsts])
+        for ours, theirs in pairs:
+            parts: list[Any] = list(itertools.islice(results, len(firsts)))
+            if errors := [part for part in parts if isinstance(part, TooLittleDataError)]:
+                skipped.append(str(errors[0]).removeprefix("There are ").rstrip("."))
+                continue
+            outcomes[theirs, ours] = Outcome.joined([outcome for outcome, _ in parts])
+            notes += [note for _, found in parts for note in found]
     skipped = list(dict.fromkeys(skipped))
     if not outcomes:
         raise TooLittleDataError(f"No source and target can be studied: there are {listing(skipped, 3)}.")
@@ -101,7 +120,7 @@ class _Drawer:
         self.assets, self.source_assets, self.draws, self.seed = assets, source_assets, draws, seed
         self._drawn: dict[tuple[str, int, int], np.ndarray] = {}
 
-    def baskets(self, source: History, target: History, settings: Settings) -> Baskets:
+    def baskets(self, source: History, target: History, settings: Settings, part: slice) -> Baskets:
         pairing = resolved(settings.pairing, source, target, by_position=True)
         if pairing == "name" or isinstance(pairing, Mapping):
             partners = stated_partners(pairing, source, target)
@@ -114,7 +133,7 @@ class _Drawer:
             )
             offered = self._draw(source, source.usable, int(size))
             stated = offered if pairing == "position" else np.full(columns.shape, -1)
-        return Baskets(source, target, columns, offered, stated, replace(settings, pairing=pairing))
+        return Baskets(source, target, columns[part], offered[part], stated[part], replace(settings, pairing=pairing))
 
     def _draw(self, history: History, eligible: np.ndarray, size: int) -> np.ndarray:
         pool = np.flatnonzero(eligible)

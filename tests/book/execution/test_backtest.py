@@ -3,6 +3,7 @@
 import re
 import runpy
 import sys
+from functools import partial
 from pathlib import Path
 
 import numba
@@ -43,6 +44,38 @@ def test_the_quoter_joins_the_best_prices_but_not_against_the_forecast(market, q
     assert (orders["price"] == orders["bid_price_0"].where(orders["size"] > 0, orders["ask_price_0"])).all()
     assert (np.sign(orders["size"]) * orders["forecast"]).min() >= -0.2
     assert quoted.summary()[["max_position", "maker_share"]].tolist() == [250, 1]
+
+
+@pytest.mark.parametrize("on_events", [True, False])
+def test_days_that_run_alone_add_up_to_a_backtest_of_each(market, on_events):
+    events, rows, forecast = market
+    strategy, book = (Quoter(100), events) if on_events else (Taker(100), rows)
+    options = {"forecast": forecast, "fees": FEES, "position_limit": 250}
+    late = (rows["time"].dt.day == 9).to_numpy()
+    take = partial(events_at, events) if on_events else rows.take
+    days = [backtest(strategy, take(np.flatnonzero(mask)), **options) for mask in (~late, late)]
+    result = backtest(strategy, book, overnight=False, **options)
+    fills = pd.concat([day.fills for day in days], ignore_index=True)
+    pd.testing.assert_frame_equal(result.fills.drop(columns="order"), fills.drop(columns="order"))
+    added = ["profit", "inventory_profit", "fees_paid", "cost_to_close", "fills", "volume"]
+    pd.testing.assert_frame_equal(result.by_symbol[added], sum(day.by_symbol[added] for day in days))
+    assert result.profit.iloc[-1] == pytest.approx(result.summary()["profit"])
+    assert result.by_symbol["final_position"].equals(days[1].by_symbol["final_position"])
+    assert days[0].inventory.iloc[-1].any() and result.summary()["maker_share"] == on_events
+    for day in days:
+        since = day.fills.groupby("symbol")["time"].min().max()
+        shared = day.inventory.loc[since:].index[:-1]
+        pd.testing.assert_frame_equal(result.inventory.loc[shared], day.inventory.loc[shared])
+    for symbol, positions in result.inventory.items():
+        first_fill = days[1].fills.groupby("symbol")["time"].min()[symbol]
+        assert positions[positions.index < first_fill].iloc[-1] == 0
+    assert "Each day starts flat" in repr(result)
+
+
+def test_a_day_that_needs_the_book_of_the_day_before_cannot_run_alone(feed):
+    events = feed("0 add bid 9 5 a\n0 add ask 10 5 b\n1 execute ask 10 1 b\n86400 add bid 8 5 c")
+    with pytest.raises(qg.QuantgenError, match="row 4: a day of .* begins without clearing the book"):
+        backtest(Quoter(1), events, overnight=False)
 
 
 def test_profit_and_inventory_follow_from_the_fills_and_the_replayed_mid(market, quoted):

@@ -1,4 +1,4 @@
-"""The one way to run work side by side: an ordered map over threads.
+"""An ordered map over threads.
 
 Kernels release the GIL, so threads scale. A pool lives for one call, which keeps forked children safe.
 """
@@ -9,6 +9,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 from quantgen.errors import InputError
@@ -17,11 +18,27 @@ Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
 _WORKER_NAME = "quantgen-worker"
+_this_thread = threading.local()
+
+
+def on_cluster() -> bool:
+    """Whether this thread is running a task that was sent to a cluster, where the caller's disk may be out of reach."""
+    return getattr(_this_thread, "on_cluster", False)
+
+
+@contextmanager
+def cluster_task() -> Iterator[None]:
+    """Mark this thread as running a cluster's task."""
+    _this_thread.on_cluster = True
+    try:
+        yield
+    finally:
+        _this_thread.on_cluster = False
 
 
 def thread_count() -> int:
     """Threads that a map started here would use: `QUANTGEN_THREADS`, else the usable cores; 1 inside a map."""
-    if threading.current_thread().name.startswith(_WORKER_NAME):
+    if threading.current_thread().name.startswith(_WORKER_NAME) or on_cluster():
         return 1
     setting = os.environ.get("QUANTGEN_THREADS")
     if not setting:

@@ -1,0 +1,156 @@
+"""What runs on a cluster's workers."""
+
+import importlib
+import sys
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+from distributed import WorkerPlugin, get_worker
+from threadpoolctl import ThreadpoolController
+
+from quantgen.errors import QuantgenError
+from quantgen.parallel.packing import pack, unpack
+from quantgen.parallel.threads import cluster_task
+
+
+class Raised(NamedTuple):
+    """A warning, as `warnings.warn_explicit` takes it."""
+
+    message: str
+    category: type[Warning]
+    filename: str
+    lineno: int
+
+
+class Reply(NamedTuple):
+    """What became of one item."""
+
+    outcome: Any
+    error: BaseException | None
+    warnings: list[Raised]
+
+
+class Parcel(WorkerPlugin):
+    """A function with all that it refers to, and the caller's settings that decide how its sums round.
+
+    It is a plugin, and not scattered data, because the scheduler keeps a plugin: it hands one to each worker once, to
+    those that join later too, and no worker's death or lack of memory loses it.
+    """
+
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self._packed, self._version = pack(function), _version()
+        pools = ThreadpoolController().select(user_api="blas").info()
+        self._blas_threads = max((pool["num_threads"] for pool in pools), default=None)
+        self._torch_threads = sys.modules["torch"].get_num_threads() if "torch" in sys.modules else None
+
+    def setup(self, worker: object) -> None:
+        self._opening = threading.Lock()
+
+    def open(self) -> Callable[[Any], Any]:
+        """The function. The first task unpacks it, since imports would stall the worker's event loop."""
+        with self._opening:
+            if self._version != _version():
+                raise QuantgenError(
+                    f"A worker has quantgen {_version()}, and this process has {self._version}. Install the same one."
+                )
+            if self._packed:
+                self._function, self._packed = _received(self._packed), b""
+                importlib.import_module("scipy.linalg")  # it has its own BLAS, which must be loaded to be limited
+                self._pools = ThreadpoolController()
+        return self._function
+
+    def blas_as_the_callers(self) -> Any:
+        """A block in which BLAS has the caller's number of threads, in the whole process."""
+        return self._pools.limit(limits=self._blas_threads, user_api="blas")
+
+    @contextmanager
+    def torch_as_the_callers(self) -> Iterator[None]:
+        """The same for torch, whose number belongs to a thread."""
+        with ExitStack() as stack:
+            torch = sys.modules.get("torch")
+            if torch and self._torch_threads and self._torch_threads != (own := torch.get_num_threads()):
+                stack.callback(torch.set_num_threads, own)
+                torch.set_num_threads(self._torch_threads)
+            yield
+
+
+class _Process:
+    """Settings of the whole process, which a worker's threads share: the first task sets them and the last restores."""
+
+    def __init__(self) -> None:
+        self._lock, self._settings = threading.Lock(), ExitStack()
+        self._raised: dict[int, list[Raised]] = {}
+
+    @contextmanager
+    def task(self, parcel: Parcel) -> Iterator[list[Raised]]:
+        """A block whose thread's warnings go into the list."""
+        with self._lock:
+            if not self._raised:
+                self._settings.enter_context(parcel.blas_as_the_callers())
+                self._settings.enter_context(warnings.catch_warnings())
+                warnings.simplefilter("always", append=True)  # the caller's filters decide
+                self._show, warnings.showwarning = warnings.showwarning, self._collect
+            raised = self._raised[threading.get_ident()] = []
+        try:
+            yield raised
+        finally:
+            with self._lock:
+                del self._raised[threading.get_ident()]
+                if not self._raised:
+                    self._settings.close()
+
+    def _collect(
+        self, message: Any, category: Any, filename: str, lineno: int, file: Any = None, line: Any = None
+    ) -> None:
+        if (raised := self._raised.get(threading.get_ident())) is None:
+            self._show(message, category, filename, lineno, file, line)
+        elif (warning := Raised(str(message), category, filename, lineno)) not in raised[-1:]:
+            raised.append(warning)
+
+
+_PROCESS = _Process()
+
+
+def run_batch(name: str, items: list[bytes]) -> tuple[list[bytes], float]:
+    """Packed replies up to the first error, and the seconds that they took."""
+    plugins, replies = get_worker().plugins, []
+    try:
+        parcel = _parcel(plugins, name)
+        function = parcel.open()
+    except QuantgenError as error:
+        return [pack(Reply(None, error, []))], 0.0
+    started = time.perf_counter()
+    with cluster_task(), _PROCESS.task(parcel) as raised, parcel.torch_as_the_callers():
+        for item in items:
+            try:
+                _parcel(plugins, name)  # Dask cannot stop a task that has begun, so it stops itself
+                replies.append(pack(Reply(function(_received(item)), None, raised)))
+            except (Exception, SystemExit) as error:
+                replies.append(pack(Reply(None, error, raised)))
+                break
+            raised.clear()
+    return replies, time.perf_counter() - started
+
+
+def _parcel(plugins: dict[str, Any], name: str) -> Parcel:
+    if (parcel := plugins.get(name)) is None:
+        raise QuantgenError("The work was withdrawn from the cluster before it was done.")
+    return parcel
+
+
+def _received(packed: bytes) -> Any:
+    try:
+        return unpack(packed)
+    except Exception as error:
+        raise QuantgenError(
+            f"A worker cannot load the work that it was sent ({type(error).__name__}: {error}). It needs the same "
+            "packages as this process. Send a module of your own with client.upload_file(path)."
+        ) from error
+
+
+def _version() -> str:
+    return sys.modules["quantgen"].__version__
