@@ -15,37 +15,7 @@ from scipy.stats import norm
 from quantgen.errors import DataError, InputError, QuantgenError
 from quantgen.models.training import Training, schedule
 from quantgen.models.training.loop import train
-from quantgen.models.training.task import Task
-
-
-class Level(torch.nn.Module):
-    def __init__(self, noise):
-        super().__init__()
-        self.value, self.noise = torch.nn.Parameter(torch.zeros((), dtype=torch.float64)), noise
-
-    def forward(self):
-        return self.value + (self.noise * torch.randn(()) if self.training else 0)
-
-
-class Mean(Task):
-    def __init__(self, domains, truth=100.0, noise=0.0, scores=None):
-        self.domains = {name: [{"x": torch.tensor(float(x))} for x in values] for name, values in domains.items()}
-        self.truth, self.noise, self.scores, self.seen, self.validated = truth, noise, scores, [], []
-
-    def build(self):
-        return Level(self.noise)
-
-    def loss(self, network, batch):
-        self.seen.append(batch["x"].item())
-        return (network() - batch["x"]) ** 2
-
-    def validate(self, network):
-        self.validated.append(network().item())
-        error = (self.validated[-1] - self.truth) ** 2
-        return error, -error if self.scores is None else self.scores[len(self.validated) - 1]
-
-    def fingerprint(self):
-        return repr(self.domains)
+from tests.models.means import Mean
 
 
 class Interrupt(Callback):
@@ -215,6 +185,11 @@ def test_trainer_options_pass_through():
     assert logged.keys() == {"training_loss", "validation_loss", "validation_score"}
     with pytest.raises(InputError, match="Lightning refuses.*acelerator"):
         level(task, trainer={"acelerator": "cpu"})
+
+
+def test_the_trainers_deterministic_option_ends_with_the_fit():
+    level(Mean({"a": [1, 2]}), trainer={"deterministic": True})
+    assert not torch.are_deterministic_algorithms_enabled()
 
 
 def test_a_loss_that_is_not_finite_is_an_error():

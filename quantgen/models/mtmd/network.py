@@ -3,8 +3,10 @@
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, distributed, nn
+from torch import Tensor, nn
 from torch.nn.functional import leaky_relu
+
+from quantgen.models.training.task import SharedState
 
 
 class Trace(NamedTuple):
@@ -24,7 +26,7 @@ class Trace(NamedTuple):
     slots: list[Tensor]
 
 
-class Memory(nn.Module):
+class Memory(SharedState):
     """A bank of unit-length patterns. It is a buffer: saved with the weights, and untouched by gradients."""
 
     bank: Tensor
@@ -52,8 +54,7 @@ class Memory(nn.Module):
         slot = _argmax(match)
         weights = (match.amax(dim=1) - match.amax(dim=0).index_select(0, slot)).exp()
         added = torch.zeros_like(self.bank).index_add_(0, slot, (weights[:, None] * recalled).to(self.bank.dtype))
-        if distributed.is_available() and distributed.is_initialized():
-            distributed.all_reduce(added)
+        added = self.total(added)
         # A new tensor, since the backward pass may still need the old one. Idle slots keep their exact values.
         self.bank = torch.where(added.any(dim=1, keepdim=True), unit(self.bank + added), self.bank)
 

@@ -49,6 +49,8 @@ class Ranking(Task):
         settings: text that tells this model from others on the same data.
     """
 
+    divisible = True
+
     def __init__(
         self,
         build: Callable[[], nn.Module],

@@ -40,6 +40,8 @@ class Windows(Sequence):
 class NextMove(Task):
     """Log-loss on the next move, with the epoch chosen on the validation moves' log-loss. A domain is a symbol."""
 
+    divisible = True
+
     def __init__(
         self, build: Callable[[], nn.Module], train: Steps, validation: Steps, model: "PriceFormation"
     ) -> None:

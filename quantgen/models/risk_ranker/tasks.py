@@ -71,6 +71,8 @@ class Fit(Task):
         group: how many rows see each other.
     """
 
+    divisible = True
+
     def __init__(
         self, start: Callable[[], nn.Module], loss: Loss, train: Examples, validation: Examples, group: int, name: str
     ) -> None:

@@ -87,12 +87,14 @@ class Learner(LightningModule):
 
     def train_dataloader(self) -> Batches:
         rng = np.random.default_rng([self.seed, len(self.history)])
+        devices, rank = self.trainer.world_size, self.global_rank
         if self.task.target is not None and self.weight is not None:
             rounds = schedule.mix(self.sizes, rng, self.task.target, self.weight)
+        elif self.options.across == "fish":
+            rounds = schedule.fish(self.sizes, rng, devices)
         else:
-            rounds = (schedule.fish if self.options.across == "fish" else schedule.pooled)(self.sizes, rng)
+            rounds = schedule.pooled(self.sizes, rng)
         # Every device takes as many whole rounds as the others, or they would wait for each other for ever.
-        devices, rank = self.trainer.world_size, self.global_rank
         mine = [rounds[at % len(rounds)] for at in range(rank, math.ceil(len(rounds) / devices) * devices, devices)]
         return Batches(self.task, [step for steps in mine for step in steps])
 
@@ -139,14 +141,8 @@ class Learner(LightningModule):
             progress = {"history": self.history, "best": self.best, "latest": self._latest}
             optimizer = self.trainer.optimizers[0].state_dict()["state"]
             write_checkpoint(self.path, {"network": self.network.state_dict(), "optimizer": optimizer, **progress})
-        self.trainer.should_stop |= self.finished
-
-    def get_extra_state(self) -> dict[str, Any]:
-        """The outcome goes into the state dict, which is all that comes back from spawned processes."""
-        return {"history": self.history, "best": self.best}
-
-    def set_extra_state(self, state: dict[str, Any]) -> None:
-        self.history, self.best = state["history"], state["best"]
+        stop = self.trainer.should_stop or self.finished
+        self.trainer.should_stop = self.trainer.strategy.reduce_boolean_decision(stop, all=False)
 
     @property
     def _fish_share(self) -> float:

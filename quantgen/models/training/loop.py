@@ -13,6 +13,7 @@ from typing import Any
 import pandas as pd
 import safetensors.torch
 from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.strategies import Strategy
 from pytorch_lightning.utilities.exceptions import MisconfigurationException, SIGTERMException
 from torch import nn
 from tqdm.auto import tqdm
@@ -22,6 +23,7 @@ from quantgen.models.fingerprints import source_text
 from quantgen.models.training.curves import LossCurves
 from quantgen.models.training.learner import Learner
 from quantgen.models.training.options import Training
+from quantgen.models.training.processes import fit_in_processes
 from quantgen.models.training.seeding import own_random_state
 from quantgen.models.training.task import Task
 
@@ -42,9 +44,8 @@ _INCIDENTAL = ("accelerator", "devices", "strategy", "num_nodes", "log", "enable
 
 def train(task: Task, options: Training, seed: int) -> tuple[nn.Module, LossCurves]:
     """The network of the best validation epoch, on the CPU and in evaluation mode, and how it got there."""
-    weights = (None,) if task.target is None else task.target_weights
-    with own_random_state(), _quiet():
-        learners = [_fit(task, options, seed, weight) for weight in weights]
+    with own_random_state(), quiet():
+        learners = _fit_all(task, options, seed)
     scores = pd.Series([each.history[each.best_epoch]["validation_score"] for each in learners])
     chosen = learners[int(scores.fillna(-float("inf")).argmax())]
     network = chosen.network.cpu().eval()
@@ -54,19 +55,10 @@ def train(task: Task, options: Training, seed: int) -> tuple[nn.Module, LossCurv
     return network, LossCurves(epochs, chosen.best_epoch + 1, chosen.weight, pd.Series(tried, dtype=float))
 
 
-def _fit(task: Task, options: Training, seed: int, weight: float | None) -> Learner:
-    learner = Learner(task, options, seed, weight)
-    if options.checkpoint is not None:
-        learner.resume(Path(options.checkpoint) / f"{_identity(learner)}.safetensors")
-    if learner.finished:
-        return learner
-    settings: dict[str, Any] = _TRAINER | dict(options.trainer)
-    given = settings.pop("callbacks", None) or []
-    callbacks = [*(given if isinstance(given, list | tuple) else [given]), *([_Progress()] if options.progress else [])]
-    try:
-        trainer = Trainer(max_epochs=options.epochs - len(learner.history), callbacks=callbacks, **settings)
-    except (TypeError, ValueError, MisconfigurationException) as error:
-        raise InputError(f"Lightning refuses trainer={dict(options.trainer)}: {error}") from error
+def fit_here(learner: Learner, strategy: Strategy | str = "auto") -> None:
+    """Train the learner's remaining epochs in this process."""
+    options = learner.options
+    trainer = _trainer(options, options.epochs - len(learner.history), strategy)
     try:
         trainer.fit(learner)
     except SIGTERMException:  # its exit code is 0, which a scheduler would take for success
@@ -77,11 +69,42 @@ def _fit(task: Task, options: Training, seed: int, weight: float | None) -> Lear
         raise
     if not learner.history:
         raise InputError(f"With trainer={dict(options.trainer)} no epoch was trained.")
-    return learner
 
 
-def _identity(learner: Learner) -> str:
-    """A name for one fit, so that many can share a folder. It may resume with more epochs, or on other hardware."""
+def _fit_all(task: Task, options: Training, seed: int) -> list[Learner]:
+    """A finished learner for each of the target's weights, or a single one."""
+    devices = _trainer(options, options.epochs, "auto").num_devices if options.trainer else 1
+    if devices > 1 and not task.divisible:
+        raise InputError(
+            f"{type(task).__name__} cannot share its batches among {devices} devices. Set the trainer's devices to 1."
+        )
+    learners = []
+    for weight in (None,) if task.target is None else task.target_weights:
+        learners.append(learner := Learner(task, options, seed, weight))
+        if options.checkpoint is not None:
+            learner.resume(Path(options.checkpoint) / f"{_identity(learner, devices)}.safetensors")
+        if devices == 1 and not learner.finished:
+            fit_here(learner)
+    if devices > 1 and (unfinished := [learner for learner in learners if not learner.finished]):
+        fit_in_processes(unfinished, devices)
+    return learners
+
+
+def _trainer(options: Training, epochs: int, strategy: Strategy | str) -> Trainer:
+    settings: dict[str, Any] = {**_TRAINER, **options.trainer, "strategy": strategy}
+    given = settings.pop("callbacks", None) or []
+    callbacks = [*(given if isinstance(given, list | tuple) else [given]), *([_Progress()] if options.progress else [])]
+    try:
+        return Trainer(max_epochs=epochs, callbacks=callbacks, **settings)
+    except (TypeError, ValueError, MisconfigurationException) as error:
+        raise InputError(f"Lightning refuses trainer={dict(options.trainer)}: {error}") from error
+
+
+def _identity(learner: Learner, devices: int) -> str:
+    """A name for one fit, so that many can share a folder. It may resume with more epochs, or on other hardware.
+
+    The number of devices counts, since it is the number of batches in a step.
+    """
     given = sorted(learner.options.trainer.items())
     trainer = {
         name: value
@@ -94,12 +117,12 @@ def _identity(learner: Learner) -> str:
     layers = dict.fromkeys(type(module) for module in learner.network.modules())
     code = [source_text(layer) for layer in layers if not layer.__module__.startswith("torch.")]
     mix = learner.task.target, learner.weight
-    text = repr((code, learner.task.fingerprint(), options, learner.seed, mix, str(learner.network)))
+    text = repr((code, learner.task.fingerprint(), options, learner.seed, mix, devices, str(learner.network)))
     return hashlib.sha256(text.encode() + safetensors.torch.save(start)).hexdigest()[:24]
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """Hide Lightning's announcements, and its advice about loaders and loggers that the user cannot reach."""
     loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
     levels = [logger.level for logger in loggers]

@@ -14,6 +14,8 @@ _RESERVED = {
     "reload_dataloaders_every_n_epochs": "across=",
     "use_distributed_sampler": "across=",
 }
+# These differ only in how Lightning would start the processes, which the loop does itself.
+_STRATEGIES = ("auto", "ddp", "ddp_spawn", "ddp_fork", "ddp_notebook")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -30,7 +32,7 @@ class Training:
         fish_step: for "fish", how far the weights move towards the mean of a round's inner steps (the paper's epsilon).
         checkpoint: a folder to save to after each epoch. The same fit, started again, resumes from it.
         progress: show a progress bar once a fit has taken a second.
-        trainer: options for Lightning's `Trainer`, such as `{"accelerator": "gpu"}`.
+        trainer: options for Lightning's `Trainer`, such as `{"accelerator": "gpu"}`, or `{"devices": 2}` for DDP.
     """
 
     epochs: int = 20
@@ -54,6 +56,11 @@ class Training:
             raise InputError(f"trainer must be a dict of Trainer options, not {type(self.trainer).__name__}.")
         for name in _RESERVED.keys() & self.trainer.keys():
             raise InputError(f"The training loop sets the Trainer's {name} itself. Use Training's {_RESERVED[name]}.")
+        if self.trainer.get("strategy", "auto") not in _STRATEGIES or self.trainer.get("num_nodes", 1) != 1:
+            raise InputError(
+                f"trainer={dict(self.trainer)} is not supported. Several devices of one machine train by DDP: give "
+                "devices=, and leave out strategy= and num_nodes=."
+            )
         object.__setattr__(self, "trainer", dict(self.trainer))
 
     def __repr__(self) -> str:

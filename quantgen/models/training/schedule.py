@@ -15,14 +15,18 @@ def pooled(sizes: Mapping[str, int], rng: np.random.Generator) -> list[list[Step
     return _shuffled([(name, position) for name, size in sizes.items() for position in range(size)], rng)
 
 
-def fish(sizes: Mapping[str, int], rng: np.random.Generator) -> list[list[Step]]:
-    """Rounds of one batch from each of several domains, with as many steps in all as a pooled epoch has."""
+def fish(sizes: Mapping[str, int], rng: np.random.Generator, devices: int = 1) -> list[list[Step]]:
+    """Rounds of one batch from each of several domains, with as many steps in all as a pooled epoch has.
+
+    Rounds that `devices` take side by side visit the same domains in the same order, so that no step mixes two.
+    """
     names, count = list(sizes), fish_round_length(sizes)
     streams = {name: _endless(size, rng) for name, size in sizes.items()}
-    return [
-        [(names[drawn], next(streams[names[drawn]])) for drawn in rng.choice(len(names), count, replace=False)]
-        for _ in range(sum(sizes.values()) // count)
-    ]
+    rounds = []
+    for _ in range(0, sum(sizes.values()) // count, devices):
+        drawn = [names[position] for position in rng.choice(len(names), count, replace=False)]
+        rounds += [[(name, next(streams[name])) for name in drawn] for _ in range(devices)]
+    return rounds
 
 
 def fish_round_length(sizes: Mapping[str, int]) -> int:

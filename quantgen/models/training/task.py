@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
 
 
 class Task(ABC):
@@ -14,11 +14,14 @@ class Task(ABC):
         domains: the training batches of each domain. A sequence may make its batches when they are asked for.
         target: the domain to weight a mix towards, if any. `validate` then scores it alone.
         target_weights: its shares of the loss to try.
+        divisible: whether several processes may share the batches. Each works on a copy of the task, of which nothing
+            comes back, so `loss` must keep no records in it.
     """
 
     domains: Mapping[str, Sequence[Any]]
     target: str | None = None
     target_weights: Sequence[float] = ()
+    divisible: bool = False
 
     @abstractmethod
     def build(self) -> nn.Module:
@@ -35,3 +38,15 @@ class Task(ABC):
     @abstractmethod
     def fingerprint(self) -> str:
         """Text that changes with the model's settings and data, so that no other fit resumes from this one."""
+
+
+class SharedState(nn.Module):
+    """A module whose buffers learn without gradients. Every process of a fit must change them by the same `total`."""
+
+    shared = False
+
+    def total(self, change: Tensor) -> Tensor:
+        """`change`, summed in place over the processes of the fit. Each must call this at every step."""
+        if self.shared:
+            distributed.all_reduce(change)
+        return change

@@ -83,6 +83,8 @@ class Allocation(Task):
     A batch is a run of consecutive bars. The last fifth of the bars validates, and no training return lies among them.
     """
 
+    divisible = True
+
     def __init__(
         self, start: Callable[[], nn.Module], history: History, lookback: int, cost: float, penalty: float
     ) -> None:
