@@ -116,11 +116,14 @@ def read_versioned(path: Path, kind: str, version: int) -> dict[str, Any]:
         raise DataError(f"{path} is damaged: {error}.") from error
     if not isinstance(content, dict) or content.get("kind") != kind or not isinstance(content.get("version"), int):
         raise DataError(f"{path} does not describe a {kind}.")
-    if content["version"] > version:
-        raise DataError(
-            f"{path} has format version {content['version']}, and this quantgen reads up to {version}. Upgrade it."
-        )
+    check_version(path, content["version"], version)
     return content
+
+
+def check_version(path: Path, found: int, version: int) -> None:
+    """Refuse a file whose format is later than `version`."""
+    if found > version:
+        raise DataError(f"{path} has format version {found}, and this quantgen reads up to {version}. Upgrade it.")
 
 
 @contextmanager

@@ -3,7 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from quantgen.models.saving import CLASSES, load
+from quantgen.models.encoding import CLASSES
+from quantgen.models.saving import load
 
 if TYPE_CHECKING:
     from quantgen.models.forecasting import Forecaster

@@ -184,3 +184,17 @@ def test_paths_are_checked_and_may_start_at_home(tmp_path, monkeypatch):
             call(None)
     with pytest.raises(InputError, match="themselves, not 'my_function'"):
         load("~/saved", code="my_function")
+
+
+def test_a_setting_from_a_later_release_asks_for_an_upgrade(folder):
+    rewrite(folder, lambda model: model["settings"].update(decay=0.5))
+    with pytest.raises(DataError, match="has the setting decay.*Upgrade"):
+        load(folder)
+
+
+def test_a_notebook_shows_the_settings_or_the_fit_and_text_stays_text(panel):
+    model = Ridge(features={"<b>": "signal"}, horizon=2)
+    unfitted, fitted = model._repr_html_(), model.fit(panel)._repr_html_()
+    assert all(text in unfitted for text in ("Not fitted", "horizon", "penalty", "&lt;b&gt;"))
+    assert all(text in fitted for text in (f"{panel.dates[-1]:%Y-%m-%d}</td>", "validation_rank_ic", "&lt;b&gt;"))
+    assert "Not fitted" not in fitted

@@ -206,7 +206,7 @@ class Forecaster(Model):
 
     def _repr_html_(self) -> str | None:
         if not self.fitted:
-            return None
+            return super()._repr_html_()
         counts = self.fallbacks["reason"].value_counts()
         notes = [f"The last value stands in for {count:,} series: {reason}." for reason, count in counts.items()]
         return table_html(f"{self!r} on {len(self._history.names):,} series", self.summary(), notes)

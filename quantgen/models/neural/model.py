@@ -4,8 +4,7 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -29,16 +28,13 @@ from quantgen.models.neural.windows import (
 )
 from quantgen.models.tabular.inputs import Features, check_names, checked_features, signals_within
 from quantgen.models.training import Training
-from quantgen.models.training.curves import LossCurves, restored_curves, stored_curves
+from quantgen.models.training.curves import stored_curves
 from quantgen.models.training.options import check_training
-from quantgen.models.training.portable import portable_options, restored_network, stored_weights
-
-if TYPE_CHECKING:
-    from plotly.graph_objects import Figure
+from quantgen.models.training.portable import TrainedModel, restored_network, stored_weights
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class NeuralModel(ReturnModel):
+class NeuralModel(ReturnModel, TrainedModel):
     """A return model whose network reads the last `lookback` bars of each stock. A batch is one date's stocks."""
 
     features: Features | None = None
@@ -58,11 +54,6 @@ class NeuralModel(ReturnModel):
         object.__setattr__(self, "features", checked_features(self.features))
 
     @property
-    def curves(self) -> LossCurves:
-        """Losses and validation RankIC by epoch, the epoch that was kept, and the weight that a mix chose."""
-        return restored_curves(self._state["curves"])
-
-    @property
     def feature_names(self) -> tuple[str, ...]:
         """The inputs at each bar of a window, in order."""
         return self._state["names"]
@@ -72,14 +63,6 @@ class NeuralModel(ReturnModel):
         facts = {"trained_from": self.trained_from, "trained_until": self.trained_until, "horizon": self.horizon}
         facts |= {"fill": self._state["fill"], "features": len(self.feature_names)}
         return pd.Series(facts | self.curves.summary().to_dict(), dtype=object, name=repr(self))
-
-    def plot(self) -> "Figure":
-        """The loss curves."""
-        return self.curves.plot()
-
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write the fitted model to the folder `path`, without its checkpoint folder, callbacks or loggers."""
-        ReturnModel.save(replace(self, training=portable_options(self.training))._with_learned(self._state), path)
 
     @abstractmethod
     def _build(self, inputs: int) -> nn.Module:

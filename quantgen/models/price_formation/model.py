@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
-from os import PathLike
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -18,20 +17,17 @@ from quantgen.models.price_formation.scaling import OwnScale, pooled_scale, scal
 from quantgen.models.price_formation.steps import FEWEST_MOVES, VALIDATION_SHARE, Dataset, Steps, read_dataset, runs
 from quantgen.models.price_formation.streams import Stream
 from quantgen.models.price_formation.task import NextMove
-from quantgen.models.saving import Model
 from quantgen.models.training import Training
-from quantgen.models.training.curves import LossCurves, restored_curves, stored_curves
+from quantgen.models.training.curves import stored_curves
 from quantgen.models.training.options import check_training
-from quantgen.models.training.portable import portable_options, restored_network, stored_weights
+from quantgen.models.training.portable import TrainedModel, restored_network, stored_weights
 
 if TYPE_CHECKING:
-    from plotly.graph_objects import Figure
-
     from quantgen.models.price_formation.results import Experiments
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class PriceFormation(Model):
+class PriceFormation(TrainedModel):
     """One LSTM for all stocks that forecasts, at each move of the mid-price, whether the next is up or down.
 
     A book is the rows of `qg.book.replay` or `qg.book.read_snapshots`, for any number of symbols and venues. The model
@@ -122,24 +118,11 @@ class PriceFormation(Model):
         """The inputs at each move, in order."""
         return self._state["names"]
 
-    @property
-    def curves(self) -> LossCurves:
-        """Log-losses by epoch. The validation score is the share of a coin's log-loss that the model removes."""
-        return restored_curves(self._state["curves"])
-
     def summary(self) -> pd.Series:
         """What it was fitted on, and its best epoch. That choice flatters the validation score: test on later days."""
         facts = {name: self._state[name] for name in ("trained_from", "trained_until", "moves")}
         facts |= {"symbols": len(self._state["symbols"]), **self._state["layout"], "features": len(self.feature_names)}
         return pd.Series(facts | self.curves.summary().to_dict(), dtype=object, name=repr(self))
-
-    def plot(self) -> "Figure":
-        """The loss curves."""
-        return self.curves.plot()
-
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write the fitted model to the folder `path`, without its checkpoint folder, callbacks or loggers."""
-        Model.save(replace(self, training=portable_options(self.training))._with_learned(self._state), path)
 
     def _fit(self, data: Dataset, train: np.ndarray, validation: np.ndarray) -> Self:
         require("pytorch_lightning", extra="deep")

@@ -20,6 +20,7 @@ from quantgen.traders.standing import Standing
 if TYPE_CHECKING:
     from quantgen.models.risk_ranker.model import RiskRanker
 
+NAME = "RiskRanker"
 _FOLDS = 3
 
 

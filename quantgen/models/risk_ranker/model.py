@@ -1,38 +1,34 @@
 """`RiskRanker`: its settings, and what can be done with it."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
-from os import PathLike
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 
 from quantgen import traders
-from quantgen.errors import DataError, InputError, check_choice, check_number, warn
-from quantgen.models.risk_ranker import trees
+from quantgen.errors import InputError, check_choice, check_number, warn
+from quantgen.models.risk_ranker import comparison, trees
 from quantgen.models.risk_ranker.drivers import drivers
-from quantgen.models.risk_ranker.fitting import Problem, new_network
+from quantgen.models.risk_ranker.fitting import NAME, Problem, new_network
 from quantgen.models.risk_ranker.inputs import Inputs, encode
 from quantgen.models.risk_ranker.network import SIZES, Ranker
+from quantgen.models.risk_ranker.recipes import Source
 from quantgen.models.risk_ranker.scoring import score_beside, score_rows
-from quantgen.models.saving import Model
 from quantgen.models.training import Training
-from quantgen.models.training.curves import LossCurves, restored_curves, stored_curves
-from quantgen.models.training.portable import portable_options, restored_network, stored_weights
+from quantgen.models.training.curves import stored_curves
+from quantgen.models.training.portable import TrainedModel, restored_network, stored_weights
 from quantgen.traders import Decisions, Evaluation, Split, TradeLog, evaluation, measures, standing, trailing
 from quantgen.traders.decisions import duration, top_count
 from quantgen.traders.leaks import warn_of_leaks
 
 if TYPE_CHECKING:
-    from plotly.graph_objects import Figure
     from xgboost import Booster
-
-_NAME = "RiskRanker"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class RiskRanker(Model):
+class RiskRanker(TrainedModel):
     """Ranks traders by how much they are about to win (PA-RiskRanker: Li and Ma, arXiv 2509.16616).
 
     >>> model = RiskRanker().fit(qg.traders.features(log, horizon="7d", every="1d"))
@@ -103,9 +99,9 @@ class RiskRanker(Model):
 
     def score(self, data: Decisions | TradeLog) -> pd.Series:
         """A score for each decision, on the index of its rows; higher is riskier. No later row plays a part in it."""
-        table = self._decisions(data)
+        table = self._source.decisions(data)
         inputs = encode(table.features, table.rows["time"], self._state["scaling"])
-        return pd.Series(self._scores(inputs), table.rows.index, name=_NAME)
+        return pd.Series(self._scores(inputs), table.rows.index, name=NAME)
 
     def rank(self, data: Decisions | TradeLog, *, active: str | None = None) -> pd.DataFrame:
         """Every trader as they stand at the end of the data, riskiest first.
@@ -118,7 +114,7 @@ class RiskRanker(Model):
             that validation chose, whatever the share), `last_seen`, a flagged trader's `drivers`, and what the
             simple rules go by, such as `trailing_stake`.
         """
-        features, seen = self._latest(data)
+        features, seen = self._source.latest(data)
         if active is not None:
             if seen.isna().all():
                 raise InputError("active= needs a time column, and the table has none.")
@@ -138,7 +134,7 @@ class RiskRanker(Model):
         )
         columns = {"trader": features.index[order], "rank": np.arange(1, len(order) + 1), "score": scores[order]}
         columns["flagged"] = columns["rank"] <= flagged
-        columns["above_threshold"] = scores[order] >= self._state["chosen"]["thresholds"][_NAME]
+        columns["above_threshold"] = scores[order] >= self._state["chosen"]["thresholds"][NAME]
         columns |= {"last_seen": seen.to_numpy()[order], "drivers": reasons + [""] * (len(order) - flagged)}
         for rule, name in self._state["chosen"]["rules"].items():
             if name in features:
@@ -150,7 +146,7 @@ class RiskRanker(Model):
 
         `bps` and `fee` are the costs of hedging, as in `qg.traders.evaluate`.
         """
-        table = self._decisions(data.decisions if isinstance(data, Split) else data)
+        table = self._source.decisions(data.decisions if isinstance(data, Split) else data)
         test = data.test if isinstance(data, Split) else np.ones(len(table), bool)
         if self.trained_until is not None and table._timed:
             test = test & (table.rows["time"] > self.trained_until).to_numpy()
@@ -158,7 +154,7 @@ class RiskRanker(Model):
             test = ~np.isin(encode(table.features, None, self._state["scaling"]).keys, self._state["seen"])
         evaluation.check_testable(int(table.rows["outcome"][test].count()), self.share)
         scores = self._scores_of(encode(table.features, table.rows["time"], self._state["scaling"]), test)
-        return evaluation.measure({_NAME: scores}, table, test, self._state["chosen"], bps=bps, fee=fee)
+        return evaluation.measure({NAME: scores}, table, test, self._state["chosen"], bps=bps, fee=fee)
 
     def compare(self, split: Split, *, bps: float = 0, fee: float = 0) -> Evaluation:
         """Fit these settings, their ablations, an XGBoost classifier and LambdaMART, and test each once.
@@ -166,31 +162,7 @@ class RiskRanker(Model):
         The ablations are the same network under cross-entropy, without attention across traders, and only pre-trained.
         With `two_step`, the ranker is shown with and without its second step.
         """
-        if not isinstance(split, Split):
-            raise InputError(f"compare takes the result of decisions.split(), not a {type(split).__name__}.")
-        rows = split.decisions.rows[split.test]
-        evaluation.check_testable(int(rows["outcome"].count()), self.share)
-        evaluation.hedging_costs(rows, bps, fee)
-        problem, needed = Problem.of(self, split), split.validation | split.test
-        warn_of_leaks(split, problem.cutoff)
-        plain = replace(self, two_step=False)
-        models = {_NAME: plain._fit(problem)}
-        if self.two_step:
-            second = problem.second_step(self, models[_NAME]._network, models[_NAME]._state["top"])
-            models["two-step"] = self._with_learned({**models[_NAME]._state, "second_step": second})
-        models["cross-entropy"] = replace(plain, loss="cross_entropy")._fit(problem)
-        models["no cross-trader attention"] = replace(plain, across_traders=False)._fit(problem)
-        scores = {name: model._scores_of(problem.inputs, needed) for name, model in models.items()}
-        if self.pretraining:
-            scores["pre-trained classifier"] = score_rows(problem.classifier, problem.inputs, self.group, range(1))
-        parts = [(each.inputs, each.profits) for each in (problem.train, problem.validation)]
-        boosters = {
-            "XGBoost": trees.classifier(parts[0], parts[1], problem.cutoff, self.seed),
-            "LambdaMART": trees.lambdamart(parts[0], parts[1], problem.cutoff, self.group, self.seed),
-        }
-        scores |= {name: trees.predict(booster, problem.inputs) for name, booster in boosters.items()}
-        chosen = evaluation.calibrate(scores, split, self.share)
-        return evaluation.measure(scores, split.decisions, split.test, chosen, bps=bps, fee=fee)
+        return comparison.compare(self, split, bps, fee)
 
     @property
     def recipe(self) -> dict[str, Any] | None:
@@ -207,11 +179,6 @@ class RiskRanker(Model):
         """The warning that `fit` gave if the model did not beat the simple rules on its validation rows."""
         return self._state["caution"]
 
-    @property
-    def curves(self) -> LossCurves:
-        """The ranking losses by epoch, and the epoch that was kept."""
-        return restored_curves(self._state["curves"])
-
     def summary(self) -> pd.Series:
         """What it was fitted on, what counts as a big win, and its best epoch."""
         chosen, scaling = self._state["chosen"], self._state["scaling"]
@@ -220,19 +187,11 @@ class RiskRanker(Model):
             **(self.recipe or {}),
             "features": sum(map(len, scaling.values())),
         }
-        facts |= {"big_win": chosen["cutoff"], "threshold": chosen["thresholds"][_NAME]}
+        facts |= {"big_win": chosen["cutoff"], "threshold": chosen["thresholds"][NAME]}
         facts |= {"top": self._state["top"]} if self.loss == "profit" else {}
         return pd.Series(
             facts | self.curves.summary().drop("validation_score").to_dict(), dtype=object, name=repr(self)
         )
-
-    def plot(self) -> "Figure":
-        """The loss curves."""
-        return self.curves.plot()
-
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write the fitted model to the folder `path`, without its checkpoint folder, callbacks or loggers."""
-        Model.save(replace(self, training=portable_options(self.training))._with_learned(self._state), path)
 
     def _fit(self, problem: Problem) -> Self:
         split, (network, curves, top) = problem.split, problem.fit(self)
@@ -251,46 +210,13 @@ class RiskRanker(Model):
         }
         scores = np.full(len(table), np.nan)
         scores[split.validation] = self._with_learned(learned)._scores(problem.inputs[split.validation])
-        chosen = evaluation.calibrate({_NAME: scores}, split, self.share)
+        chosen = evaluation.calibrate({NAME: scores}, split, self.share)
         caution = standing.caution(scores[split.validation], split, self.share, chosen["rules"])
         return self._with_learned(learned | {"chosen": chosen, "caution": caution})
 
-    def _decisions(self, data: Decisions | TradeLog) -> Decisions:
-        if not isinstance(data, Decisions):
-            return traders.features(self._log(data), **(self.recipe or {}))
-        if data._recipe != self.recipe:
-            made = [f"features with {each}" if each else "a ready table" for each in (self.recipe, data._recipe)]
-            raise InputError(f"The model was fitted on {made[0]}, and this is {made[1]}. Give it the same kind.")
-        if self.recipe is not None:
-            self._check_sizes("next_size" in data.rows)
-        return data
-
-    def _log(self, data: Any) -> TradeLog:
-        if self.recipe is None:
-            raise InputError("The model was fitted on a ready table. Give it qg.traders.read_features(...).")
-        log = data if isinstance(data, TradeLog) else traders.read(data)
-        self._check_sizes("size" in log.trades)
-        return log
-
-    def _check_sizes(self, sized: bool) -> None:
-        """Stakes come from profits where a log has no sizes, and are then on another scale."""
-        if sized != self._state["sized"]:
-            raise DataError(
-                f"The model was fitted on a log {'without' if sized else 'with'} sizes, and this one "
-                f"{'has them' if sized else 'has none'}. Match the two with columns=, or fit a new model."
-            )
-
-    def _latest(self, data: Decisions | TradeLog) -> tuple[pd.DataFrame, pd.Series]:
-        """Each trader's last features and their time, by trader."""
-        if not isinstance(data, Decisions):
-            log = self._log(data)
-            features = trailing.latest(log, self._state["recipe"]["lookbacks"])
-            return features, pd.Series(log.trades["time"].to_numpy()[log._starts[1:] - 1], features.index)
-        rows, features = self._decisions(data).rows, data.features
-        keys = pd.util.hash_pandas_object(features, index=False)
-        last = rows.assign(key=keys).sort_values(["time", "key"]).drop_duplicates("trader", keep="last")
-        names = pd.Index(last["trader"], dtype="str")
-        return features.loc[last.index].set_axis(names), last["time"].set_axis(names)
+    @property
+    def _source(self) -> Source:
+        return Source(self.recipe, self._state["sized"])
 
     def _scores(self, inputs: Inputs) -> np.ndarray:
         return self._finished(inputs, score_rows(self._network, inputs, self.group, range(self.groupings)))

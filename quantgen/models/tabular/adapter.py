@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from quantgen.errors import InputError, check_number
-from quantgen.models.saving import is_estimator
+from quantgen.models.encoding import is_estimator
 from quantgen.models.tabular.examples import Examples
 from quantgen.models.tabular.model import Candidate, TabularModel
 

@@ -9,9 +9,9 @@ from safetensors.torch import save
 from torch import Tensor
 
 from quantgen.errors import DataError
-from quantgen.storage import atomic_path
+from quantgen.storage import atomic_path, check_version
 
-_VERSION = "1"
+_VERSION = 1
 
 
 def write_checkpoint(path: Path, state: dict[str, Any]) -> None:
@@ -28,7 +28,7 @@ def write_checkpoint(path: Path, state: dict[str, Any]) -> None:
 
     outline = json.dumps(encode(state))
     with atomic_path(path) as temporary:
-        temporary.write_bytes(save(tensors, {"version": _VERSION, "outline": outline}))
+        temporary.write_bytes(save(tensors, {"version": str(_VERSION), "outline": outline}))
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
@@ -43,8 +43,9 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
 
     try:
         with safe_open(path, "pt") as file:
-            if (version := file.metadata()["version"]) != _VERSION:
-                raise ValueError(f"it has format version {version}, not {_VERSION}")
+            check_version(path, int(file.metadata()["version"]), _VERSION)
             return decode(json.loads(file.metadata()["outline"]))
+    except DataError:
+        raise
     except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
         raise DataError(f"Cannot resume from {path}: {error}. Delete it to start this fit again.") from error

@@ -16,8 +16,9 @@ class LossCurves:
     """How a network's fit went. The best validation score was picked from several, so it flatters the model.
 
     Attributes:
-        epochs: by epoch from 1, `training_loss`, `validation_loss` and `validation_score` (for a model of returns, the
-            mean daily RankIC).
+        epochs: by epoch from 1, `training_loss`, `validation_loss` and `validation_score`. The score is the mean daily
+            RankIC for a model of returns, the share of a coin's log-loss removed for `PriceFormation`, the yearly
+            Sharpe ratio for `TransferNetwork`, and minus the loss for `RiskRanker`.
         best_epoch: the one whose weights were kept.
         target_weight: the target's share of the loss that a mix chose, else None.
         target_scores: the best validation score at each share that a mix tried.

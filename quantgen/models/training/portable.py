@@ -2,22 +2,43 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeVar
+from os import PathLike
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import safetensors.torch
 from torch import nn
 
 from quantgen.errors import DataError
+from quantgen.models.saving import Model
+from quantgen.models.training.curves import LossCurves, restored_curves
 from quantgen.models.training.options import Training
 from quantgen.models.training.seeding import own_random_state
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
 
 Network = TypeVar("Network", bound=nn.Module)
 
 
-def portable_options(training: Training) -> Training:
-    """The options without the checkpoint folder, callbacks or loggers."""
-    plain = {name: value for name, value in training.trainer.items() if isinstance(value, str | int | float)}
-    return replace(training, checkpoint=None, trainer=plain)
+class TrainedModel(Model):
+    """A model that the loop fits. A subclass has the field `training`, and learns "curves" by `stored_curves`."""
+
+    training: Training
+
+    @property
+    def curves(self) -> LossCurves:
+        """The losses and the validation score by epoch, and the epoch that was kept. Of several stages, the last."""
+        return restored_curves(self._state["curves"])
+
+    def plot(self) -> "Figure":
+        """The loss curves."""
+        return self.curves.plot()
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the fitted model to the folder `path`, without its checkpoint folder, callbacks or loggers."""
+        plain = {name: value for name, value in self.training.trainer.items() if isinstance(value, str | int | float)}
+        portable: dict[str, Any] = {"training": replace(self.training, checkpoint=None, trainer=plain)}
+        Model.save(replace(self, **portable)._with_learned(self._state), path)
 
 
 def stored_weights(network: nn.Module) -> bytes:

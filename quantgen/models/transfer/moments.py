@@ -6,7 +6,7 @@ import numpy as np
 
 from quantgen import parallel
 from quantgen.errors import InputError, check_choice
-from quantgen.models.saving import is_estimator
+from quantgen.models.encoding import is_estimator
 from quantgen.models.transfer.histories import History
 
 _SHRINKERS = {"ledoit_wolf": "LedoitWolf", "oas": "OAS"}

@@ -1,10 +1,9 @@
 """Fitting, fine-tuning and running the allocation network."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
-from os import PathLike
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -16,23 +15,19 @@ from quantgen.data import Panel
 from quantgen.data.markets import DateLike
 from quantgen.data.panel import describe_time
 from quantgen.errors import InputError, check_number, require
-from quantgen.models.saving import Model
 from quantgen.models.training import Training
-from quantgen.models.training.curves import LossCurves, restored_curves, stored_curves
-from quantgen.models.training.portable import portable_options, restored_network, stored_weights
+from quantgen.models.training.curves import stored_curves
+from quantgen.models.training.portable import TrainedModel, restored_network, stored_weights
 from quantgen.models.transfer.histories import History, Returns, as_history
 from quantgen.models.transfer.portfolio import checked_penalty
 from quantgen.models.transfer_network.allocation import FEWEST_RETURNS, Allocation, Allocator, trailing
-
-if TYPE_CHECKING:
-    from plotly.graph_objects import Figure
 
 _PENALTIES = (0.1, 1.0, 10.0, 100.0)
 _BARS_AT_ONCE = 256
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class TransferNetwork(Model):
+class TransferNetwork(TrainedModel):
     """A small network, shared by all assets, from trailing returns to long-only weights. It learns Sharpe after costs.
 
     Source and target need no pairing and no equal widths. Once fitted it is a signal whose scores are weights, for
@@ -105,24 +100,10 @@ class TransferNetwork(Model):
         """The last bar that it learned from, validation included. Results up to it are in sample."""
         return self._state["trained_until"] if self.fitted else None
 
-    @property
-    def curves(self) -> LossCurves:
-        """Losses and the validation Sharpe ratio by epoch, of the last stage."""
-        return restored_curves(self._state["curves"])
-
     def summary(self) -> pd.Series:
         """The penalty used, how far fine-tuning moved the parameters, and the best epoch, whose score is flattered."""
         facts = {name: self._state[name] for name in ("trained_until", "bars", "penalty", "moved")}
         return pd.Series(facts | self.curves.summary().to_dict(), dtype=object, name=repr(self))
-
-    def plot(self) -> "Figure":
-        """The loss curves."""
-        return self.curves.plot()
-
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write the fitted network to the folder `path`, without its checkpoint folder, callbacks or loggers."""
-        portable = replace(self, training=portable_options(self.training))
-        Model.save(portable._with_learned(self._state), path)
 
     @property
     def _inputs(self) -> tuple[()]:
