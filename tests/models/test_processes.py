@@ -1,12 +1,17 @@
 """MTMD under Lightning's DDP, in two real processes. The data is simulated.
 
-Starting them costs seconds, so one fit is recorded step by step, and the tests read that record.
+Importing Lightning costs each process seconds. So one fit starts them as a user's would and is recorded step by step,
+and the others fork them from this one.
 """
 
 import copy
+import multiprocessing
 import os
+import signal
+import sys
 import threading
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -17,11 +22,11 @@ from pandas.testing import assert_frame_equal
 from pytorch_lightning import Callback
 
 import quantgen as qg
-from quantgen.errors import DataError, InputError
+from quantgen.errors import DataError, InputError, QuantgenError
 from quantgen.models import MTMD, Training
 from quantgen.models.mtmd.network import Memory
 from quantgen.models.training import learner as learning
-from quantgen.models.training import schedule
+from quantgen.models.training import processes, schedule, worker
 from quantgen.models.training.checkpoints import read_checkpoint, write_checkpoint
 from quantgen.models.training.loop import train
 from tests.models.means import Mean
@@ -65,9 +70,37 @@ def recorder(folder):
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("processes")
-    model = fit(recorder(folder), checkpoint=folder / "checkpoints")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch, "get_num_threads", lambda: 2)  # one for each, as the forked ones have
+        model = fit(recorder(folder), checkpoint=folder / "checkpoints")
     ranks = [SimpleNamespace(**read_checkpoint(folder / str(rank))) for rank in range(2)]
     return SimpleNamespace(model=model, ranks=ranks, checkpoints=folder / "checkpoints")
+
+
+class Forked:
+    """What `processes` needs of a Popen."""
+
+    def __init__(self, command, *, env, **_):
+        reading, writing = os.pipe()
+        self.process = multiprocessing.get_context("fork").Process(target=self.work, args=(command, env, reading))
+        self.process.start()
+        os.close(reading)
+        self.stdin, self.kill, self.wait = os.fdopen(writing, "wb"), self.process.kill, self.process.join
+
+    def poll(self):
+        return self.process.exitcode
+
+    @staticmethod
+    def work(command, env, reading):
+        os.environ |= env
+        torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
+        sys.stdin = os.fdopen(reading)
+        worker.main(Path(command[-2]), int(command[-1]))
+
+
+@pytest.fixture
+def forked(monkeypatch):
+    monkeypatch.setattr(processes, "subprocess", SimpleNamespace(Popen=Forked, PIPE=None))
 
 
 def test_two_other_processes_share_each_epochs_dates_over_loopback(run):
@@ -127,7 +160,7 @@ def test_the_caller_gets_the_best_epoch_and_it_saves_and_loads(run, tmp_path):
     assert_frame_equal(qg.models.load(tmp_path, code=MODEL.features)(PANEL), run.model(PANEL), check_exact=True)
 
 
-def test_an_error_in_one_process_ends_both_and_the_same_seed_resumes_to_the_same_model(run, tmp_path):
+def test_an_error_in_one_process_ends_both_and_the_same_seed_resumes_to_the_same_model(run, forked, tmp_path):
     class Fail(Callback):
         def on_train_batch_start(self, trainer, *_):
             if trainer.global_rank == 1 and trainer.global_step == STEPS + 2:
@@ -141,6 +174,32 @@ def test_an_error_in_one_process_ends_both_and_the_same_seed_resumes_to_the_same
     resumed = fit(checkpoint=tmp_path)
     assert_frame_equal(resumed.curves.epochs, run.model.curves.epochs, check_exact=True)
     assert resumed._state["weights"] == run.model._state["weights"]
+
+
+@pytest.mark.parametrize(
+    ("mishap", "message"),
+    [
+        (lambda: os.kill(os.getpid(), signal.SIGKILL), "process 1 ended with signal 9"),
+        (lambda: 1 / 0, "(?s)process 1 failed.*ZeroDivisionError"),
+    ],
+)
+def test_a_process_that_dies_or_meets_a_bug_is_named_and_nothing_hangs(forked, mishap, message):
+    class Fail(Callback):
+        def on_train_batch_start(self, trainer, *_):
+            if trainer.global_rank == 1:
+                mishap()
+
+    with pytest.raises(QuantgenError, match=message):
+        fit(Fail())
+
+
+@pytest.mark.parametrize("strategy", ["ddp", "ddp_spawn", "ddp_notebook"])
+def test_a_mix_makes_its_fits_in_one_set_of_processes_whatever_the_strategys_name(forked, strategy):
+    task = Mean({"target": [0.1] * 15, "foreign": [-1] * 15}, truth=0.5)
+    task.divisible, task.target, task.target_weights = True, "target", [0.5, 1]
+    options = Training(epochs=1, learning_rate=0.02, trainer={"devices": 2, "strategy": strategy})
+    network, curves = train(task, options, 0)
+    assert curves.target_scores[0.5] < curves.target_scores[1] == -((network.value.item() - 0.5) ** 2)
 
 
 def test_a_checkpoint_serves_only_the_same_number_of_processes(run):

@@ -35,6 +35,16 @@ class _Strategy(DDPStrategy):
         super().setup_distributed()
 
 
+def main(folder: Path, rank: int) -> None:
+    """Take part in the fits, and leave their outcome or the error in `folder`."""
+    try:
+        _work(folder, rank)
+    except Exception as error:
+        _report(folder, rank, error)
+        sys.stdout.flush()
+        os._exit(1)  # an orderly exit could wait for the others, who are waiting for this one
+
+
 def _work(folder: Path, rank: int) -> None:
     # With LOCAL_RANK set, Lightning starts no processes of its own.
     os.environ |= {"LOCAL_RANK": str(rank), "RANK": str(rank), "NODE_RANK": "0"}
@@ -69,10 +79,4 @@ def _report(folder: Path, rank: int, error: Exception) -> None:
 
 
 if __name__ == "__main__":
-    place, number = Path(sys.argv[1]), int(sys.argv[2])
-    try:
-        _work(place, number)
-    except Exception as failed:
-        _report(place, number, failed)
-        sys.stdout.flush()
-        os._exit(1)  # an orderly exit could wait for the others, who are waiting for this one
+    main(Path(sys.argv[1]), int(sys.argv[2]))
