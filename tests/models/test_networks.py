@@ -229,7 +229,7 @@ def test_a_ready_module_is_copied_and_not_changed():
 
 def test_a_resumed_fit_carries_its_memory_on(tmp_path):
     def fit(**options):
-        return replace(SMALL, training=replace(QUICK, **options)).fit(PAST)
+        return replace(SMALL, training=replace(QUICK, **options)).fit(SHORT)
 
     fit(checkpoint=tmp_path)
     resumed, whole = fit(checkpoint=tmp_path, epochs=2), fit(epochs=2)

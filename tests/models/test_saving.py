@@ -121,7 +121,7 @@ def test_only_known_classes_plain_arrays_and_own_files_are_read(folder):
     for change, message in [
         (lambda body: body["learned"].update(coefficients={"file": pickled}), "allow_pickle"),
         (lambda body: body["learned"].update(coefficients={"file": "../other.npy"}), "not one of its files"),
-        (lambda body: body["settings"].update(colour=1), "damaged.*colour"),
+        (lambda body: body["settings"].update(colour=1), "setting colour.*Upgrade"),
         (lambda body: body.update({"class": "Path"}), "holds a 'Path'"),
     ]:
         rewrite(folder, change)
@@ -184,12 +184,6 @@ def test_paths_are_checked_and_may_start_at_home(tmp_path, monkeypatch):
             call(None)
     with pytest.raises(InputError, match="themselves, not 'my_function'"):
         load("~/saved", code="my_function")
-
-
-def test_a_setting_from_a_later_release_asks_for_an_upgrade(folder):
-    rewrite(folder, lambda model: model["settings"].update(decay=0.5))
-    with pytest.raises(DataError, match="has the setting decay.*Upgrade"):
-        load(folder)
 
 
 def test_a_notebook_shows_the_settings_or_the_fit_and_text_stays_text(panel):
