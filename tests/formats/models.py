@@ -1,0 +1,73 @@
+"""For each class that can be saved: how its sample was fitted, and what is asked of it once it is loaded."""
+
+import warnings
+
+import torch
+from sklearn.linear_model import ElasticNet
+
+import quantgen as qg
+from quantgen import models
+from tests.formats.inputs import decisions, panel, spring, table
+
+FEATURES = ["signal", "-ts_mean(returns, 5)"]
+TRAINING = models.Training(epochs=2, learning_rate=0.02, progress=False)
+
+
+class Scorer(torch.nn.Linear):
+    def __init__(self, inputs):
+        super().__init__(inputs, 1)
+
+    def forward(self, windows):
+        return super().forward(windows.mean(dim=1))
+
+
+def halves():
+    return panel().select(panel().symbols[:6]), panel().select(panel().symbols[6:])
+
+
+def volumes():
+    return spring()["volume"].iloc[:45, :2].reset_index(drop=True)
+
+
+def scores(model):
+    return {"scores": model(panel().since("2023-09-01")).tail(2), "trained_until": model.trained_until}
+
+
+def risk_ranker():
+    with warnings.catch_warnings(action="ignore", category=qg.QuantgenWarning):  # it need not beat the simple rules
+        return models.RiskRanker(share=0.1, top=6, pretraining=1, two_step=True, training=TRAINING).fit(decisions(400))
+
+
+MODELS = {
+    "Ridge": (lambda: models.Ridge(horizon=2).fit(spring()), scores),
+    "XGBoost": (
+        lambda: models.XGBoost(features=FEATURES, scaling="robust", trees=3, depth=2).fit(spring()),
+        scores,
+    ),
+    "Sklearn": (lambda: models.Sklearn(ElasticNet(0.01), features=FEATURES).fit(spring()), scores),
+    "Network": (
+        lambda: models.Network(Scorer, features=FEATURES, lookback=3, training=TRAINING).fit(spring()),
+        scores,
+    ),
+    "MTMD": (
+        lambda: models.MTMD(lookback=3, width=4, slots=3, training=TRAINING).fit(spring()),
+        lambda model: scores(model) | {"curves": model.curves.epochs},
+    ),
+    "Forecaster": (
+        lambda: models.Forecaster(horizon=2, quantiles=[0.1, 0.5]).fit(volumes()),
+        lambda model: {"forecasts": model.predict()},
+    ),
+    "PriceFormation": (
+        lambda: models.PriceFormation(width=4, training=TRAINING).fit(table("book")),
+        lambda model: {"forecasts": model.predict(table("book")).tail(10)},
+    ),
+    "RiskRanker": (risk_ranker, lambda model: {"scores": model.score(decisions()).tail(20)}),
+    "TransferPortfolio": (
+        lambda: models.TransferPortfolio().fit(*halves(), split="2023-09-01"),
+        lambda model: {"weights": model.weights, "risk": model.risk.total, "sharpe": model.score(halves()[1])},
+    ),
+    "TransferNetwork": (
+        lambda: models.TransferNetwork(training=TRAINING).fit(*halves(), split="2023-09-01"),
+        scores,
+    ),
+}
