@@ -6,7 +6,13 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from quantgen.charts.style import DIVERGING, GAIN, LOSS, with_notes
+from quantgen.charts.style import (
+    DIVERGING,
+    GAIN,
+    INK,
+    LOSS,
+    styled,
+)
 
 
 def depth_map(
@@ -19,12 +25,12 @@ def depth_map(
     cells.update(colorscale=DIVERGING, colorbar={"title": "Size", "thickness": 12}, opacity=0.8)
     figure = go.Figure(cells.update(hovertemplate="%{x}<br>%{z:,.8~g} at %{y}"))
     for name, colour in (("bid", GAIN), ("ask", LOSS)):
-        line = {"color": colour, "width": 1.5, "shape": "hvh"}
-        figure.add_scatter(x=quotes.index, y=quotes[name], name=f"best {name}", mode="lines", line=line)
-    marker = {"color": "#222b36", "opacity": 0.55, "size": 3 + 9 * np.sqrt(trades["size"] / trades["size"].max())}
+        stroke = {"color": colour, "width": 1.5, "shape": "hvh"}
+        figure.add_scatter(x=quotes.index, y=quotes[name], name=f"best {name}", mode="lines", line=stroke)
+    marker = {"color": INK, "opacity": 0.55, "size": 2 + 6 * np.sqrt(trades["size"] / trades["size"].max())}
     dots = go.Scatter(x=trades.index, y=trades["price"], customdata=trades["size"], mode="markers", marker=marker)
     figure.add_trace(dots.update(name="trade", hovertemplate="%{x}<br>%{customdata:,.8~g} at %{y}"))
     margin = (sizes.index[1] - sizes.index[0]) / 2
     figure.update_yaxes(title_text="Price", range=[sizes.index[0] - margin, sizes.index[-1] + margin], showgrid=False)
     figure.update_xaxes(range=[sizes.columns[0], sizes.columns[-1]], showgrid=False)
-    return with_notes(figure, title, notes, 480)
+    return styled(figure, title, notes, height=360, legend=True)

@@ -6,9 +6,14 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
-from quantgen.charts.factors import interval, signed_bars
-from quantgen.charts.performance import line
-from quantgen.charts.style import MAIN, MUTED, PALETTE, with_notes
+from quantgen.charts.parts import line, signed_bars, whiskers
+from quantgen.charts.style import (
+    MAIN,
+    MUTED,
+    PALETTE,
+    legend_beside,
+    styled,
+)
 
 
 def overview(
@@ -22,14 +27,14 @@ def overview(
     """Profit and the largest inventories over time, and markouts in basis points by horizon."""
     shown = inventory[inventory.abs().max().nlargest(len(PALETTE)).index]
     part = f", the {shown.shape[1]} largest of {inventory.shape[1]}" if shown.shape != inventory.shape else ""
-    titles = ["Profit at the mid, after fees and (grey) before", f"Inventory{part}"]
+    titles = ["Profit in currency at the mid, after fees and (grey) before", f"Inventory in units{part}"]
     titles.append("Markouts: a fill's gain against the later mid, in basis points before fees, with 95% intervals")
     figure = make_subplots(rows=3, cols=1, subplot_titles=titles, vertical_spacing=0.11, row_heights=[4, 3, 3])
-    for curve, name, color in [(before_fees, "before fees", MUTED), (profit, "after fees", MAIN)]:
-        figure.add_trace(go.Scatter(line(curve, name, color), showlegend=False, line_shape="hv"), 1, 1)
-    for name, color in zip(shown, PALETTE, strict=False):
-        figure.add_trace(go.Scatter(line(shown[name], name, color), line_shape="hv", line_width=1), 2, 1)
-    figure.add_trace(signed_bars(markouts["bps"]).update(error_y=interval(markouts["margin"]), showlegend=False), 3, 1)
+    for curve, name, colour in [(before_fees, "before fees", MUTED), (profit, "after fees", MAIN)]:
+        figure.add_trace(go.Scatter(line(curve, name, colour), showlegend=False, line_shape="hv"), 1, 1)
+    for name, colour in zip(shown, PALETTE, strict=False):
+        figure.add_trace(go.Scatter(line(shown[name], name, colour), line_shape="hv", line_width=1), 2, 1)
+    figure.add_trace(signed_bars(markouts["bps"]).update(error_y=whiskers(markouts["margin"]), showlegend=False), 3, 1)
     figure.update_layout(xaxis_type="date", xaxis2={"type": "date", "matches": "x"}, xaxis3_type="category")
-    legend = {"orientation": "v", "x": 1.01, "xanchor": "left", "y": 0.46, "yanchor": "middle"}
-    return with_notes(figure, title, notes, 760).update_layout(showlegend=shown.shape[1] > 1, legend=legend)
+    styled(figure, title, notes, height=620)
+    return legend_beside(figure, 0.46) if shown.shape[1] > 1 else figure

@@ -2,12 +2,16 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
-from quantgen.charts.style import GAIN, LOSS, MAIN, shortened, text, with_notes
+from quantgen.charts.parts import labels, sign_colours, signed_bars, ticks, whiskers
+from quantgen.charts.style import (
+    MAIN,
+    styled,
+    text,
+)
 
 _MOST_BARS = 30
 
@@ -24,49 +28,36 @@ def overview(
     ]
     figure = make_subplots(rows=2, cols=2, subplot_titles=titles, vertical_spacing=0.16)
     figure.add_trace(_running_sum(rank_ic), 1, 1).add_trace(signed_bars(quantiles), 1, 2)
-    figure.add_trace(signed_bars(decay["rank_ic"]).update(error_y=interval(decay["margin"])), 2, 1)
+    figure.add_trace(signed_bars(decay["rank_ic"]).update(error_y=whiskers(decay["margin"])), 2, 1)
     figure.add_trace(signed_bars(yearly), 2, 2)
     figure.update_layout(yaxis2_tickformat=".2~%", xaxis2_type="category", xaxis3_type="category")
-    return with_notes(figure.update_layout(xaxis4_type="category"), title, notes, 600)
+    figure.update_layout(xaxis4={"type": "linear", "tickformat": "d", "dtick": 1 + len(yearly) // 7})
+    return styled(figure, title, notes, height=460)
 
 
 def timing(products: pd.Series, by_symbol: pd.Series, title: str, notes: Sequence[str]) -> go.Figure:
     """A signal that does not rank symbols against each other: its timing summed, and each symbol's IC over time."""
     figure = make_subplots(rows=1, cols=2, subplot_titles=["Timing, summed over dates", "Time-series IC by symbol"])
     figure.add_trace(_running_sum(products), 1, 1).add_trace(signed_bars(by_symbol), 1, 2)
-    return with_notes(figure.update_layout(xaxis2_type="category"), title, notes, 360)
+    return styled(figure.update_layout(xaxis2_type="category"), title, notes, height=220)
 
 
 def comparison(tests: pd.DataFrame, title: str, notes: Sequence[str]) -> go.Figure:
     """Many signals: the `rank_ic` column with its `margin`, for the rows furthest from zero."""
     shown = tests.loc[tests["rank_ic"].abs().fillna(0).nlargest(_MOST_BARS).index].sort_values("rank_ic")
-    rows = list(range(len(shown)))  # positions, since two long names can shorten to the same label
     bars = go.Bar(
         x=shown["rank_ic"],
-        y=rows,
         orientation="h",
-        marker_color=_signed(shown["rank_ic"]),
-        error_x=interval(shown["margin"]),
+        marker_color=sign_colours(shown["rank_ic"]),
+        error_x=whiskers(shown["margin"]),
         hovertext=[text(name) for name in shown.index],
         hoverinfo="x+text",
     )
     part = f", the {len(shown)} furthest from zero" if len(shown) < len(tests) else ""
     figure = go.Figure(bars).update_xaxes(title_text=f"Mean RankIC with 95% intervals{part}")
-    figure.update_yaxes(tickvals=rows, ticktext=[text(shortened(name, 48)) for name in shown.index], showgrid=False)
-    return with_notes(figure, title, notes, 200 + 20 * len(shown))
+    figure.update_yaxes(ticks(labels(shown.index, 48)))
+    return styled(figure, title, notes, height=50 + 20 * len(shown))
 
 
 def _running_sum(daily: pd.Series) -> go.Scatter:
     return go.Scatter(x=daily.index, y=daily.cumsum(), mode="lines", line_color=MAIN, name="")
-
-
-def signed_bars(values: pd.Series) -> go.Bar:
-    return go.Bar(x=[text(label) for label in values.index], y=values, marker_color=_signed(values), name="")
-
-
-def _signed(values: pd.Series) -> list[str]:
-    return np.where(values < 0, LOSS, GAIN).tolist()
-
-
-def interval(margins: pd.Series) -> dict[str, object]:
-    return {"array": margins, "color": "#222b36", "thickness": 1, "width": 3}

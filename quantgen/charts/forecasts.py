@@ -6,9 +6,19 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
-from quantgen.charts.style import GAIN, LOSS, MAIN, MUTED, PALETTE, shortened, text, with_notes
+from quantgen.charts.parts import labels, whiskers
+from quantgen.charts.style import (
+    DOTTED,
+    GAIN,
+    LOSS,
+    MAIN,
+    MUTED,
+    PALETTE,
+    styled,
+    text,
+)
 
-_COIN = {"line": {"color": MUTED, "dash": "dot", "width": 1}}
+_DODGED = {"scattermode": "group", "scattergap": 0.6}
 _MOST_STOCKS = 40
 
 
@@ -21,12 +31,12 @@ def scorecard(scores: pd.DataFrame, by_strength: pd.DataFrame, title: str, notes
         figure.add_trace(_dots(part.droplevel(1), name, colour), 1, 1)
     for column, table in ((2, forecasters["forecast"].droplevel(1)), (3, by_strength)):
         for part, name, colour in (("gross", "mid to mid", GAIN), ("net", "after costs", LOSS)):
-            bars = go.Bar(x=_labels(table.index), y=table[f"{part}_bps"], error_y=_whiskers(table[f"{part}_margin"]))
+            bars = go.Bar(x=labels(table.index, 48), y=table[f"{part}_bps"], error_y=whiskers(table[f"{part}_margin"]))
             figure.add_trace(bars.update(name=name, marker_color=colour, showlegend=column == 2), 1, column)
-    figure.add_hline(0.5, row=1, col=1, **_COIN).update_xaxes(type="category")
+    figure.add_hline(0.5, row=1, col=1, line=DOTTED).update_xaxes(type="category")
     figure.update_yaxes(_percent_axis(scores["accuracy"], scores["accuracy_margin"].fillna(0)), row=1, col=1)
-    figure.update_layout(xaxis3_title_text="Fifth of the forecasts, weakest first")
-    return _with_legend(figure, title, notes, 420)
+    figure.update_layout(xaxis3_title_text="Fifths, weakest first")
+    return styled(figure.update_layout(_DODGED), title, notes, height=260, legend=True)
 
 
 def experiments(
@@ -45,29 +55,33 @@ def experiments(
         by_period: indexed by period and model.
     """
     titles = ["Accuracy", "What each choice adds, in points", "Accuracy by stock", "Accuracy over the test period"]
-    spacing = {"horizontal_spacing": 0.07, "vertical_spacing": 0.13, "row_heights": [0.6, 0.4]}
-    figure = make_subplots(rows=2, cols=2, subplot_titles=titles, **spacing)
-    for column, table, value, scale in ((1, models, "accuracy", 1), (2, contrasts, "difference", 100)):
+    wide = [{"colspan": 2}, None]  # the long names leave no room for two of these side by side
+    grid = {"specs": [wide, wide, [{}, {}]], "vertical_spacing": 0.075, "row_heights": [4, 4, 3]}
+    figure = make_subplots(rows=3, cols=2, subplot_titles=titles, **grid)
+    for row, table, value, scale in ((1, models, "accuracy", 1), (2, contrasts, "difference", 100)):
         for (group, part), colour in zip(table.groupby(level=0, sort=False), (MAIN, GAIN), strict=False):
-            dots = go.Scatter(y=_labels(part.index.droplevel(0)), x=scale * part[value], orientation="h")
-            dots.update(error_x=_whiskers(scale * part["margin"], colour), mode="markers", marker_color=colour)
-            dots.update(name=f"{text(group)} stocks", legendgroup=group, offsetgroup=group, showlegend=column == 1)
-            figure.add_trace(dots, 1, column)
+            dots = go.Scatter(y=labels(part.index.droplevel(0), 48), x=scale * part[value], orientation="h")
+            dots.update(error_x=whiskers(scale * part["margin"], colour), mode="markers", marker_color=colour)
+            dots.update(name=f"{text(group)} stocks", legendgroup=group, offsetgroup=group, showlegend=row == 1)
+            figure.add_trace(dots, row, 1)
     shown = by_stock.head(_MOST_STOCKS)
     for name, colour in zip(shown.columns, (PALETTE[4], PALETTE[5], PALETTE[1], MUTED), strict=False):
-        dots = go.Scatter(x=_labels(shown.index), y=shown[name], mode="markers", marker_color=colour)
-        figure.add_trace(dots.update(name=text(name), legendgroup=name, marker_symbol="diamond"), 2, 1)
-        line = _dots(by_period.xs(name, level=1).rename(columns={"margin": "accuracy_margin"}), name, colour)
-        figure.add_trace(line.update(mode="lines+markers", legendgroup=name, showlegend=False), 2, 2)
-    figure.add_vline(0.5, row=1, col=1, **_COIN).add_vline(0, row=1, col=2, **_COIN)
-    figure.update_yaxes(type="category", autorange="reversed", row=1).update_xaxes(type="category", row=2)
-    figure.update_yaxes(_percent_axis(pd.concat([shown.stack(), by_period["accuracy"]]), 0.02), row=2)
-    figure.update_layout(xaxis=_percent_axis(models["accuracy"], models["margin"].fillna(0)), yaxis2_side="right")
-    return _with_legend(figure, title, notes, 820)
+        dots = go.Scatter(x=labels(shown.index, 48), y=shown[name], mode="markers", marker_color=colour)
+        figure.add_trace(dots.update(name=text(name), legendgroup=name, marker_symbol="diamond"), 3, 1)
+        path = _dots(by_period.xs(name, level=1).rename(columns={"margin": "accuracy_margin"}), name, colour)
+        figure.add_trace(path.update(mode="lines+markers", legendgroup=name, showlegend=False), 3, 2)
+    figure.add_vline(0.5, row=1, col=1, line=DOTTED).add_vline(0, row=2, col=1, line=DOTTED)
+    names = {"type": "category", "autorange": "reversed", "dtick": 1}
+    figure.update_layout(yaxis=names, yaxis2=names).update_xaxes(type="category", row=3)
+    figure.update_yaxes(_percent_axis(pd.concat([shown.stack(), by_period["accuracy"]]), 0.02), row=3)
+    figure.update_layout(xaxis=_percent_axis(models["accuracy"], models["margin"].fillna(0)))
+    return styled(figure.update_layout(_DODGED), title, notes, height=900, legend=True)
 
 
 def _dots(table: pd.DataFrame, name: object, colour: str) -> go.Scatter:
-    dots = go.Scatter(x=_labels(table.index), y=table["accuracy"], error_y=_whiskers(table["accuracy_margin"], colour))
+    dots = go.Scatter(
+        x=labels(table.index, 48), y=table["accuracy"], error_y=whiskers(table["accuracy_margin"], colour)
+    )
     return dots.update(mode="markers", name=text(name), marker_color=colour, offsetgroup=str(name))
 
 
@@ -75,18 +89,3 @@ def _percent_axis(values: pd.Series, margins: pd.Series | float) -> dict[str, ob
     """Room for the values and for a coin's 50%. Left to itself, plotly starts grouped dots at zero."""
     low, high = min(0.5, (values - margins).min()), max(0.5, (values + margins).max())
     return {"tickformat": ".0%", "range": [max(low - 0.02, 0), min(high + 0.02, 1.02)]}
-
-
-def _labels(index: pd.Index) -> list[str]:
-    return [text(shortened(str(label), 48)) for label in index]
-
-
-def _whiskers(margins: pd.Series, colour: str = "#222b36") -> dict[str, object]:
-    return {"array": margins, "color": colour, "thickness": 1, "width": 2}
-
-
-def _with_legend(figure: go.Figure, title: str, notes: Sequence[str], height: int) -> go.Figure:
-    legend = {"x": 0.01, "xanchor": "left", "xref": "container", "y": 1 - 38 / height, "yanchor": "top"}
-    with_notes(figure, title, notes, height).update_layout(showlegend=True, scattermode="group", scattergap=0.6)
-    figure.update_layout(margin_t=105)
-    return figure.update_layout(legend=legend | {"yref": "container"}, title={"y": 1 - 14 / height, "yanchor": "top"})

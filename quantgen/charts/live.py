@@ -2,12 +2,19 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
-from quantgen.charts.style import GAIN, LOSS, MAIN, MUTED, shortened, text, with_notes
+from quantgen.charts.parts import sign_colours
+from quantgen.charts.style import (
+    FAINT,
+    MAIN,
+    MUTED,
+    shortened,
+    styled,
+    text,
+)
 
 _MOST_NAMES = 60
 
@@ -15,14 +22,13 @@ _MOST_NAMES = 60
 def book(held: pd.Series, targets: pd.Series, title: str, notes: Sequence[str]) -> go.Figure:
     """Weights held beside their targets, for the names that change most."""
     names = targets[(targets - held).abs().nlargest(_MOST_NAMES).index].sort_values(ascending=False).index
-    labels = [text(name) for name in names]
     bars = [
-        go.Bar(x=labels, y=weights[names], name=name, marker_color=colour)
+        go.Bar(x=[text(name) for name in names], y=weights[names], name=name, marker_color=colour)
         for name, weights, colour in (("Held", held, MUTED), ("Target", targets, MAIN))
     ]
     shown = [f"The {len(names)} largest changes among {len(targets):,} names."] if len(names) < len(targets) else []
-    figure = with_notes(go.Figure(bars), title, [*shown, *notes], 400)
-    return figure.update_layout(showlegend=True, xaxis_type="category", yaxis_tickformat=".1~%")
+    figure = styled(go.Figure(bars), title, [*shown, *notes], height=260, legend=True)
+    return figure.update_layout(xaxis_type="category", yaxis={"tickformat": ".1~%", "title": "Share of equity"})
 
 
 def reconciliation(
@@ -34,8 +40,8 @@ def reconciliation(
         2,
         specs=[[{"colspan": 2}, None], [{}, {}]],
         column_widths=[0.68, 0.32],
-        vertical_spacing=0.17,
-        subplot_titles=["Equity", "Live less backtest, by cause", "Live RankIC in the backtest's 90% range"],
+        vertical_spacing=0.2,
+        subplot_titles=["Equity", "Live less backtest, by cause", "Live RankIC in the<br>backtest's 90% range"],
     )
     for name, colour in {"backtest": MUTED, "live": MAIN}.items():
         figure.add_scatter(x=equity.index, y=equity[name], name=name.title(), mode="lines", line_color=colour)
@@ -46,14 +52,14 @@ def reconciliation(
         text=[f"{amount:z,.2f}" for amount in amounts],
         textposition="outside",
         cliponaxis=False,
-        marker_color=[*np.where(parts < 0, LOSS, GAIN), MAIN],
+        marker_color=[*sign_colours(parts), MAIN],
         showlegend=False,
         row=2,
         col=1,
     )
-    labels = [text(f"{number}. " * (len(ic) > 1) + shortened(name, 30)) for number, name in enumerate(ic.index, 1)]
-    place = {"x": labels, "showlegend": False, "row": 2, "col": 2}
-    figure.add_bar(y=ic["high"] - ic["low"], base=ic["low"], width=0.3, name="Range", marker_color="#d5dae1", **place)
+    names = [text(f"{number}. " * (len(ic) > 1) + shortened(name, 30)) for number, name in enumerate(ic.index, 1)]
+    place = {"x": names, "showlegend": False, "row": 2, "col": 2}
+    figure.add_bar(y=ic["high"] - ic["low"], base=ic["low"], width=0.3, name="Range", marker_color=FAINT, **place)
     figure.add_scatter(y=ic["live"], mode="markers", name="Live", marker={"color": MAIN, "size": 12}, **place)
     figure.update_xaxes(type="category", row=2)
-    return with_notes(figure, title, notes, 640).update_layout(showlegend=True)
+    return styled(figure, title, notes, height=500, legend=True)

@@ -8,7 +8,21 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
-from quantgen.charts.style import DIVERGING, GAIN, LOSS, MAIN, MUTED, PALETTE, shortened, text, with_notes
+from quantgen.charts.parts import labels, ticks, whiskers
+from quantgen.charts.style import (
+    DIVERGING,
+    DOTTED,
+    FAINT,
+    GAIN,
+    INK,
+    LOSS,
+    MAIN,
+    MUTED,
+    PALETTE,
+    shortened,
+    styled,
+    text,
+)
 
 _TIERS = {"elite": GAIN, "qualified": MAIN, "scored": MUTED, "rejected": LOSS}
 _OPERATIONS = dict(zip(("fresh", "mutation", "crossover", "both"), PALETTE, strict=False))
@@ -27,9 +41,9 @@ def fitness(trials: pd.DataFrame, title: str, notes: Sequence[str]) -> go.Figure
         if tier != "rejected":
             figure.add_trace(_points(members, places, colour).update(showlegend=False, marker_size=5, **style), 1, 1)
     best = trials.groupby("generation")["rank_icir"].max().cummax().ffill()
-    line = go.Scatter(x=best.index, y=best, mode="lines", name="best so far", line={"color": "#222b36", "shape": "hvh"})
-    figure.add_trace(line.update(line_width=1), 1, 1).update_layout(barmode="stack")
-    return _with_legend(figure.update_xaxes(row=2, **_generations(trials)), title, notes, 600)
+    record = go.Scatter(x=best.index, y=best, mode="lines", name="best so far", line={"color": INK, "shape": "hvh"})
+    figure.add_trace(record.update(line_width=1), 1, 1).update_layout(barmode="stack")
+    return styled(figure.update_xaxes(row=2, **_generations(trials)), title, notes, height=430, legend=True)
 
 
 def lineage(family: pd.DataFrame, ends: Sequence[str], title: str, notes: Sequence[str]) -> go.Figure:
@@ -38,29 +52,24 @@ def lineage(family: pd.DataFrame, ends: Sequence[str], title: str, notes: Sequen
     places, heights = _places(family), family["rank_icir"]
     edges = [(parent, child) for child, parents in family["parents"].items() for parent in parents.split()]
     x, y = ([point for edge in edges for point in (*axis[list(edge)], None)] for axis in (places, heights))
-    figure = go.Figure(go.Scatter(x=x, y=y, mode="lines", line={"color": "#c5cbd3", "width": 1}, showlegend=False))
+    figure = go.Figure(go.Scatter(x=x, y=y, mode="lines", line={"color": FAINT, "width": 1}, showlegend=False))
     for operation, colour in _OPERATIONS.items():
         members = family[family["operation"] == operation]
         figure.add_trace(_points(members, places, colour).update(name=operation, marker_size=8))
-    ring = {"symbol": "circle-open", "size": 15, "color": "#222b36"}
+    ring = {"symbol": "circle-open", "size": 15, "color": INK}
     rings = go.Scatter(x=places[ends], y=heights[ends], mode="markers", marker=ring, hoverinfo="skip", name="chosen")
     figure.add_trace(rings).update_xaxes(**_generations(family)).update_yaxes(title_text="RankICIR")
-    return _with_legend(figure, title, notes, 480)
+    return styled(figure, title, notes, height=320, legend=True)
 
 
 def correlations(table: pd.DataFrame, title: str, notes: Sequence[str]) -> go.Figure:
     """A square table of correlations."""
-    names, rows = [text(shortened(name, 28)) for name in table.index], list(range(len(table)))
+    names, numbers = labels(table.index, 28), [str(row + 1) for row in range(len(table))]
     hover = [[f"{one}<br>{other}" for other in names] for one in names]
     heat = go.Heatmap(z=table.to_numpy(), text=hover, hoverinfo="text+z", xgap=1, ygap=1, zhoverformat=".2f")
     figure = go.Figure(heat.update(colorscale=DIVERGING, zmin=-1, zmax=1, colorbar_thickness=12))
-    ticks = {"tickvals": rows, "showgrid": False, "zeroline": False}
-    numbers = [str(row + 1) for row in rows]
-    figure.update_xaxes(ticktext=numbers, **ticks)
-    figure.update_yaxes(
-        ticktext=[f"{name}  {row + 1}" for row, name in enumerate(names)], autorange="reversed", **ticks
-    )
-    return with_notes(figure, title, notes, 220 + 20 * len(table))
+    figure.update_yaxes(ticks([f"{name}  {row}" for row, name in enumerate(names, 1)]), autorange="reversed")
+    return styled(figure.update_xaxes(ticks(numbers)), title, notes, height=80 + 20 * len(table))
 
 
 def holdout(daily: pd.DataFrame, alphas: pd.DataFrame, title: str, notes: Sequence[str]) -> go.Figure:
@@ -71,13 +80,12 @@ def holdout(daily: pd.DataFrame, alphas: pd.DataFrame, title: str, notes: Sequen
         label = text(shortened(name, 40))
         figure.add_trace(go.Scatter(x=daily.index, y=daily[name].cumsum(), name=label, line_color=colour), 1, 1)
     reach = [0, float(np.max(alphas["search_rank_ic"].to_numpy(), initial=0))]
-    level = {"color": MUTED, "dash": "dot", "width": 1}
-    figure.add_trace(go.Scatter(x=reach, y=reach, mode="lines", line=level, name="as in the search"), 1, 2)
+    figure.add_trace(go.Scatter(x=reach, y=reach, mode="lines", line=DOTTED, name="as in the search"), 1, 2)
     points = go.Scatter(x=alphas["search_rank_ic"], y=alphas["rank_ic"], mode="markers", showlegend=False)
-    points.update(error_y={"array": alphas["margin"], "color": "#c5cbd3", "thickness": 1, "width": 0}, hoverinfo="text")
+    points.update(error_y=whiskers(alphas["margin"], FAINT), hoverinfo="text")
     points.update(marker_color=np.where(alphas["significant"], GAIN, MUTED), hovertext=list(map(text, alphas.index)))
     figure.add_trace(points, 1, 2).update_layout(xaxis2_title="in the search", yaxis2_title="in the holdout")
-    return _with_legend(figure, title, notes, 460)
+    return styled(figure, title, notes, height=300, legend=True)
 
 
 def _places(trials: pd.DataFrame) -> pd.Series:
@@ -97,9 +105,3 @@ def _points(trials: pd.DataFrame, places: pd.Series, colour: str) -> go.Scatter:
 
 def _generations(trials: pd.DataFrame) -> dict[str, object]:
     return {"title_text": "Generation", "dtick": 1 + int(np.max(trials["generation"].to_numpy(), initial=0)) // 25}
-
-
-def _with_legend(figure: go.Figure, title: str, notes: Sequence[str], height: int) -> go.Figure:
-    legend = {"y": 1.07, "traceorder": "normal"}
-    with_notes(figure, title, notes, height).update_layout(title={"y": 0.97, "yanchor": "top"})
-    return figure.update_layout(showlegend=True, legend=legend, margin_t=110)

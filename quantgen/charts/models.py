@@ -1,13 +1,13 @@
 """Figures of fitted models and of how they transfer. Titles, names and notes are plain text."""
 
-import textwrap
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from quantgen.charts.style import DIVERGING, MAIN, shortened, text, with_notes
+from quantgen.charts.parts import labels, ticks
+from quantgen.charts.style import DIVERGING, INK, MAIN, shortened, styled, text, wrapped
 
 _MOST_BARS = 25
 _FAINTEST_SCALE = 0.05  # so that a matrix of noise stays pale
@@ -16,13 +16,12 @@ _FAINTEST_SCALE = 0.05  # so that a matrix of noise stays pale
 def importances(shares: pd.Series, title: str) -> go.Figure:
     """The largest of the features' shares."""
     shown = shares.nlargest(_MOST_BARS).iloc[::-1]
-    rows = list(range(len(shown)))
     names = [text(name) for name in shown.index]
-    figure = go.Figure(go.Bar(x=shown, y=rows, orientation="h", marker_color=MAIN, hovertext=names, hoverinfo="x+text"))
+    figure = go.Figure(go.Bar(x=shown, orientation="h", marker_color=MAIN, hovertext=names, hoverinfo="x+text"))
     part = f", the largest {len(shown)} of {len(shares)}" if len(shown) < len(shares) else ""
     figure.update_xaxes(title_text=f"Share of importance{part}", tickformat=".1~%")
-    figure.update_yaxes(tickvals=rows, ticktext=[text(shortened(name, 48)) for name in shown.index], showgrid=False)
-    return with_notes(figure, title, (), 200 + 18 * len(shown))
+    figure.update_yaxes(ticks(labels(shown.index, 48)))
+    return styled(figure, title, height=50 + 18 * len(shown))
 
 
 def transfer_map(means: pd.DataFrame, margins: pd.DataFrame, title: str, notes: Sequence[str]) -> go.Figure:
@@ -34,13 +33,10 @@ def transfer_map(means: pd.DataFrame, margins: pd.DataFrame, title: str, notes: 
     reach = 1.3 * max(_FAINTEST_SCALE, np.abs(np.nan_to_num(means.to_numpy())).max())
     heat = go.Heatmap(z=means.to_numpy(), text=cells, texttemplate="%{text}", hoverinfo="text", xgap=2, ygap=2)
     heat.update(colorscale=DIVERGING, zmin=-reach, zmax=reach, colorbar={"title": "RankIC", "thickness": 12})
-    figure = go.Figure(heat.update(textfont={"color": "#222b36", "size": 13 if means.shape[1] < 8 else 10}))
-    figure.update_xaxes(title_text="Tested on", side="top", title_standoff=4, **_ticks(means.columns))
-    figure.update_yaxes(title_text="Trained on", autorange="reversed", **_ticks(means.index))
-    with_notes(figure, title, notes, 220 + 48 * len(means)).update_annotations(yshift=-12)
-    return figure.update_layout(
-        margin={"t": 110, "b": figure.layout.margin.b - 40}, title={"y": 0.98, "yanchor": "top"}
-    )
+    figure = go.Figure(heat.update(textfont={"color": INK, "size": 13 if means.shape[1] < 8 else 10}))
+    figure.update_xaxes(_ticks(means.columns), title_text="Tested on")
+    figure.update_yaxes(_ticks(means.index), title_text="Trained on", autorange="reversed")
+    return styled(figure, title, notes, height=60 + 48 * len(means))
 
 
 def _cell(mean: float, margin: float) -> str:
@@ -51,11 +47,4 @@ def _cell(mean: float, margin: float) -> str:
 
 
 def _ticks(names: pd.Index) -> dict[str, object]:
-    labels = ["<br>".join(map(text, textwrap.wrap(shortened(name, 26), 14))) for name in names]
-    return {
-        "tickvals": list(range(len(names))),
-        "ticktext": labels,
-        "tickangle": 0,
-        "showgrid": False,
-        "zeroline": False,
-    }
+    return ticks([wrapped(shortened(name, 26), 14) for name in names]) | {"tickangle": 0}

@@ -7,16 +7,24 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from quantgen.charts.style import DIVERGING, GAIN, LOSS, MAIN, MUTED, styled, text, with_notes
-
-_MOST_POINTS = 10_000
+from quantgen.charts.parts import line, times
+from quantgen.charts.style import (
+    DIVERGING,
+    GAIN,
+    INK,
+    LOSS,
+    MAIN,
+    MUTED,
+    styled,
+    text,
+)
 
 
 def equity(curve: pd.Series, benchmark: pd.Series) -> go.Figure:
     """Equity beside the benchmark."""
     axis = _equity_axis(curve, benchmark)
-    title = "Equity against the benchmark" + (" (log scale)" if axis["type"] == "log" else "")
-    return _over_time(_equity_lines(curve, benchmark), title, axis, height=420)
+    title = f"Equity against the benchmark{_scale(axis)}"
+    return _over_time(_equity_lines(curve, benchmark), title, axis, height=320)
 
 
 def drawdown(depth: pd.Series) -> go.Figure:
@@ -27,16 +35,16 @@ def drawdown(depth: pd.Series) -> go.Figure:
 def overview(curve: pd.Series, benchmark: pd.Series, depth: pd.Series, title: str, notes: Sequence[str]) -> go.Figure:
     """Equity over drawdown in one figure, with the caveats."""
     traces = [*_equity_lines(curve, benchmark), _drawdown_area(depth) | {"yaxis": "y2"}]
-    axis = _equity_axis(curve, benchmark) | {"domain": [0.3, 1], "title": "Equity"}
-    figure = _over_time(traces, title, axis)
-    figure.update_layout(yaxis2={"domain": [0, 0.24], "tickformat": ".1~%", "title": "Drawdown"}, xaxis_anchor="y2")
-    return with_notes(figure, title, notes, 520).update_layout(showlegend=True)
+    axis = _equity_axis(curve, benchmark)
+    axis |= {"domain": [0.3, 1], "title": f"Equity{_scale(axis)}"}
+    below = {"domain": [0, 0.24], "tickformat": ".1~%", "title": "Drawdown"}
+    return _over_time(traces, title, axis, notes, height=380).update_layout(yaxis2=below, xaxis_anchor="y2")
 
 
 def monthly_returns(curve: pd.Series, capital: float) -> go.Figure:
     """Compounded returns by month, with each year's beside them."""
-    times = curve.index.tz_localize(None)
-    months, years = (curve.groupby(keys).last() for keys in ([times.year, times.month], times.year))
+    local = curve.index.tz_localize(None)
+    months, years = (curve.groupby(keys).last() for keys in ([local.year, local.month], local.year))
     months, years = (levels / levels.shift(fill_value=capital) - 1 for levels in (months, years))
     table = months.unstack().reindex(columns=range(1, 13))
     values = np.column_stack([table, years])
@@ -48,7 +56,7 @@ def monthly_returns(curve: pd.Series, capital: float) -> go.Figure:
         "z": values / np.r_[np.ones(12), np.sqrt(12)],  # a year is coloured on a month's scale
         "text": [["" if np.isnan(value) else f"{value:.1%}" for value in row] for row in values],
         "texttemplate": "%{text}",
-        "textfont": {"size": 11, "color": "#222b36"},
+        "textfont": {"size": 11, "color": INK},
         "hovertemplate": "%{x} %{y}: %{text}<extra></extra>",
         "colorscale": DIVERGING,
         "opacity": 0.75,
@@ -59,7 +67,7 @@ def monthly_returns(curve: pd.Series, capital: float) -> go.Figure:
         "ygap": 2,
     }
     layout = {"yaxis": {"autorange": "reversed", "type": "category", "showgrid": False}, "xaxis": {"showgrid": False}}
-    return styled(go.Figure([heat], layout), "Monthly returns", height=120 + 22 * len(table))
+    return styled(go.Figure([heat], layout), "Monthly returns", height=10 + 22 * len(table))
 
 
 def rolling_sharpe(returns: pd.Series, periods_per_year: float) -> go.Figure:
@@ -74,7 +82,7 @@ def rolling_sharpe(returns: pd.Series, periods_per_year: float) -> go.Figure:
 
 def exposure(table: pd.DataFrame) -> go.Figure:
     """Long, short and net positions as shares of equity."""
-    traces = [line(table[side], side, color) for side, color in {"long": GAIN, "short": LOSS, "net": MAIN}.items()]
+    traces = [line(table[side], side, colour) for side, colour in {"long": GAIN, "short": LOSS, "net": MAIN}.items()]
     return _over_time(traces, "Exposure", {"tickformat": ".0%"})
 
 
@@ -84,7 +92,7 @@ def sector_exposure(table: pd.DataFrame) -> go.Figure:
     reach = max(float(np.nanquantile(shown.abs(), 0.99)), 1e-4)
     heat = {
         "type": "heatmap",
-        "x": _times(shown.index),
+        "x": times(shown.index),
         "y": [text(sector) for sector in shown],
         "z": shown.to_numpy(np.float32).T,
         "colorscale": DIVERGING,
@@ -95,21 +103,23 @@ def sector_exposure(table: pd.DataFrame) -> go.Figure:
         "ygap": 1,
     }
     layout = {"xaxis": {"type": "date"}, "yaxis": {"autorange": "reversed", "type": "category", "showgrid": False}}
-    return styled(go.Figure([heat], layout), "Net exposure by sector", height=130 + 20 * table.shape[1])
+    return styled(go.Figure([heat], layout), "Net exposure by sector", height=30 + 20 * table.shape[1])
 
 
 def turnover(per_bar: pd.Series) -> go.Figure:
     """Turnover summed by month, or by day in a short run."""
-    times = per_bar.index.tz_localize(None)
-    code, period = ("M", "month") if times[-1] - times[0] > pd.Timedelta(days=200) else ("D", "day")
-    sums = per_bar.groupby(times.to_period(code).to_timestamp()).sum()
-    bars = {"type": "bar", "x": _times(sums.index), "y": sums.to_numpy(), "name": "turnover", "marker": {"color": MAIN}}
+    local = per_bar.index.tz_localize(None)
+    code, period = ("M", "month") if local[-1] - local[0] > pd.Timedelta(days=200) else ("D", "day")
+    sums = per_bar.groupby(local.to_period(code).to_timestamp()).sum()
+    bars = {"type": "bar", "x": times(sums.index), "y": sums.to_numpy(), "name": "turnover", "marker": {"color": MAIN}}
     return _over_time([bars], f"Turnover per {period}", {"tickformat": ".1~%"})
 
 
-def _over_time(traces: list[dict], title: str, axis: dict, height: int = 260) -> go.Figure:
+def _over_time(
+    traces: list[dict], title: str, axis: dict, notes: Sequence[str] = (), *, height: int = 160
+) -> go.Figure:
     layout = {"yaxis": axis, "xaxis": {"type": "date"}, "hovermode": "x unified"}
-    return styled(go.Figure(traces, layout), title, height=height)
+    return styled(go.Figure(traces, layout), title, notes, height=height, legend=len(traces) > 1)
 
 
 def _equity_lines(curve: pd.Series, benchmark: pd.Series) -> list[dict]:
@@ -128,25 +138,9 @@ def _equity_axis(*curves: pd.Series) -> dict:
     return {"type": "linear", "exponentformat": "B"}
 
 
+def _scale(axis: dict) -> str:
+    return " (log scale)" if axis["type"] == "log" else ""
+
+
 def _drawdown_area(depth: pd.Series) -> dict:
     return line(depth, "drawdown", LOSS) | {"fill": "tozeroy", "showlegend": False}
-
-
-def line(series: pd.Series, name: str, color: str) -> dict:
-    shown = _thinned(series)
-    stroke = {"color": color, "width": 1.4}
-    return {"mode": "lines", "x": _times(shown.index), "y": shown.to_numpy(), "name": text(name), "line": stroke}
-
-
-def _thinned(series: pd.Series) -> pd.Series:
-    """A long series cut to its ends and the highs and lows of short stretches, which draw the same picture."""
-    if len(series) <= _MOST_POINTS:
-        return series
-    stretch = np.arange(len(series)) * (_MOST_POINTS // 2) // len(series)
-    groups = series.reset_index(drop=True).dropna().groupby(stretch[series.notna().to_numpy()])
-    return series.iloc[np.unique(np.r_[0, groups.idxmin(), groups.idxmax(), len(series) - 1].astype(int))]
-
-
-def _times(index: pd.DatetimeIndex) -> np.ndarray:
-    """Local times as milliseconds, which plotly packs into far less text than dates."""
-    return index.tz_localize(None).as_unit("ms").asi8.astype(float)

@@ -1,13 +1,13 @@
 """Figures of checked reasoning. Titles, claims and notes are plain text."""
 
-import textwrap
 from collections.abc import Sequence
 
 import pandas as pd
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
-from quantgen.charts.style import GAIN, LOSS, MAIN, MUTED, PALETTE, shortened, styled, text, with_notes
+from quantgen.charts.parts import labels, ticks
+from quantgen.charts.style import GAIN, LOSS, MAIN, MUTED, PALETTE, styled, wrapped
 
 _CHECKS = ["factuality", "deduction", "consistency"]
 _COLOURS = {"buy": GAIN, "hold": MUTED, "sell": LOSS, "abstain": PALETTE[1]}
@@ -18,14 +18,12 @@ def verdict(scores: pd.Series, supports: pd.Series, title: str, notes: Sequence[
     titles = ["Scores", "Support for each claim"]
     figure = make_subplots(2, 1, subplot_titles=titles, row_heights=[len(scores), max(len(supports), 1)])
     for row, values in enumerate([scores, supports], 1):
-        places, labels = list(range(len(values))), [str(label) for label in values.index]
-        bars = go.Bar(x=values, y=places, orientation="h", texttemplate="%{x:.2f}", textposition="outside", name="")
-        hover = ["<br>".join(map(text, textwrap.wrap(label, 80))) for label in labels]
+        bars = go.Bar(x=values, orientation="h", texttemplate="%{x:.2f}", textposition="outside", name="")
+        hover = [wrapped(str(label), 80) for label in values.index]
         colours = [MAIN if value >= 0.5 else LOSS for value in values]
         figure.add_trace(bars.update(marker_color=colours, hovertext=hover, hoverinfo="text"), row, 1)
-        ticks = [text(shortened(label, 70)) for label in labels]
-        figure.update_yaxes(tickvals=places, ticktext=ticks, autorange="reversed", showgrid=False, row=row, col=1)
-    return with_notes(figure.update_xaxes(range=[0, 1.08]), title, notes, 330 + 32 * len(supports))
+        figure.update_yaxes(ticks(labels(values.index, 70)), autorange="reversed", row=row, col=1)
+    return styled(figure.update_xaxes(range=[0, 1.08]), title, notes, height=190 + 32 * len(supports))
 
 
 def analysis(decisions: pd.DataFrame, test: pd.Series, title: str, notes: Sequence[str]) -> go.Figure:
@@ -42,7 +40,7 @@ def analysis(decisions: pd.DataFrame, test: pd.Series, title: str, notes: Sequen
     marker = {"color": [MAIN, MUTED], "size": 11}
     figure.add_trace(points.update(marker=marker, error_y={**reach, "color": MUTED}, showlegend=False), 1, 3)
     figure.update_layout(barmode="stack", yaxis2_range=[-0.05, 1.05], yaxis3_tickformat=".1%", xaxis3_range=[-0.6, 1.6])
-    return with_notes(figure, title, notes, 400).update_layout(showlegend=True, legend={"y": 1.12})
+    return styled(figure, title, notes, height=260, legend=True)
 
 
 def training(steps: pd.DataFrame) -> go.Figure:
@@ -52,4 +50,4 @@ def training(steps: pd.DataFrame) -> go.Figure:
         for name in names:
             figure.add_trace(go.Scatter(x=steps.index, y=steps[name], name=name, mode="lines+markers"), 1, column)
     figure.update_xaxes(title_text="Step").update_layout(yaxis2_range=[-0.05, 1.05])
-    return styled(figure, "Sampled replies during training")
+    return styled(figure, "Sampled replies during training", height=240, legend=True)

@@ -6,10 +6,13 @@ from collections.abc import Sequence
 
 import plotly.graph_objects as go
 
-MAIN, MUTED, GAIN, LOSS = "#1f5fa8", "#8a93a0", "#2a8c6a", "#c8503c"
+MAIN, MUTED, GAIN, LOSS, INK, FAINT = "#1f5fa8", "#8a93a0", "#2a8c6a", "#c8503c", "#222b36", "#c5cbd3"
 PALETTE = [MAIN, "#e08e2b", GAIN, LOSS, "#7d5ba6", "#3aa6b9", "#8c6d4f", "#d377ab", "#9aa636", MUTED]
 DIVERGING = [[0.0, LOSS], [0.5, "#ffffff"], [1.0, GAIN]]
-_GRID = "#e8ebef"
+DOTTED = {"color": MUTED, "dash": "dot", "width": 1}
+
+# Characters that fit across a notebook's output on a laptop. Plotly clips text, and never wraps it.
+_TITLE_WIDTH, _NOTE_WIDTH = 100, 125
 
 
 def text(label: object) -> str:
@@ -17,32 +20,45 @@ def text(label: object) -> str:
     return html.escape(str(label), quote=False).replace("%{", "%&#123;").replace("$", "&#36;")
 
 
-def styled(figure: go.Figure, title: str = "", *, height: int = 360) -> go.Figure:
-    """Apply the house style. `title` is plain text."""
-    axis = {"gridcolor": _GRID, "zerolinecolor": "#b9c0ca", "automargin": True}
-    return figure.update_layout(
-        template={"layout": {"colorway": PALETTE, "xaxis": axis, "yaxis": axis}},
-        title={"text": text(title), "x": 0.01, "font": {"size": 15}},
-        font={"family": "system-ui, sans-serif", "size": 12, "color": "#222b36"},
-        plot_bgcolor="white",
-        paper_bgcolor="white",
-        legend={"orientation": "h", "x": 1, "xanchor": "right", "y": 1.02, "yanchor": "bottom"},
-        margin={"l": 60, "r": 20, "t": 60, "b": 40},
-        height=height,
-    )
-
-
-def shortened(label: str, width: int) -> str:
+def shortened(label: object, width: int) -> str:
     """A label on one line of at most `width` characters, with its middle left out."""
-    line = " ".join(label.split())
+    line = " ".join(str(label).split())
     return line if len(line) <= width else f"{line[: width // 2 - 3]}...{line[-width // 2 :]}"
 
 
-def with_notes(figure: go.Figure, title: str, notes: Sequence[str], height: int) -> go.Figure:
-    """Apply the house style, with caveats in plain text underneath and no legend."""
-    lines = [text(line) for note in notes for line in textwrap.wrap(note, 130)]
-    styled(figure.update_annotations(font_size=13), shortened(title, 130), height=height + 16 * len(lines))
-    if lines:
-        corner = {"xref": "paper", "yref": "paper", "x": 1, "y": 0, "xanchor": "right", "yanchor": "top", "yshift": -52}
-        figure.add_annotation(text="<br>".join(lines), align="right", showarrow=False, font_color=MUTED, **corner)
-    return figure.update_layout(showlegend=False, margin={"t": 80, "b": 64 + 16 * len(lines)})
+def wrapped(label: str, width: int) -> str:
+    """A user's text on lines of at most `width` characters."""
+    return "<br>".join(map(text, textwrap.wrap(label, width)))
+
+
+def styled(figure: go.Figure, title: str, notes: Sequence[str] = (), *, height: int, legend: bool = False) -> go.Figure:
+    """Apply the house style: the title, the caveats and the legend, above plots that are `height` pixels tall.
+
+    The title and the notes are plain text.
+    """
+    lines = [text(line) for note in notes for line in textwrap.wrap(note, _NOTE_WIDTH)]
+    heading = 48 + 16 * len(lines) if lines else 34
+    # Subplots' titles stand in the top margin.
+    top = heading + 28 * legend + (34 if figure.layout.annotations else 12)
+    total = top + height + 50
+    axis = {"gridcolor": "#e8ebef", "zerolinecolor": "#b9c0ca", "automargin": True, "ticklabelstandoff": 3}
+    caveats = {"text": "<br>".join(lines), "font": {"size": 12, "color": "#5b6572"}}
+    return figure.update_annotations(font_size=13).update_layout(
+        template={"layout": {"colorway": PALETTE, "xaxis": axis, "yaxis": axis}},
+        title={"text": text(shortened(title, _TITLE_WIDTH)), "subtitle": caveats, "font_size": 15}
+        | {"x": 0.01, "y": 1 - 12 / total, "yanchor": "top"},
+        font={"family": "system-ui, sans-serif", "size": 12, "color": INK},
+        plot_bgcolor="white",
+        paper_bgcolor="white",
+        showlegend=legend,
+        legend={"orientation": "h", "traceorder": "normal", "x": 0.01, "y": 1 - heading / total, "yanchor": "top"}
+        | {"xref": "container", "yref": "container"},
+        margin={"l": 60, "r": 20, "t": top, "b": 50},
+        height=total,
+    )
+
+
+def legend_beside(figure: go.Figure, middle: float) -> go.Figure:
+    """Show a long legend to the right of the plots, centred at this share of their height."""
+    place = {"xref": "paper", "yref": "paper", "x": 1.01, "xanchor": "left", "y": middle, "yanchor": "middle"}
+    return figure.update_layout(showlegend=True, legend={"orientation": "v", "itemsizing": "constant", **place})

@@ -7,7 +7,12 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
-from quantgen.charts.style import MUTED, PALETTE, text, with_notes
+from quantgen.charts.style import (
+    DOTTED,
+    PALETTE,
+    styled,
+    text,
+)
 
 
 def hedging(captured: pd.DataFrame, curves: pd.DataFrame, notes: Sequence[str]) -> go.Figure:
@@ -30,10 +35,10 @@ def hedging(captured: pd.DataFrame, curves: pd.DataFrame, notes: Sequence[str]) 
         dot = go.Scatter(x=[row["value"]], y=[label], error_x=interval, mode="markers", name=label)
         figure.add_trace(dot.update(marker={"color": colour, "size": 9}), 1, 1)
         figure.add_trace(go.Scatter(x=curve.index, y=curve, mode="lines", name=label, line_color=colour), 1, 2)
-    figure.add_hline(unhedged, line={"color": MUTED, "dash": "dot", "width": 1}, row=1, col=2)
+    figure.add_hline(unhedged, line=DOTTED, row=1, col=2)
     figure.update_yaxes(type="category", autorange="reversed", showgrid=False, row=1, col=1)
     figure.update_xaxes(tickformat=".0%", title_text="Share of the most possible", row=1, col=1)
-    ticks = [0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1]
-    figure.update_xaxes(type="log", tickvals=ticks, tickformat=".1~%", title_text="Share hedged", row=1, col=2)
+    shares = [0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1]
+    figure.update_xaxes(type="log", tickvals=shares, tickformat=".1~%", title_text="Share hedged", row=1, col=2)
     key = f"Bars, and the band around {captured.index[0]}, are 95% intervals. The dotted line is no hedging."
-    return with_notes(figure, "What hedging the riskiest traders would have saved", [key, " ".join(notes)], 460)
+    return styled(figure, "What hedging the riskiest traders would have saved", [key, " ".join(notes)], height=320)

@@ -7,7 +7,17 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
-from quantgen.charts.style import DIVERGING, MAIN, MUTED, PALETTE, shortened, text, with_notes
+from quantgen.charts.parts import labels, ticks
+from quantgen.charts.style import (
+    DIVERGING,
+    INK,
+    MAIN,
+    MUTED,
+    PALETTE,
+    legend_beside,
+    styled,
+    text,
+)
 
 _MOST_BARS = 30
 _MOST_POINTS = 6000
@@ -18,15 +28,15 @@ _FAINTEST_GAIN = 0.2  # so that a matrix of noise stays pale
 def risks(table: pd.DataFrame, title: str, notes: Sequence[str]) -> go.Figure:
     """The quality and distance of the safest sources, stacked."""
     shown = table.head(_MOST_BARS)
-    finite, rows = np.isfinite(shown["total"]), list(range(len(shown)))
+    finite = np.isfinite(shown["total"])
     figure = go.Figure()
     for part, name in {"quality": "quality (1 / source Sharpe)", "distance": "distance to the target"}.items():
-        figure.add_bar(x=shown[part].where(finite), y=rows, orientation="h", name=name)
+        figure.add_bar(x=shown[part].where(finite), orientation="h", name=name)
     for row in np.flatnonzero(~finite):
         figure.add_annotation(x=0, y=row, text="infinite", xanchor="left", showarrow=False)
-    figure.update_yaxes(range=[len(shown) - 0.5, -0.5], **_ticks(shown.index))
+    figure.update_yaxes(range=[len(shown) - 0.5, -0.5], **ticks(labels(shown.index, 24)))
     figure.update_xaxes(title_text="Transfer risk")
-    return _finished(figure, title, notes, 200 + 26 * len(shown)).update_layout(barmode="stack")
+    return styled(figure, title, _first(notes), height=40 + 26 * len(shown), legend=True).update_layout(barmode="stack")
 
 
 def weights(table: pd.DataFrame, title: str, notes: Sequence[str]) -> go.Figure:
@@ -37,8 +47,8 @@ def weights(table: pd.DataFrame, title: str, notes: Sequence[str]) -> go.Figure:
     for name, colour in zip(shown, (MUTED, MAIN, PALETTE[1]), strict=True):
         figure.add_bar(y=shown[name], name=name, marker_color=colour)
     part = f": the largest {len(shown)} of {len(table)}" if len(shown) < len(table) else ""
-    figure.update_xaxes(**_ticks(shown.index)).update_yaxes(title_text="Weight", tickformat=".0%")
-    return _finished(figure, title + part, notes, 400)
+    figure.update_xaxes(**ticks(labels(shown.index, 24))).update_yaxes(title_text="Weight", tickformat=".0%")
+    return styled(figure, title + part, _first(notes), height=260, legend=True)
 
 
 def study(draws: pd.DataFrame, risk: pd.DataFrame, gain: pd.DataFrame, title: str, notes: Sequence[str]) -> go.Figure:
@@ -66,9 +76,9 @@ def study(draws: pd.DataFrame, risk: pd.DataFrame, gain: pd.DataFrame, title: st
     for column, (table, scale) in enumerate(zip((risk, gain), scales, strict=True), 1):
         cells = table.map(lambda value: "" if np.isnan(value) else f"{value:.2f}").to_numpy()
         heat = go.Heatmap(z=table.to_numpy(), text=cells, texttemplate="%{text}", hoverinfo="text", showscale=False)
-        figure.add_trace(heat.update(xgap=2, ygap=2, textfont={"color": "#222b36", "size": 11}, **scale), 1, column)
-        figure.update_xaxes(row=1, col=column, **_ticks(table.columns))
-        figure.update_yaxes(row=1, col=column, autorange="reversed", **_ticks(table.index))
+        figure.add_trace(heat.update(xgap=2, ygap=2, textfont={"color": INK, "size": 11}, **scale), 1, column)
+        figure.update_xaxes(row=1, col=column, **ticks(labels(table.columns, 24)))
+        figure.update_yaxes(row=1, col=column, autorange="reversed", **ticks(labels(table.index, 24)))
     finite = draws[np.isfinite(draws["risk"])]
     for name, part in finite.sample(min(len(finite), _MOST_POINTS), random_state=0).groupby(level="to"):
         marker = {"size": 4, "opacity": 0.55, "color": PALETTE[risk.columns.get_loc(name) % len(PALETTE)]}
@@ -77,15 +87,10 @@ def study(draws: pd.DataFrame, risk: pd.DataFrame, gain: pd.DataFrame, title: st
     wide = len(finite) > 0 and finite["risk"].max() > 5 * finite["risk"].median()
     figure.update_xaxes(title_text="Transfer risk", type="log" if wide else "linear", row=2, col=1)
     figure.update_yaxes(title_text="Test Sharpe of transfer", row=2, col=1)
-    legend = {"orientation": "v", "x": 1.01, "xanchor": "left", "y": 0, "yanchor": "bottom", "itemsizing": "constant"}
-    return _finished(figure, title, notes, maps + 630).update_layout(legend=legend)
+    return legend_beside(styled(figure, title, _first(notes), height=maps + 490), 170 / (maps + 490))
 
 
-def _finished(figure: go.Figure, title: str, notes: Sequence[str], height: int) -> go.Figure:
+def _first(notes: Sequence[str]) -> list[str]:
+    """Each of many sources can bring notes of its own."""
     more = [f"And {len(notes) - _MOST_NOTES} more notes."] if len(notes) > _MOST_NOTES else []
-    return with_notes(figure, title, [*notes[:_MOST_NOTES], *more], height).update_layout(showlegend=True)
-
-
-def _ticks(names: pd.Index) -> dict[str, object]:
-    labels = [text(shortened(str(name), 24)) for name in names]
-    return {"tickvals": list(range(len(names))), "ticktext": labels, "showgrid": False, "zeroline": False}
+    return [*notes[:_MOST_NOTES], *more]
