@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from quantgen.book.scores import IMBALANCE, REVERSE, with_margins
-from quantgen.charts.display import table_html
+from quantgen.charts.display import Shown
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Scorecard:
+class Scorecard(Shown):
     """How a forecast did against the mid-price's later changes. docs/price-formation.md defines each figure.
 
     Attributes:
@@ -42,13 +42,7 @@ class Scorecard:
 
         return forecasts.scorecard(self.scores, self.by_strength, self.name, self.notes)
 
-    def __repr__(self) -> str:
-        return "\n".join([self.name, self._shown().to_string(), *(f"Note: {note}" for note in self.notes)])
-
-    def _repr_html_(self) -> str:
-        return table_html(self.name, self._shown(), self.notes)
-
-    def _shown(self) -> pd.DataFrame:
+    def _shown(self) -> tuple[str, pd.DataFrame, tuple[str, ...]]:
         scores = self.scores
         cells = {
             "forecasts": scores["forecasts"].map("{:,}".format),
@@ -57,4 +51,4 @@ class Scorecard:
             "gross, bp": with_margins(scores["gross_bps"], scores["gross_margin"], "+.2f"),
             "net, bp": with_margins(scores["net_bps"], scores["net_margin"], "+.2f"),
         }
-        return pd.DataFrame(cells).rename_axis([None, None])
+        return self.name, pd.DataFrame(cells).rename_axis([None, None]), self.notes
