@@ -160,14 +160,6 @@ def rests(stream: Stream) -> np.ndarray:
     return puts[stream.kind.astype(np.uint8)] & (stream.size > 0)
 
 
-def unusable(stream: Stream) -> np.ndarray:
-    """Which events have a side, price or size that a kernel cannot take."""
-    priced = stream.price != types.NO_PRICE
-    wrong = (stream.size < 0) | (stream.size > types.LARGEST) | (stream.side < -1) | (stream.side > 1)
-    wrong |= priced & ((stream.price < -types.LARGEST) | (stream.price > types.LARGEST))
-    return wrong | (rests(stream) & (~priced | (stream.side == 0)))
-
-
 def labels(instruments: Sequence[Instrument], book: np.ndarray) -> dict[str, pd.Categorical]:
     """The columns `symbol` and `venue` of rows with these book numbers."""
     columns = {}

@@ -67,11 +67,11 @@ class Findings:
         return cls(+Counter({kind: len(positions) if count is None else count}), first)
 
     @classmethod
-    def of_books(cls, books: Books, places: Places) -> "Findings":
-        """The faults that a kernel counted, where the books' clock began with these events."""
-        found = cls()
-        for fault, count in enumerate(books.fault_counts.tolist()):
-            found += cls.at(FAULTS[fault], places, books.fault_clocks[fault, :count], count)
+    def of_books(cls, books: Books, places: Places, clock: int = 0) -> "Findings":
+        """The faults that a kernel counted, where `clock` is the books' at the first of these events."""
+        found, shared = cls(), books.shared[0]
+        for fault, count in enumerate(shared["fault_counts"].tolist()):
+            found += cls.at(FAULTS[fault], places, shared["fault_clocks"][fault, :count] - clock, count)
         return found
 
     def __add__(self, other: "Findings") -> "Findings":

@@ -157,7 +157,7 @@ def _with_images_as_events(books: types.Books, block: Block) -> tuple[types.Book
     parts: list[np.ndarray] = []
     done = 0
     while done < len(block.rows) or not parts:
-        deepest = int((books.ladders[:, types.BEST] - books.ladders[:, types.FLOOR]).max(initial=0))
+        deepest = int((books.ladders["best"] - books.ladders["floor"]).max(initial=0))
         changes = np.empty((2 * len(block.rows) + 4 * (deepest + block.images.shape[1]), 5), np.int64)
         quotes_first = block.format.name != "LOBSTER"
         done, count = book_feeds.follow_images(books, block.stream, block.images, quotes_first, done, changes)

@@ -128,23 +128,20 @@ class _Replayer:
         _check_replayable(events)
         self.latest = events
         self._open_books(events)
-        found, stream = events._findings, events._stream
+        stream = events._stream
         rows = self._rows(len(events) if self.step is None else 0, events)
-        row, samples = 0, [rows._replace(values=rows.values[:, :0])]
+        clock, row, samples = self.books.clock, 0, [rows._replace(values=rows.values[:, :0])]
         for part in _whole_rows(stream.flags, _BLOCK):
             block = stream.take(part)
             self.books = types.with_room(self.books, types.room_for(block, len(events.instruments)))
-            clock = int(self.books.counters[types.CLOCK])
             if self.step is None:
                 row = book_replay.each_event(self.books, block, rows, row)
             else:
                 rows = self._rows(self._most_samples(block), events)
                 count = book_replay.each_sample(self.books, block, self.memory, self.step, rows)
                 samples.append(rows._replace(**{name: getattr(rows, name)[..., :count].copy() for name in _ARRAYS}))
-            if self.books.fault_counts.any():
-                self.books.fault_clocks[:] += part.start - clock
-                found += Findings.of_books(self.books, events._places)
-                self.books.fault_counts[:] = 0
+        found = events._findings + Findings.of_books(self.books, events._places, clock)
+        self.books.shared["fault_counts"] = 0
         if self.strict:
             found.refuse()
         self.findings += found

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from quantgen.kernels.book_events import apply_event
 from quantgen.kernels.book_levels import depth, level
-from quantgen.kernels.book_orders import apply_event
 from quantgen.kernels.book_types import (
     ADD,
     ASK,
@@ -18,6 +18,7 @@ from quantgen.kernels.book_types import (
     Stream,
 )
 from quantgen.kernels.jit import kernel
+from quantgen.kernels.literals import int64
 
 _SHORTEST_RECORD = 16
 _UNSEEN, _ADDED, _DELETED, _DELETED_EARLY = range(4)
@@ -58,14 +59,14 @@ def blank_missing_levels(images: np.ndarray) -> np.ndarray:
 
 @kernel()
 def complete_orders(
-    number: np.ndarray, kind: np.ndarray, side: np.ndarray, price: np.ndarray, late: np.ndarray
+    number: np.ndarray, previous: np.ndarray, kind: np.ndarray, side: np.ndarray, price: np.ndarray, late: np.ndarray
 ) -> None:
     """Give events the side and price of their order where they have none, and void those that came too late.
 
     An event is late if its order has been deleted. An ADD may use the id again, unless the DELETE overtook it.
-    `number` counts the orders from 0.
+    `number` counts the orders from 0, and `previous` has -1 for each.
     """
-    state, previous = np.zeros(len(number), np.int8), np.full(len(number), -1)
+    state = np.zeros(len(previous), np.int8)
     for row in range(len(number)):
         order = number[row]
         if not ADD <= kind[row] <= MODIFY:
@@ -99,28 +100,28 @@ def follow_images(
     """
     count = 0
     for row in range(start, len(images)):
-        book, kind = stream.book[row], stream.kind[row]
+        book, kind = int64(stream.book[row]), int64(stream.kind[row])
         if count + depth(books, book, BID) + depth(books, book, ASK) + images.shape[1] + 2 > len(changes):
             return row, count
         first = count
         if not quotes_first:
-            count = _write(changes, count, row, kind, stream.side[row], stream.price[row], stream.size[row])
+            count = _write(changes, count, row, kind, int64(stream.side[row]), stream.price[row], stream.size[row])
             _apply(books, stream, changes, first, count)
         differences = count
         for side in (BID, ASK):
             count = _write_differences(books, book, side, images, row, changes, count)
         _apply(books, stream, changes, differences, count)
         if quotes_first and (kind != NOTHING or count == first):
-            count = _write(changes, count, row, kind, stream.side[row], stream.price[row], stream.size[row])
+            count = _write(changes, count, row, kind, int64(stream.side[row]), stream.price[row], stream.size[row])
     return len(images), count
 
 
 @kernel(allocates=False)
 def _apply(books: Books, stream: Stream, changes: np.ndarray, start: int, stop: int) -> None:
     for change in range(start, stop):
-        row, kind, side = changes[change, 0], np.int8(changes[change, 1]), np.int8(changes[change, 2])
+        row, kind, side = changes[change, 0], changes[change, 1], changes[change, 2]
         price, size = changes[change, 3], changes[change, 4]
-        apply_event(books, stream.book[row], kind, side, price, size, stream.order[row], np.uint8(0))  # type: ignore[arg-type]
+        apply_event(books, int64(stream.book[row]), kind, side, price, size, stream.order[row], 0)
 
 
 @kernel(inline=True, allocates=False)

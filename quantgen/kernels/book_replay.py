@@ -1,16 +1,15 @@
 """Replay a stream into rows of levels: one for each event, for each move of the mid, or for each step of time."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from quantgen.kernels.book_events import apply
 from quantgen.kernels.book_levels import at, is_crossed, level
-from quantgen.kernels.book_orders import apply
 from quantgen.kernels.book_types import (
     ASK,
     BID,
     EXECUTE,
-    HALTED,
     INNER,
     LAST,
     NO_PRICE,
@@ -19,11 +18,13 @@ from quantgen.kernels.book_types import (
     Stream,
 )
 from quantgen.kernels.jit import kernel
+from quantgen.kernels.literals import int64
 
 # A row of values has four for each level, and then these, counted from its end.
 TRADE_PRICE, TRADE_SIZE, SIGNED_SIZE = -3, -2, -1
 # Columns of `Memory.marks`: the next time to sample or the last mid, whether an event is under way, and a halt.
 MARK, UNDER_WAY, WAS_HALTED = range(3)
+_TILE = 256  # events whose rows are scaled together, while they are still in the cache
 
 
 class Rows(NamedTuple):
@@ -66,18 +67,21 @@ def each_event(books: Books, stream: Stream, rows: Rows, row: int) -> int:
     Trades and halts are written only where there are any, so the rows must start as those of none.
     """
     values = rows.values
-    for event in range(len(stream.time)):
-        i = at(event)
-        apply(books, stream, event)
-        if ((stream.kind[i] == EXECUTE) | (stream.kind[i] == TRADE)) and row < len(rows.halted):
-            values[TRADE_PRICE, row] = _in_currency(stream.price[i], rows.price_scale)
-            values[TRADE_SIZE, row] += stream.size[i] / rows.size_scale
-            values[SIGNED_SIZE, row] += _aggressor(stream, event) * stream.size[i] / rows.size_scale
-        if not stream.flags[i] & INNER:
-            _write_levels(books, stream.book[i], rows, values, row)
-            if books.status[at(stream.book[i]), HALTED]:
-                rows.halted[row] = True
-            row += 1
+    for start in range(0, len(stream.time), _TILE):
+        first = row
+        for event in range(start, min(start + _TILE, len(stream.time))):
+            i = at(event)
+            apply(books, stream, event)
+            if ((stream.kind[i] == EXECUTE) | (stream.kind[i] == TRADE)) and row < len(rows.halted):
+                values[TRADE_PRICE, row] = _in_currency(stream.price[i], rows.price_scale)
+                values[TRADE_SIZE, row] += stream.size[i] / rows.size_scale
+                values[SIGNED_SIZE, row] += _aggressor(stream, event) * stream.size[i] / rows.size_scale
+            if not stream.flags[i] & INNER:
+                _write_levels(books, int64(stream.book[i]), values, row)
+                if books.status[at(stream.book[i])].halted:
+                    rows.halted[row] = True
+                row += 1
+        _scale_levels(rows, first, row)
     return row
 
 
@@ -86,13 +90,13 @@ def each_sample(books: Books, stream: Stream, memory: Memory, step: int, rows: R
     """Write rows at every multiple of `step` that has passed, or with a step of 0 at each move. Returns their count."""
     row = 0
     for event in range(len(stream.time)):
-        book, time, ends = stream.book[event], stream.time[event], stream.flags[event] & LAST
+        book, time, ends = int64(stream.book[event]), stream.time[event], stream.flags[event] & LAST
         if step:
             if memory.marks[book, MARK] == NO_PRICE:
                 memory.marks[book, MARK] = -(-time // step) * step
             row = _write_steps(books, book, memory, step, time, rows, row)
             if not ends and not memory.marks[book, UNDER_WAY]:
-                _write_levels(books, book, rows, memory.held, book)
+                _write_levels(books, book, memory.held, book)
             memory.marks[book, UNDER_WAY] = not ends
         apply(books, stream, event)
         if stream.kind[event] == EXECUTE or stream.kind[event] == TRADE:
@@ -102,7 +106,7 @@ def each_sample(books: Books, stream: Stream, memory: Memory, step: int, rows: R
             continue
         _add_trade(memory, book, 0, memory.trades[book, 1, 0], memory.trades[book, 1, 1], memory.trades[book, 1, 2])
         _reset_trades(memory, book, 1)
-        halted, was_halted = books.status[book, HALTED], memory.marks[book, WAS_HALTED]
+        halted, was_halted = books.status[book].halted, memory.marks[book, WAS_HALTED]
         memory.marks[book, WAS_HALTED] = halted
         if step:
             continue
@@ -112,6 +116,7 @@ def each_sample(books: Books, stream: Stream, memory: Memory, step: int, rows: R
             memory.marks[book, MARK] = NO_PRICE if halted else bid + ask
             _write_sample(books, book, memory, time, rows, row)
             row += 1
+    _scale_levels(rows, 0, row)
     return row
 
 
@@ -122,6 +127,7 @@ def last_steps(books: Books, memory: Memory, step: int, rows: Rows) -> int:
     for book in range(len(memory.marks)):
         if memory.marks[book, MARK] != NO_PRICE:
             row = _write_steps(books, book, memory, step, memory.marks[book, MARK] + 1, rows, row)
+    _scale_levels(rows, 0, row)
     return row
 
 
@@ -136,14 +142,33 @@ def _in_currency(price: int, scale: float) -> float:
 
 
 @kernel(inline=True, allocates=False)
-def _write_levels(books: Books, book: int, rows: Rows, values: np.ndarray, row: int) -> None:
-    for rank in range(len(values) >> 2):
-        bid, bid_size = level(books, book, BID, rank)
-        ask, ask_size = level(books, book, ASK, rank)
-        values[at(4 * rank), at(row)] = _in_currency(bid, rows.price_scale)
-        values[at(4 * rank + 1), at(row)] = bid_size / rows.size_scale
-        values[at(4 * rank + 2), at(row)] = _in_currency(ask, rows.price_scale)
-        values[at(4 * rank + 3), at(row)] = ask_size / rows.size_scale
+def _write_levels(books: Books, book: int, values: np.ndarray, row: int) -> None:
+    """Write a book's levels in its integer units, for `_scale_levels` to finish."""
+    bids, asks = books.ladders[at(2 * book)], books.ladders[at(2 * book + 1)]
+    bid_floor, bid_best, ask_floor, ask_best = bids.floor, bids.best, asks.floor, asks.best
+    # The best level is often all that is asked for, and is quicker without the loop.
+    _write_rank(books.levels[at(bid_best)], books.levels[at(ask_best)], values, 0, row)
+    for rank in range(1, len(values) >> 2):
+        bid, ask = books.levels[at(max(bid_best - rank, bid_floor))], books.levels[at(max(ask_best - rank, ask_floor))]
+        _write_rank(bid, ask, values, rank, row)
+
+
+@kernel(inline=True, allocates=False)
+def _write_rank(bid: Any, ask: Any, values: np.ndarray, rank: int, row: int) -> None:
+    values[at(4 * rank), at(row)] = np.nan if bid.key == NO_PRICE else bid.key
+    values[at(4 * rank + 1), at(row)] = bid.size
+    values[at(4 * rank + 2), at(row)] = np.nan if ask.key == NO_PRICE else -ask.key
+    values[at(4 * rank + 3), at(row)] = ask.size
+
+
+@kernel(allocates=False)
+def _scale_levels(rows: Rows, start: int, stop: int) -> None:
+    """Put the levels of some rows into currency and shares. Along a column, several are divided at once."""
+    for column in range(len(rows.values) + TRADE_PRICE):
+        scale = rows.size_scale if column & 1 else rows.price_scale
+        if scale != 1:
+            for row in range(start, stop):
+                rows.values[at(column), at(row)] /= scale
 
 
 @kernel(inline=True, allocates=False)
@@ -168,13 +193,13 @@ def _write_steps(books: Books, book: int, memory: Memory, step: int, before: int
     return row
 
 
-@kernel(inline=True, allocates=False)
+@kernel(allocates=False)
 def _write_sample(books: Books, book: int, memory: Memory, time: int, rows: Rows, row: int) -> None:
     if memory.marks[book, UNDER_WAY]:
         for column in range(len(rows.values)):
             rows.values[column, row] = memory.held[column, book]
     else:
-        _write_levels(books, book, rows, rows.values, row)
+        _write_levels(books, book, rows.values, row)
     rows.values[TRADE_PRICE, row] = _in_currency(memory.trades[book, 0, 0], rows.price_scale)
     rows.values[TRADE_SIZE, row] = memory.trades[book, 0, 1] / rows.size_scale
     rows.values[SIGNED_SIZE, row] = memory.trades[book, 0, 2] / rows.size_scale

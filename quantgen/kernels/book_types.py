@@ -41,21 +41,31 @@ UNKNOWN_ORDER, DUPLICATE_ORDER, OVERSIZED, CROSSED, STALE_LEVEL, NO_ROOM = range
 FAULTS = ("unknown order", "duplicate order", "oversized cancel", "crossed book", "crossed level", "no room")
 LOGGED_FAULTS = 1000
 
-# The cells of a row of `Books.levels`, which is flat so that rows move at the speed of memory. KEY is price times side,
-# so that the best level of either side has the largest. LOOSE is the part of SIZE that came from a snapshot, and so
-# belongs to no known order.
-KEY, SIZE, LOOSE, WIDTH = range(4)
-# Columns of `Books.ladders`: the rows of `levels` with the side's sentinel and best level, and the ends of its room.
-FLOOR, BEST, CELLAR, CEILING = range(4)
-# Columns of `Books.orders`. A lower PRIORITY is further ahead. LADDER is -1 in a free row.
-ORDER_ID, ORDER_KEY, ORDER_SIZE, PRIORITY, LADDER, NEXT = range(6)
-# Columns of `Books.status`. NEWER_SIDE is that of a level update that has crossed the book in the current event.
-HALTED, IS_CROSSED, NEWER_SIDE, HAS_ORDERS = range(4)
-# Entries of `Books.counters`. CLOCK counts the events applied, and is the priority of the next order.
-CLOCK, ROWS_USED, FREE_ROW, HASH_BITS = range(4)
+HINT_BITS = 13
+_FIRST_BUCKETS = 64
 
-HINT_BITS = 12
-_FIRST_HASH_BITS = 6
+# Records, since their width is then a constant of the compiled code.
+# `key` is price times side, so that the best level of either side has the largest. `loose` is the part of `size` that
+# came from a snapshot, and so belongs to no known order.
+_LEVEL = np.dtype([(name, "i8") for name in ("key", "size", "loose")], align=True)
+# Rows of `Books.levels`: the side's sentinel and its best level, and the ends of its room.
+_LADDER = np.dtype([(name, "i8") for name in ("floor", "best", "cellar", "ceiling")], align=True)
+# A lower `priority` is further ahead. `ladder` is -1 in a free row.
+_ORDER = np.dtype(
+    [*((name, "i8") for name in ("id", "key", "size", "priority")), ("ladder", "i4"), ("next", "u4")], align=True
+)
+# `newer_side` is that of a level update that has crossed the book in the current event.
+_STATUS = np.dtype([(name, "i8") for name in ("halted", "crossed", "newer_side", "has_orders")], align=True)
+_SHARED = np.dtype(
+    [
+        ("clock", "i8"),  # counts the events applied, and is the priority of the next order
+        *((name, "i8") for name in ("rows_used", "free_row", "mask")),  # of the table of orders
+        ("hints", "i4", 1 << HINT_BITS),  # by hashed price: the row of `levels` where it was last seen
+        ("fault_counts", "i8", len(FAULTS)),
+        ("fault_clocks", "i8", (len(FAULTS), LOGGED_FAULTS)),  # the clock at the first ones
+    ],
+    align=True,
+)
 
 
 class Stream(NamedTuple):
@@ -90,29 +100,23 @@ class Books(NamedTuple):
 
     levels: np.ndarray
     ladders: np.ndarray
-    hints: np.ndarray  # by hashed price: the row of `levels` where it was last seen
+    status: np.ndarray  # of each book
     orders: np.ndarray  # row 0 stands for none
     buckets: np.ndarray
-    status: np.ndarray
-    counters: np.ndarray
-    fault_counts: np.ndarray
-    fault_clocks: np.ndarray  # faults x LOGGED_FAULTS: the CLOCK of the first ones
+    shared: np.ndarray  # one entry
+
+    @property
+    def clock(self) -> int:
+        """How many events have been applied."""
+        return int(self.shared[0]["clock"])
 
 
 def new_books(room: np.ndarray) -> Books:
     """Empty books, one for each entry of `room`, which is the number of events that it must be able to take."""
-    counters = np.array([0, 1, 0, _FIRST_HASH_BITS], np.int64)
-    nothing = Books(
-        levels=np.zeros(WIDTH, np.int64),
-        ladders=np.zeros((0, 4), np.int64),
-        hints=np.full(1 << HINT_BITS, 2**31 - 1, np.int32),
-        orders=np.full((1, 6), -1, np.int64),
-        buckets=np.zeros(1 << _FIRST_HASH_BITS, np.uint32),
-        status=np.zeros((0, 4), np.int64),
-        counters=counters,
-        fault_counts=np.zeros(len(FAULTS), np.int64),
-        fault_clocks=np.zeros((len(FAULTS), LOGGED_FAULTS), np.int64),
-    )
+    shared = np.zeros(1, _SHARED)
+    shared["rows_used"], shared["mask"], shared["hints"] = 1, _FIRST_BUCKETS - 1, 2**31 - 1
+    levels, ladders, status = (np.zeros(0, dtype) for dtype in (_LEVEL, _LADDER, _STATUS))
+    nothing = Books(levels, ladders, status, np.zeros(1, _ORDER), np.zeros(_FIRST_BUCKETS, np.uint32), shared)
     return with_room(nothing, room)
 
 
@@ -127,27 +131,25 @@ def with_room(books: Books, room: np.ndarray) -> Books:
     Room is only address space until it is used, so kernels need never stop to grow.
     """
     wanted = np.repeat(np.asarray(room, np.int64), 2)
-    old = books.ladders
-    depths = np.pad(old[:, BEST] - old[:, FLOOR], (0, len(wanted) - len(old)))
-    if len(wanted) > len(old) or (old[:, CEILING] - old[:, CELLAR] < depths + wanted).any():
+    old, shared = books.ladders, books.shared[0]
+    depths = np.zeros(len(wanted), np.int64)
+    depths[: len(old)] = old["best"] - old["floor"]
+    if len(wanted) > len(old) or (old["ceiling"] - old["cellar"] < depths + wanted).any():
         spans = 2 * depths + wanted + wanted // 4 + 1
         cellars = np.cumsum(spans) - spans
         floors = cellars + (spans - 1 - depths) // 2
-        levels, held = np.empty((max(spans.sum(), 1), WIDTH), np.int64), books.levels.reshape(-1, WIDTH)
-        levels[floors] = NO_PRICE, 0, 0
+        levels, status = np.empty(spans.sum(), _LEVEL), np.zeros(len(room), _STATUS)
+        levels[floors], status[: len(books.status)] = (NO_PRICE, 0, 0), books.status
         for ladder in np.flatnonzero(depths):
-            levels[floors[ladder] :][: depths[ladder] + 1] = held[old[ladder, FLOOR] : old[ladder, BEST] + 1]
-        books = books._replace(
-            levels=levels.ravel(),
-            ladders=np.column_stack([floors, floors + depths, cellars, cellars + spans - 1]),
-            status=np.pad(books.status, ((0, len(room) - len(books.status)), (0, 0))),
-        )
-    used, more = int(books.counters[ROWS_USED]), int(np.sum(room))
+            levels[floors[ladder] :][: depths[ladder] + 1] = books.levels[old["floor"][ladder] :][: depths[ladder] + 1]
+        ladders = np.column_stack([floors, floors + depths, cellars, cellars + spans - 1]).view(_LADDER).ravel()
+        books = books._replace(levels=levels, ladders=ladders, status=status)
+    used, more = int(shared["rows_used"]), int(np.sum(room))
     if used + more > len(books.orders):
-        orders = np.empty((2 * used + more + more // 4, 6), np.int64)
+        orders = np.empty(2 * used + more + more // 4, _ORDER)
         orders[:used] = books.orders[:used]
         buckets = np.empty(max(8 << len(orders).bit_length(), len(books.buckets)), np.uint32)
-        in_use = 1 << int(books.counters[HASH_BITS])
+        in_use = int(shared["mask"]) + 1
         buckets[:in_use] = books.buckets[:in_use]
         books = books._replace(orders=orders, buckets=buckets)
     return books

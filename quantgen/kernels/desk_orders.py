@@ -12,7 +12,7 @@ from quantgen.kernels.book_levels import (
     shrink_level,
     size_at,
 )
-from quantgen.kernels.book_types import CLOCK, HALTED, LARGEST, NO_PRICE, Books
+from quantgen.kernels.book_types import LARGEST, NO_PRICE, Books
 from quantgen.kernels.desk_types import (
     AT_MARKET,
     BAD_PRICE,
@@ -42,7 +42,7 @@ _MARKET, _TAKEN = int64(MARKET), int64(TAKEN)
 @kernel(inline=True, allocates=False)
 def is_trading(books: Books) -> bool:
     """Whether an order could trade now: there is no halt, and no crossed book as before an auction."""
-    return books.status[MARKET, HALTED] == 0 and not is_crossed(books, _MARKET)
+    return books.status[MARKET].halted == 0 and not is_crossed(books, _MARKET)
 
 
 @kernel(allocates=False)
@@ -100,7 +100,7 @@ def deliver(desk: Desk, books: Books, before: int, earliest: int) -> None:
             _end(desk, row, int64(LAPSED), time)
         elif order.status == OPEN:
             order.joined = order.ahead = size_at(books, _MARKET, order.side, order.price)
-            order.priority, order.noticed = books.counters[CLOCK], 0
+            order.priority, order.noticed = books.shared[0].clock, 0
             desk.sent[order.slot].resting = row
             _show_left(desk, row)
 

@@ -8,17 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from quantgen.kernels.book_events import apply
 from quantgen.kernels.book_levels import at, depth, grow_level, ladder_of, level, size_at
-from quantgen.kernels.book_orders import apply, look_up
+from quantgen.kernels.book_orders import look_up
 from quantgen.kernels.book_types import (
     ASK,
-    BEST,
     BID,
     CANCEL,
     CLEAR,
     EXECUTE,
-    FLOOR,
-    HALTED,
     LAST,
     LEVEL,
     MODIFY,
@@ -88,10 +86,10 @@ def trade_rows(strategy: Strategy, desk: Desk, books: Books, rows: Pictures, for
         time = rows.time[row]
         if not waits and account.next_arrival < time:
             deliver(desk, books, time, rows.time[row - 1])
-        books.status[MARKET, HALTED] = rows.halted[row]
+        books.status[MARKET].halted = rows.halted[row]
         for side in (_BID, _ASK):
             ladder = ladder_of(_MARKET, side)
-            books.ladders[ladder, BEST] = books.ladders[ladder, FLOOR]
+            books.ladders[ladder].best = books.ladders[ladder].floor
             for rank in range(rows.price.shape[2] - 1, -1, -1):
                 if rows.size[ladder, row, rank] > 0:
                     grow_level(books, ladder, rows.price[ladder, row, rank] * side, rows.size[ladder, row, rank])

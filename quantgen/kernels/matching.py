@@ -1,18 +1,18 @@
 """A matching engine with price-time priority, for one book. It publishes what an exchange's order feed would.
 
-The book says what rests. Beside it, each side has a heap that says who is next. A cancelled order stays in its heap
-until it comes to the top.
+The book's table of orders says what rests, and its levels are not kept. Each side has a heap that says who is next. A
+cancelled order stays in its heap until it comes to the top.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from quantgen.kernels.book_orders import apply_event, look_up
+from quantgen.kernels.book_levels import ladder_of
+from quantgen.kernels.book_orders import add_order, bucket_of, find_order, forget_order, look_up
 from quantgen.kernels.book_types import (
     ADD,
     CANCEL,
-    CLOCK,
     DELETE,
     EXECUTE,
     LAST,
@@ -49,16 +49,24 @@ def new_engine(room: int) -> Engine:
 @kernel(inline=True, allocates=False)
 def published(engine: Engine) -> int:
     """How many events are on the tape."""
-    return engine.books.counters[CLOCK]
+    return engine.books.shared[0].clock
 
 
 @kernel(allocates=False)
 def publish(engine: Engine, time: int, kind: int, side: int, price: int, size: int, order: int) -> None:
-    """Put an event on the tape and into the book."""
-    tape, row = engine.tape, published(engine)
+    """Put an event on the tape. An ADD joins the book, and any other takes its size from the order that it names."""
+    books, tape, row = engine.books, engine.tape, published(engine)
     tape.time[row], tape.kind[row], tape.side[row] = time, kind, side
     tape.price[row], tape.size[row], tape.order[row] = price, size, order
-    apply_event(engine.books, 0, kind, side, price, size, order, 0)
+    bucket = bucket_of(books.shared[0], 0, order)
+    if kind == ADD:
+        add_order(books, ladder_of(0, side), price * side, size, order, bucket)
+    else:
+        held = find_order(books, 0, order, bucket)
+        books.orders[held].size -= size
+        if held != 0 and books.orders[held].size == 0:
+            forget_order(books, held, bucket)
+    books.shared[0].clock += 1
 
 
 @kernel(inline=True, allocates=False)
@@ -127,7 +135,8 @@ def match_all(engine: Engine, requests: Stream, causes: np.ndarray) -> int:
             if not keeps_place:
                 submit(engine, time, side, price, size, order)
         end_event(engine)
-        causes[first : published(engine)] = request
+        for row in range(first, published(engine)):
+            causes[row] = request
     return -1
 
 

@@ -350,8 +350,9 @@ def test_a_table_in_other_words_that_names_an_order_once():
     assert ours.loc[2, ["trade_price", "signed_size"]].tolist() == [11, 2]
 
 
-def test_events_that_come_after_their_orders_end_are_ignored():
-    actions = [("delete", 1), ("add", 1), ("add", 2), ("delete", 2), ("modify", 2), ("add", 2)]
+@pytest.mark.parametrize(("one", "two"), [(1, 2), (-3, 8), (-(2**63), 2**63 - 1)])
+def test_events_that_come_after_their_orders_end_are_ignored(one, two):
+    actions = [("delete", one), ("add", one), ("add", two), ("delete", two), ("modify", two), ("add", two)]
     with pytest.warns(QuantgenWarning, match=r"late event \(2, first in row 2"):
         rows = replayed(orders(*[(*action, "bid", 10, 5) for action in actions]))
     assert rows["bid_size_0"].tolist() == [0, 0, 5, 0, 0, 5]

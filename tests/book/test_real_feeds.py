@@ -2,6 +2,7 @@
 
 import bz2
 import json
+import re
 import shutil
 
 import numpy as np
@@ -62,8 +63,8 @@ def test_bitstamp_orders_give_the_exchanges_best_prices(books):
     with bz2.open(books / "bitstamp-2015" / "2015-05-01.log.bz2", "rt") as lines:
         for time, action, body in (line.split(" ", 2) for line in lines):
             if action == "order_book":
-                sides = json.loads(body)
-                snapshots.append((int(time), len(events) - 1, float(sides["bids"][0][0]), float(sides["asks"][0][0])))
+                best = (float(re.search(rf'"{side}": \[\["([^"]+)"', body)[1]) for side in ("bids", "asks"))
+                snapshots.append((int(time), len(events) - 1, *best))
             elif action != "trade":
                 events.append({"time": int(time), "action": action, **json.loads(body)})
     table = pd.DataFrame(events)

@@ -79,6 +79,12 @@ def test_each_book_takes_its_own_opening():
         qg.book.replay(later.assign(symbol="D")[:1], opening=opening)
 
 
+def test_every_row_of_a_long_feed_is_in_currency_and_shares():
+    prices, sizes = np.arange(1, 1001) / 100, np.arange(1, 1001) / 8
+    table = orders(*[("add", row, "bid", prices[row], sizes[row]) for row in range(1000)])
+    np.testing.assert_array_equal(replayed(table)[["bid_price_1", "bid_size_1"]][1:], np.c_[prices, sizes][:-1])
+
+
 def test_absurd_prices_sub_pennies_and_fractions_are_exact():
     table = orders(
         ("add", 1, "bid", 0.1 + 0.2, 0.1),

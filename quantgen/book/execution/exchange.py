@@ -42,7 +42,7 @@ def match(orders: pd.DataFrame | Events) -> Events:
             raise DataError(
                 f"Row {requests._places.of(rows[reused])[1]} has the id of a resting order. Give it its own."
             )
-        count = engine.books.counters[types.CLOCK]
+        count = engine.books.clock
         engine.tape.book[:] = book
         tapes.append(Stream(*(column[:count] for column in engine.tape)))
         causes.append(rows[cause[:count]])

@@ -56,7 +56,7 @@ def run_book(strategy: Compiled, source: Source, terms: Terms) -> Run:
     rows, room = source.rows, _FIRST_ROOM + len(source.forecast) // 2
     while True:  # the kernel allocates nothing, so logs that were too short mean a second run
         desk, books = _new_desk(strategy, source, terms, room), _new_books(source)
-        opened = books.counters[book_types.CLOCK]
+        opened = books.clock
         if isinstance(rows, Stream):
             _call(desk_replay.trade_events, strategy, desk, books, rows, source.forecast)
         else:
@@ -67,7 +67,6 @@ def run_book(strategy: Compiled, source: Source, terms: Terms) -> Run:
     account = desk.account[0]
     if account["stop"]:
         raise _refusal(strategy, source, terms, desk)
-    books.fault_clocks[:] -= opened
     orders, fills = _tables(desk)
     return Run(
         source.instrument,
@@ -79,7 +78,7 @@ def run_book(strategy: Compiled, source: Source, terms: Terms) -> Run:
         int(account["decisions"]),
         int(account["untradable"]),
         int(account["strays"]),
-        Findings() if source.places is None else Findings.of_books(books, source.places),
+        Findings() if source.places is None else Findings.of_books(books, source.places, opened),
     )
 
 

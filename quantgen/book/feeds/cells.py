@@ -87,18 +87,30 @@ def scale_for(columns: list[np.ndarray], spare: int = 9) -> float:
 def scaled(values: np.ndarray, scale: float, missing: int = NO_PRICE) -> np.ndarray:
     """Floats times a scale, as integers: `missing` for NaN, and TOO_LARGE for what no event can hold."""
     with np.errstate(over="ignore", invalid="ignore"):
-        exact = np.rint(values * scale)
-        whole = exact.astype(np.int64)
-    unfit = ~(np.abs(exact) <= LARGEST)
+        exact = values * scale
+        whole = np.rint(exact, out=exact).astype(np.int64)
+    unfit = ~((exact >= -LARGEST) & (exact <= LARGEST))
     whole[unfit] = np.where(np.isnan(exact[unfit]), missing, TOO_LARGE)
     return whole
 
 
+class Words:
+    """A column of few distinct words, whatever their case."""
+
+    def __init__(self, cells: pa.Array) -> None:
+        self._positions, values = distinct(cells)
+        texts = ("" if value is None else str(value) for value in values.to_pylist())
+        self._words = [text.strip().lower().removesuffix(".0") for text in texts]
+
+    def coded(self, codes: Mapping[str, int], unknown: int) -> np.ndarray:
+        """Each cell's code."""
+        table = np.array([codes.get(word, unknown) for word in self._words], np.int8)
+        return table[self._positions] if (table != unknown).any() else np.full(len(self._positions), unknown, np.int8)
+
+
 def coded(cells: pa.Array, codes: Mapping[str, int], unknown: int) -> np.ndarray:
     """Each cell's code, whatever its case."""
-    positions, values = distinct(cells)
-    words = [str("" if value is None else value).strip().lower().removesuffix(".0") for value in values.to_pylist()]
-    return np.array([codes.get(word, unknown) for word in words], np.int8)[positions]
+    return Words(cells).coded(codes, unknown)
 
 
 def exact_times(cells: pa.Array) -> np.ndarray | None:
@@ -127,4 +139,6 @@ def exact_times(cells: pa.Array) -> np.ndarray | None:
 
 def in_nanoseconds(counts: np.ndarray, per_unit: int) -> np.ndarray:
     """Counts of a unit of time as nanoseconds, with NO_TIME for those out of range."""
-    return np.where((counts >= -LATEST // per_unit) & (counts <= LATEST // per_unit), counts * per_unit, NO_TIME)
+    times = counts * per_unit
+    times[(counts < -LATEST // per_unit) | (counts > LATEST // per_unit)] = NO_TIME
+    return times

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -61,6 +62,10 @@ class _Reading:
     def column(self, role: str) -> pa.Array:
         return self.table.columns[self.roles[role]]
 
+    @cached_property
+    def actions(self) -> cells.Words:
+        return cells.Words(self.column("action"))
+
 
 def table_blocks(tables: list[Table]) -> Iterator[Block]:
     """One block for each table, all in the same units."""
@@ -96,10 +101,12 @@ def _block(reading: _Reading, price_scale: float, size_scale: float) -> Block:
     order = _orders(reading.column("order_id")) if "order_id" in roles else np.zeros(count, np.int64)
     late = np.zeros(count, bool)
     if ((kind == types.DELETE) | ((kind <= types.MODIFY) & ((side == 0) | (price == types.NO_PRICE)))).any():
-        numbers = pd.factorize(order)[0]
-        numbers = numbers if len(instruments) == 1 else pd.factorize(numbers * len(instruments) + book)[0]
-        complete_orders(numbers, kind, side, price, late)
-    flags = cells.coded(reading.column("complete"), _TRUE, 0) if "complete" in roles else np.full(count, types.LAST)
+        numbers = _numbered(order)
+        numbers = numbers if len(instruments) == 1 else _numbered(numbers * len(instruments) + book)
+        complete_orders(numbers, np.full(numbers.max() + 1, -1), kind, side, price, late)
+    flags = (
+        cells.coded(reading.column("complete"), _TRUE, 0) if "complete" in roles else np.full(count, types.LAST, "u1")
+    )
     time, zone = _times(reading)
     feed = "orders" if (kind <= types.MODIFY).any() else "levels"
     stream = as_stream([time, kind, side, price, size, order, book, flags])
@@ -114,7 +121,7 @@ def _kinds(reading: _Reading) -> np.ndarray:
         if has_orders:
             raise table.lacks("action")
         return np.full(len(table.rows), types.LEVEL, np.int8)
-    kind = cells.coded(reading.column("action"), _ACTIONS, -1)
+    kind = reading.actions.coded(_ACTIONS, -1)
     if 2 * (kind < 0).sum() > len(kind):
         row = (kind < 0).argmax()
         raise DataError(
@@ -123,9 +130,9 @@ def _kinds(reading: _Reading) -> np.ndarray:
         )
     if not has_orders and np.isin(kind, (types.CANCEL, types.EXECUTE)).any():
         raise table.lacks("order_id")
-    numbered = cells.coded(reading.column("action"), {"5": 5, "6": 5, "7": 7}, 0)
+    numbered = reading.actions.coded({"5": 5, "6": 5, "7": 7}, 0)
     kind[(numbered == 7) & (reading.price == 1)] = types.RESUME
-    added = reading.price[cells.coded(reading.column("action"), {"1": 1}, 0) == 1]
+    added = reading.price[reading.actions.coded({"1": 1}, 0) == 1]
     if len(added) and (added % 1 == 0).all() and (added % 100 == 0).mean() > 0.9 and np.median(added) >= 10_000:
         warn(
             f"{table.file} has LOBSTER's actions, and prices such as {added[0]:.0f}. A table's prices are taken to be "
@@ -146,7 +153,7 @@ def _check_sides(reading: _Reading, kind: np.ndarray, side: np.ndarray) -> None:
                 "or 1 and -1. Map the column to those: vendors disagree on what 0 means."
             )
     if "action" in reading.roles:
-        side[cells.coded(reading.column("action"), {"5": 1, "6": 1}, 0) == 1] = 0  # as in a LOBSTER file
+        side[reading.actions.coded({"5": 1, "6": 1}, 0) == 1] = 0  # as in a LOBSTER file
 
 
 def _orders(column: pa.Array) -> np.ndarray:
@@ -159,6 +166,12 @@ def _orders(column: pa.Array) -> np.ndarray:
         # A hash, since the same id must get the same number in the next file.
         positions, names = distinct(column)
         return pd.util.hash_array(np.array(list(map(str, names.to_pylist())), object)).view(np.int64)[positions]
+
+
+def _numbered(ids: np.ndarray) -> np.ndarray:
+    """A number from 0 for each id, below twice their count. Ids that were counted out need no hashing."""
+    lowest = ids.min()
+    return ids - lowest if int(ids.max()) - int(lowest) < 2 * len(ids) else pd.factorize(ids)[0]
 
 
 def _books(reading: _Reading) -> tuple[list[Instrument], np.ndarray]:

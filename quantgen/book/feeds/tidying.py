@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from quantgen.book.events import FEEDS, Instrument, as_stream, check_chosen, chosen, unusable
+from quantgen.book.events import FEEDS, Instrument, as_stream, check_chosen, chosen, rests
 from quantgen.book.feeds.blocks import Block
 from quantgen.book.feeds.cells import NO_TIME
 from quantgen.book.feeds.definitions import Terms
@@ -78,8 +78,11 @@ def _check_follows(block: Block, latest: np.ndarray) -> None:
 
 def _usable(block: Block) -> Block:
     stream = block.stream
-    wrong = unusable(stream) | (stream.kind < 0)
-    wrong |= (stream.kind == types.LEVEL) & ((stream.side == 0) | (stream.price == types.NO_PRICE))
+    priced = stream.price != types.NO_PRICE
+    wrong = (stream.kind < 0) | (stream.side < -1) | (stream.side > 1)
+    wrong |= (stream.size < 0) | (stream.size > types.LARGEST)
+    wrong |= priced & ((stream.price < -types.LARGEST) | (stream.price > types.LARGEST))
+    wrong |= (rests(stream) | (stream.kind == types.LEVEL)) & (~priced | (stream.side == 0))
     if wrong.any():
         blank = {"kind": types.NOTHING, "side": 0, "price": types.NO_PRICE, "size": 0}
         stream = stream._replace(**{name: np.where(wrong, blank[name], getattr(stream, name)) for name in blank})
