@@ -62,6 +62,7 @@ def _environment(count: int) -> dict[str, str]:
     sockets = dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), loopback[0]) if loopback else {}
     threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(max(torch.get_num_threads() // count, 1)))
     return {
+        "TORCH_CPP_LOG_LEVEL": "ERROR",  # or every fit advises against looking for unused parameters
         **sockets,
         **os.environ,
         **threads,
