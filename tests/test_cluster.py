@@ -12,12 +12,13 @@ import time
 import warnings
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import ThreadpoolController, threadpool_info
 
 import quantgen as qg
 from quantgen import parallel
@@ -327,12 +328,22 @@ def test_warnings_reach_the_callers_filters_every_time(client):
 def test_a_worker_runs_nested_maps_inline_with_the_callers_blas_threads(client):
     def threads(_):
         inner = set(parallel.map(lambda _: threading.get_ident(), range(8)))
-        blas = {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
-        return inner == {threading.get_ident()}, parallel.thread_count(), blas
+        return inner == {threading.get_ident()}, parallel.thread_count(), blas()
 
-    for count in (3, 1):
-        with threadpool_limits(count, "blas"):
-            assert remotely(threads, [0], client) == [(True, 1, {count})]
+    def blas():
+        return {pool["filepath"]: pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    assert remotely(threads, [0], client) == [(True, 1, blas())]
+    with ThreadpoolController().select(filepath=min(blas())).limit(limits=3):
+        assert remotely(threads, [0], client) == [(True, 1, blas())] and 3 in blas().values()
+
+
+def test_a_worker_uses_the_callers_number_of_torch_threads(client, request):
+    import torch
+
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(3)
+    assert remotely(lambda _: torch.get_num_threads(), [0], client) == [3]
 
 
 def test_an_interrupt_cancels_an_endless_map(client):

@@ -7,6 +7,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from distributed import WorkerPlugin, get_worker
@@ -43,8 +44,7 @@ class Parcel(WorkerPlugin):
 
     def __init__(self, function: Callable[[Any], Any]) -> None:
         self._packed, self._version = pack(function), _version()
-        pools = ThreadpoolController().select(user_api="blas").info()
-        self._blas_threads = max((pool["num_threads"] for pool in pools), default=None)
+        self._blas_threads = {name: pool.num_threads for name, pool in _blas_libraries().items()}
         self._torch_threads = sys.modules["torch"].get_num_threads() if "torch" in sys.modules else None
 
     def setup(self, worker: object) -> None:
@@ -59,13 +59,17 @@ class Parcel(WorkerPlugin):
                 )
             if self._packed:
                 self._function, self._packed = _received(self._packed), b""
-                importlib.import_module("scipy.linalg")  # it has its own BLAS, which must be loaded to be limited
-                self._pools = ThreadpoolController()
+                self._pools = _blas_libraries()
         return self._function
 
-    def blas_as_the_callers(self) -> Any:
-        """A block in which BLAS has the caller's number of threads, in the whole process."""
-        return self._pools.limit(limits=self._blas_threads, user_api="blas")
+    @contextmanager
+    def blas_as_the_callers(self) -> Iterator[None]:
+        """A block in which each BLAS has the caller's number of threads, in the whole process."""
+        with ExitStack() as stack:
+            for name in self._pools.keys() & self._blas_threads.keys():
+                stack.callback(self._pools[name].set_num_threads, self._pools[name].num_threads)
+                self._pools[name].set_num_threads(self._blas_threads[name])
+            yield
 
     @contextmanager
     def torch_as_the_callers(self) -> Iterator[None]:
@@ -150,6 +154,12 @@ def _received(packed: bytes) -> Any:
             f"A worker cannot load the work that it was sent ({type(error).__name__}: {error}). It needs the same "
             "packages as this process. Send a module of your own with client.upload_file(path)."
         ) from error
+
+
+def _blas_libraries() -> dict[str, Any]:
+    importlib.import_module("scipy.linalg")  # it has a BLAS of its own, which must be loaded to be found
+    pools = ThreadpoolController().select(user_api="blas").lib_controllers
+    return {Path(pool.filepath).name: pool for pool in pools}
 
 
 def _version() -> str:
