@@ -20,6 +20,8 @@ __all__ = [
     "QuantgenWarning",
 ]
 
+_NOT_THE_USERS = ("quantgen", "tqdm")  # work that a progress bar drives runs beneath the bar's frames
+
 
 class QuantgenError(Exception):
     """Base of every error that quantgen raises. The command line exits with `exit_code`."""
@@ -61,7 +63,7 @@ def warn(message: str) -> None:
     """Issue a `QuantgenWarning` that points at the user's line, however deep in the library it arises."""
     frame: FrameType | None = sys._getframe()
     level = 1
-    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "quantgen":
+    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] in _NOT_THE_USERS:
         frame, level = frame.f_back, level + 1
     warnings.warn(message, QuantgenWarning, stacklevel=level)
 

@@ -325,6 +325,16 @@ def test_warnings_reach_the_callers_filters_every_time(client):
         remotely(complain, [1], client)
 
 
+def test_a_warning_from_a_sweep_points_at_the_callers_line(client, panel):
+    def make(window):
+        warn("odd")
+        return qg.Strategy(qg.Formula("signal"))
+
+    with pytest.warns(qg.QuantgenWarning, match="odd") as caught:
+        qg.sweep(make, panel, {"window": [2]}, executor=client)
+    assert caught[0].filename == __file__
+
+
 def test_a_worker_runs_nested_maps_inline_with_the_callers_blas_threads(client):
     def threads(_):
         inner = set(parallel.map(lambda _: threading.get_ident(), range(8)))

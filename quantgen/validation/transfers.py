@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from operator import methodcaller
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -78,7 +79,11 @@ def generalization(
         simple[name] = scores[rows]
 
     cells = Cells(model, future, past, simple, fill)
-    with parallel.mapper(lambda job: job(cells), executor, in_turn=True) as run:
+
+    def work(job: methodcaller) -> Any:
+        return job(cells)
+
+    with parallel.mapper(work, executor, in_turn=True) as run:
         models = _fit_each(run, model, list(past), pooled, notes)
         pairs = [(source, target) for target in future for source in models]
         tests = run([methodcaller("test", models[source]._state, target) for source, target in pairs])

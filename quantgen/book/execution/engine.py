@@ -1,6 +1,7 @@
 """The execution backtest."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -94,7 +95,7 @@ def backtest(
         sources = [day for source in sources for day in sessions_of(source)]
 
     terms = Terms(delay.count, fees or Fees(), position_limit, multiplier, fill == "next_row", timezone)
-    with parallel.mapper(lambda source: run_book(function, source, terms), executor) as run_each:
+    with parallel.mapper(partial(run_book, function, terms=terms), executor) as run_each:
         runs = list(run_each(sources))
     if not any(run.decisions for run in runs):
         raise DataError("The book never has both a bid and a higher ask outside a halt, so the strategy never ran.")
