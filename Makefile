@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint lab bench
+.PHONY: demo test lint wheel lab bench
 
 demo: $(VENV)/.core
 	$(BIN)/quantgen backtest backtests/momentum.py --out out/demo
@@ -18,6 +18,9 @@ lint: $(VENV)/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+wheel:
+	PYTHON=$(PYTHON) .ci/wheel
 
 lab: $(VENV)/.lab
 	$(BIN)/jupyter lab notebooks
