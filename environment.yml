@@ -1,28 +1,45 @@
-# conda env create --file environment.yml, from this folder.
+# conda env create --file environment.yml, from this folder. It has the core and every extra of pyproject.toml.
 name: quantgen
 channels:
   - conda-forge
   - nodefaults
 dependencies:
   - python>=3.11,<3.14
-  - pandas>=3.0
-  - numpy>=2.0
+  - charset-normalizer>=3.3
+  - filelock>=3.16
+  - jinja2>=3.1
   - numba>=0.62
-  - pyarrow>=18
-  - scipy
-  - scikit-learn
-  - statsmodels
-  - xgboost=*=cpu*
-  - pytorch-cpu
-  - pytorch-lightning
-  - safetensors
-  - jupyterlab
-  - ipywidgets
+  - numpy>=2.0
+  - pandas>=3.0
   - plotly>=6.0
+  - psutil>=6.0
+  - pyarrow>=18
+  - python-calamine>=0.3
+  - scikit-learn>=1.6
+  - scipy>=1.14
+  - skops>=0.13
+  - statsmodels>=0.14.5
+  - tqdm>=4.66
+  - typer>=0.15
+  # deep
+  - pytorch-cpu>=2.5
+  - pytorch-lightning>=2.5
+  - safetensors>=0.5
+  # llm
+  - llguidance>=1.0
+  - openai>=2.0
+  - peft>=0.17
+  - transformers>=5.0
+  # feeds
+  - yfinance>=1.0
+  # cluster
+  - distributed>=2025.1
+  # lab
+  - ipywidgets>=8.1
+  - jupyterlab>=4.3
   - pip
   - pip:
-      - vectorbt>=1.0
-      - skfolio
       # conda-forge's older build fails beside pandas 3.
       - exchange-calendars>=4.13
-      - --editable .
+      # pip adds the rest: skfolio, vectorbt, databento-dbn and xgboost. It would install xgboost-cpu over conda's xgboost.
+      - --editable .[all]
