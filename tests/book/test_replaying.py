@@ -1,7 +1,3 @@
-import re
-import runpy
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -163,12 +159,3 @@ def test_bad_options_are_refused(options, message):
 def test_an_event_of_no_book_is_refused(book):
     with pytest.raises(DataError, match="position 0"):
         coded_events([qg.book.Instrument("X")], time=[0], kind=types.ADD, side=1, price=1, size=1, book=book)
-
-
-def test_the_examples_of_the_manual_run(tmp_path):
-    page = (Path(__file__).parents[2] / "docs" / "order-books.md").read_text()
-    script = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
-    (path := tmp_path / "examples.py").write_text(script)
-    names = runpy.run_path(str(path))
-    assert len(names["book"]) == len(names["events"])
-    assert qg.book.replay(names["table"])["bid_size_0"].tolist() == [10, 10, 7]

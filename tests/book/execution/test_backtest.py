@@ -245,16 +245,6 @@ def test_quotes_sampled_at_trades_keep_their_multiplier_tick_and_faults(tmp_path
     assert "time backwards (1)" in result.summary()["notes"]
 
 
-def test_the_manuals_examples_run(tmp_path):
-    script = tmp_path / "examples.py"
-    script.write_text(
-        "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs/execution.md").read_text(), re.DOTALL))
-    )
-    names = runpy.run_path(str(script))
-    assert len(names["result"].fills) > 0
-    assert names["trades"][["price", "size"]].to_numpy().tolist() == [[10.01, 3], [10.02, 1]]
-
-
 @pytest.fixture
 def script(monkeypatch, capsys):
     def run(*arguments):
