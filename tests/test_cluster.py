@@ -5,6 +5,7 @@ import copy
 import itertools
 import logging
 import os
+import runpy
 import signal
 import sys
 import threading
@@ -376,6 +377,13 @@ def test_a_client_that_closes_is_named_and_leaves_nothing_on_the_workers(client,
     assert_same(signal(panel), scores)
     with pytest.raises(InputError, match="status is 'closed'"):
         qg.sweep(reversal, panel, {"window": [2]}, executor=other)
+
+
+def test_a_file_can_send_its_own_functions_while_it_runs(client, tmp_path):
+    (tmp_path / "own.py").write_text(
+        "class Scale: factor = 2\ndef scaled(x): return Scale.factor * x\nresult = remotely(scaled, [4], client)"
+    )
+    assert runpy.run_path(str(tmp_path / "own.py"), {"remotely": remotely, "client": client})["result"] == [8]
 
 
 def test_work_that_cannot_travel_says_why(client, tmp_path, monkeypatch):

@@ -117,7 +117,7 @@ class ClusterMap(Generic[Item, Outcome]):
             yield
         except KilledWorker as error:
             raise QuantgenError(
-                f"{error.allowed_failures + 1} workers in a row died on one task, most likely for lack of memory. "
+                "Each worker that took one of the tasks died, most likely for lack of memory. "
                 "Give each more memory or fewer threads, and see their logs."
             ) from error
         except Exception as error:

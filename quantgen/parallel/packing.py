@@ -2,8 +2,11 @@
 
 import io
 import pickle
+import sys
+import threading
 import traceback
 from contextlib import suppress
+from types import FunctionType
 from typing import Any
 
 import cloudpickle
@@ -14,6 +17,7 @@ from numpy.lib.array_utils import byte_bounds
 from quantgen.errors import QuantgenError
 
 _BYTES_WORTH_SHARING = 4096
+_REGISTERING = threading.Lock()
 
 
 class WorkerTraceback(Exception):
@@ -44,6 +48,13 @@ class _Packer(cloudpickle.Pickler):
             return type(None), ()
         if isinstance(value, BaseException):
             return _arrived, (_packed_error(value), "".join(traceback.format_exception(value)))
+        if isinstance(value, FunctionType | type) and _is_running_file(module := sys.modules.get(value.__module__)):
+            with _REGISTERING:
+                cloudpickle.register_pickle_by_value(module)
+                try:
+                    return super().reducer_override(value)
+                finally:
+                    cloudpickle.unregister_pickle_by_value(module)
         return super().reducer_override(value)
 
     def _array(self, array: np.ndarray) -> Any:
@@ -61,6 +72,12 @@ class _Packer(cloudpickle.Pickler):
         dense = array.copy(order="K")
         dense.setflags(write=array.flags.writeable)
         return dense.__reduce_ex__(5)
+
+
+def _is_running_file(module: object) -> bool:
+    """While a strategy file runs it looks like a module, though no worker could import it."""
+    names = getattr(module, "__dict__", {})
+    return "__file__" in names and names.get("__spec__") is None
 
 
 def _packed_error(error: BaseException) -> bytes:
