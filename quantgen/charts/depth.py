@@ -22,7 +22,9 @@ def depth_map(
     shown = np.abs(sizes.to_numpy()[sizes.to_numpy() != 0])
     full = float(np.quantile(shown, 0.95)) if len(shown) else 1.0
     cells = go.Heatmap(x=sizes.columns, y=sizes.index, z=sizes.to_numpy(np.float32), zmin=-full, zmax=full, name="")
-    cells.update(colorscale=DIVERGING, colorbar={"title": "Size", "thickness": 12}, opacity=0.8)
+    cells.update(
+        colorscale=DIVERGING, colorbar={"title": {"text": "Size", "side": "right"}, "thickness": 12}, opacity=0.8
+    )
     figure = go.Figure(cells.update(hovertemplate="%{x}<br>%{z:,.8~g} at %{y}"))
     for name, colour in (("bid", GAIN), ("ask", LOSS)):
         stroke = {"color": colour, "width": 1.5, "shape": "hvh"}

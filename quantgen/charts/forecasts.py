@@ -73,7 +73,8 @@ def experiments(
     figure.add_vline(0.5, row=1, col=1, line=DOTTED).add_vline(0, row=2, col=1, line=DOTTED)
     names = {"type": "category", "autorange": "reversed", "dtick": 1}
     figure.update_layout(yaxis=names, yaxis2=names).update_xaxes(type="category", row=3)
-    figure.update_yaxes(_percent_axis(pd.concat([shown.stack(), by_period["accuracy"]]), 0.02), row=3)
+    reaches = [by_period["accuracy"] + sign * by_period["margin"].fillna(0) for sign in (-1, 1)]
+    figure.update_yaxes(_percent_axis(pd.concat([shown.stack(), *reaches]), 0), row=3)
     figure.update_layout(xaxis=_percent_axis(models["accuracy"], models["margin"].fillna(0)))
     return styled(figure.update_layout(_DODGED), title, notes, height=900, legend=True)
 

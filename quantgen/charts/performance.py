@@ -54,7 +54,7 @@ def monthly_returns(curve: pd.Series, capital: float) -> go.Figure:
         "x": [*calendar.month_abbr[1:], "Year"],
         "y": [str(year) for year in table.index],
         "z": values / np.r_[np.ones(12), np.sqrt(12)],  # a year is coloured on a month's scale
-        "text": [["" if np.isnan(value) else f"{value:.1%}" for value in row] for row in values],
+        "text": [["" if np.isnan(value) else f"{value:z.1%}" for value in row] for row in values],
         "texttemplate": "%{text}",
         "textfont": {"size": 11, "color": INK},
         "hovertemplate": "%{x} %{y}: %{text}<extra></extra>",
