@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from quantgen.data import Market, Panel
-from quantgen.data.dataset import carried_forward
 from quantgen.errors import InputError, listing, suggestion
 from quantgen.kernels.accounts import Account
 from quantgen.kernels.jit import readonly
@@ -148,7 +147,9 @@ def last_known(panel: Panel, field: str, bar: int = -1) -> np.ndarray:
     """Each symbol's latest value at this bar."""
     values = panel.array(field)[: bar + 1 or None]
     latest, gaps = values[-1].copy(), np.isnan(values[-1])
-    latest[gaps] = carried_forward(values[:, gaps])[-1]
+    if gaps.any():
+        earlier = values[::-1, gaps]
+        latest[gaps] = earlier[np.isnan(earlier).argmin(axis=0), np.arange(earlier.shape[1])]
     return latest
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import io
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -44,6 +44,7 @@ class SavedDay(Dated):
 
     folder: Path
     manifest: dict[str, Any]
+    _places: dict[tuple[str, ...], np.ndarray] = field(default_factory=dict)  # in the snapshot, of a panel's symbols
 
     @classmethod
     def read(cls, folder: Path) -> "SavedDay":
@@ -69,7 +70,9 @@ class SavedDay(Dated):
 
     def column(self, name: str, panel: Panel, absent: Any = 0.0) -> np.ndarray:
         """A column of the snapshot on the panel's symbols."""
-        return np.append(self.snapshot[name].to_numpy(), absent)[self.snapshot.index.get_indexer(panel.symbols)]
+        if (symbols := tuple(panel.symbols.tolist())) not in self._places:
+            self._places[symbols] = self.snapshot.index.get_indexer(panel.symbols)
+        return np.append(self.snapshot[name].to_numpy(), absent)[self._places[symbols]]
 
     def bar_in(self, panel: Panel) -> int:
         """The bar that it decided on, or the nearest earlier one."""

@@ -87,7 +87,7 @@ def signal(
     stated = read_holdings(holdings, market.timezone, notes)
 
     with nullcontext() if dry_run else storage.lock(root / ".lock", timeout=0), blaming(path):
-        panel = panel.until(safeguards.due_close(panel, market, asof, now, notes))
+        panel = _until(panel, safeguards.due_close(panel, market, asof, now, notes))
         trade_date = market.next_session(panel.dates[-1])
         folder = root / f"{trade_date:%Y-%m-%d}"
         previous = day_before(root, panel.dates[-1])
@@ -124,6 +124,12 @@ def as_strategy(given: Any) -> tuple[Strategy | Blend, Path | None]:
     """A strategy, and the file that it came from if it did."""
     path = storage.as_path(given, "A strategy's file") if isinstance(given, str | PathLike) else None
     return (given if path is None else read_strategy(path)), path
+
+
+def _until(panel: Panel, close: pd.Timestamp) -> Panel:
+    """A panel with nothing to cut keeps the fields that it has worked out, for the next strategy or account."""
+    later = panel.dates[-1] > close or (len(panel.delistings) and (panel.delistings["date"] > close).any())
+    return panel.until(close) if later else panel
 
 
 @dataclass(frozen=True, eq=False)
@@ -194,9 +200,8 @@ class _Job:
         previous, panel, shares = self.previous, self.venue.panel, self.book.shares
         if previous is None:
             return np.zeros(len(shares), bool)
-        before, ordered = (
-            previous.column(name, panel) * splits_since(previous, panel) for name in ("shares", "ordered")
-        )
+        splits = splits_since(previous, panel)
+        before, ordered = (previous.column(name, panel) * splits for name in ("shares", "ordered"))
         if (before.any() or ordered.any()) and not shares.any() and (before + ordered).any():
             self.notes.warn(f"Nothing is held, though {previous.folder} held or ordered positions. Check --holdings.")
         elif ordered.any() and np.array_equal(before, shares):

@@ -35,33 +35,40 @@ def day_text(date: pd.Timestamp | None) -> str | None:
 
 def describe_inputs(panel: Panel, holdings: Holdings) -> dict[str, Any]:
     """The latest date and the hash of each input as it was read, so that later bars and file formats change nothing."""
+    if "daily job's inputs" not in panel._memo:
+        panel._memo["daily job's inputs"] = _describe_panel(panel)
+    inputs = {name: dict(entry) for name, entry in panel._memo["daily job's inputs"].items()}
+    held = _entry(holdings.table["date"].min(), [holdings.table.to_csv()])
+    return {"prices": inputs.pop("prices"), "holdings": held, **inputs}
+
+
+def _entry(date: pd.Timestamp | None, content: Iterable[str | np.ndarray]) -> dict[str, str | None]:
+    return {"date": day_text(date), "sha256": digest_of(content)}
+
+
+def _describe_panel(panel: Panel) -> dict[str, Any]:
     listed = ~np.isnan(panel.array("close")).all(axis=0)
     axes = [panel.dates.as_unit("us").asi8, *panel.symbols[listed]]
-
-    def entry(date: pd.Timestamp | None, content: Iterable[str | np.ndarray]) -> dict[str, str | None]:
-        return {"date": day_text(date), "sha256": digest_of(content)}
 
     def cells(values: np.ndarray) -> np.ndarray:
         return values if listed.all() else values.compress(listed, axis=1)
 
     fields = (part for name in sorted(panel._arrays) for part in (name, cells(panel.array(name))))
-    inputs = {"prices": entry(panel.dates[-1], [*axes, *fields])}
-    dated = holdings.table["date"].min()
-    inputs["holdings"] = entry(dated, [holdings.table.to_csv()])
+    inputs = {"prices": _entry(panel.dates[-1], [*axes, *fields])}
     if panel.sectors is not None:
-        inputs["sectors"] = entry(None, [panel.sectors[listed].to_csv()])
+        inputs["sectors"] = _entry(None, [panel.sectors[listed].to_csv()])
     if panel.universe is not None:
         flags = cells(panel.universe.to_numpy())
-        inputs["universe"] = entry(_last_change(flags, panel), [*axes, flags])
+        inputs["universe"] = _entry(_last_change(flags, panel), [*axes, flags])
     if len(panel.references.columns):
         values = panel.references.to_numpy(float)
         names = map(str, panel.references)
-        inputs["references"] = entry(_last_change(np.nan_to_num(values), panel), [*names, values])
+        inputs["references"] = _entry(_last_change(np.nan_to_num(values), panel), [*names, values])
     if len(panel.delistings):
-        inputs["delistings"] = entry(panel.delistings["date"].max(), [panel.delistings.to_csv(index=False)])
+        inputs["delistings"] = _entry(panel.delistings["date"].max(), [panel.delistings.to_csv(index=False)])
     if (reports := known_reports(panel)) is not None:
         rows = pd.util.hash_pandas_object(reports, index=False).to_numpy()
-        inputs["fundamentals"] = entry(reports["known"].max(), [*reports.columns, rows])
+        inputs["fundamentals"] = _entry(reports["known"].max(), [*reports.columns, rows])
     return inputs
 
 

@@ -13,7 +13,7 @@ import pandas as pd
 from quantgen.data.issues import Issues
 from quantgen.data.tables import File, Table, read_tables
 from quantgen.data.tables.headers import DATE, SYMBOL, Vocabulary, role_of
-from quantgen.data.tables.table import cell_kind
+from quantgen.data.tables.table import cell_kind, symbol_text
 from quantgen.data.timeline import trading_days
 from quantgen.errors import DataError, listing
 from quantgen.live.notes import Notes
@@ -66,10 +66,14 @@ class Holdings:
 
 def read_holdings(source: Any, zone: str, notes: Notes) -> Holdings:
     """Holdings from a file, a table, or shares by symbol. None is an account in cash."""
+    rows = None
     if source is None or isinstance(source, Mapping | pd.Series):
-        source = pd.DataFrame([] if source is None else list(source.items()), columns=["symbol", "shares"])
-    parts = [_positions(table, zone) for table in _tables(source, _HOLDINGS, notes)]
-    rows = pd.concat(parts) if parts else _position_rows(np.empty(0, object), np.empty(0))
+        pairs = [] if source is None else list(source.items())
+        if (rows := _plain_positions(pairs)) is None:
+            source = pd.DataFrame(pairs, columns=["symbol", "shares"])
+    if rows is None:
+        parts = [_positions(table, zone) for table in _tables(source, _HOLDINGS, notes)]
+        rows = pd.concat(parts) if parts else _position_rows(np.empty(0, object), np.empty(0))
     path = _path(source)
     name = str(path or "the holdings")
     if rows.index.has_duplicates:
@@ -114,6 +118,15 @@ def _path(source: Any) -> Path | None:
     source = source.source if isinstance(source, File) else source
     path = os.path.expanduser(source) if isinstance(source, str | os.PathLike) else ""  # noqa: PTH111
     return Path(path) if os.path.isfile(path) else None  # noqa: PTH113 (these two never raise, unlike Path's)
+
+
+def _plain_positions(pairs: list[tuple[Any, Any]]) -> pd.DataFrame | None:
+    """Names with finite numbers need no reader. None for anything else, which the reader parses or refuses."""
+    names = [symbol_text(name) if isinstance(name, str) else "" for name, _ in pairs]
+    if not all(names) or not all(type(count) in (int, float) for _, count in pairs):
+        return None
+    shares = np.array([count for _, count in pairs], float)
+    return _position_rows(np.array(names, object), shares) if np.isfinite(shares).all() else None
 
 
 def _positions(table: Table, zone: str) -> pd.DataFrame:

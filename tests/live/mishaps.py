@@ -1,5 +1,6 @@
 """Runs the job in forks of one warm process, kills and starves them, and prints what they left as JSON."""
 
+import gc
 import json
 import os
 import random
@@ -72,6 +73,7 @@ def main(root):
     shutil.copytree(root / "old", root / "counted again")
     moments = [count_moments(root / "counted"), count_moments(root / "counted again", replace=True)]
 
+    gc.freeze()  # or each fork would copy the memory that its collector walks
     kills, draw = [], random.Random(0)
     for replacing in (False, True):
         for moment in draw.sample(range(moments[replacing]), 25):

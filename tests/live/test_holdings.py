@@ -38,6 +38,25 @@ def test_holdings_as_brokers_write_them(text, encoding, tmp_path):
     assert holdings.table["shares"].to_dict() == {"A": 1200, "B": -5}
 
 
+def test_shares_by_symbol_are_read_as_their_table_is():
+    def read(source):
+        return read_holdings(source, "UTC", Notes()).table
+
+    shares = {"NA": 2.5, " B": -5, "'007": 3, "C": 0}
+    table = read(pd.DataFrame(shares.items(), columns=["symbol", "shares"]))
+    assert table["shares"].to_dict() == {"007": 3, "B": -5, "NA": 2.5}
+    for source in (shares, pd.Series(shares), shares | {"NA": "2.5"}):
+        pd.testing.assert_frame_equal(read(source), table)
+    for faulty in ({"A": float("nan")}, {"A": float("inf")}, {"A": 1, " ": 2}, {"A": 1, "A ": 1}):
+        with pytest.raises(qg.QuantgenError):
+            read(faulty)
+
+
+def test_a_delisting_after_the_last_bar_is_not_known_yet(tmp_path):
+    actions = pd.DataFrame({"date": ["2024-07-08"], "symbol": "A", "delisting_return": 0.0})
+    assert listed(decide(fixed(A=1), panel_of(actions=actions), tmp_path)) == [("A", "buy", 1000)]
+
+
 @pytest.mark.parametrize("source", [None, {}, pd.DataFrame({"symbol": [], "shares": []}), "symbol,shares\n"])
 def test_an_account_in_cash(source, tmp_path):
     holdings = written(tmp_path, source) if isinstance(source, str) else source
