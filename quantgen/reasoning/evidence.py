@@ -180,9 +180,11 @@ class Shelf:
             self._evidence._about(kind, symbol) if symbol else (np.arange(len(table)), np.ones(len(table), bool))
         )
         current = (known[rows] > oldest) & (known[rows] <= now)
-        part = table.iloc[rows[current]].assign(named=named[current])
-        part = part.sort_values(["published", "text"], ascending=False).drop_duplicates("text")
-        return {Item(kind, *cells): named for *cells, named in part[["published", "text", "named"]].itertuples(False)}
+        published, texts = (table[name].array.take(rows[current]).tolist() for name in ("published", "text"))
+        newest: dict[str, tuple[Item, bool]] = {}
+        for date, text, names_it in sorted(zip(published, texts, named[current].tolist(), strict=True), reverse=True):
+            newest.setdefault(text, (Item(kind, date, text), names_it))
+        return dict(newest.values())
 
     def _best(self, kind: str, symbol: str, found: dict[Item, bool]) -> list[Item]:
         """Those with the name before those merely tagged, then by likeness to the query; one of each story."""

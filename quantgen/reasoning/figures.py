@@ -7,11 +7,13 @@ import pandas as pd
 
 from quantgen import metrics
 from quantgen.data import Panel
+from quantgen.data.dataset import carried_forward
 from quantgen.data.reports import KEYS
 
 _PEERS = 5
 _MONTHS = (3, 12, 6, 1)
 _LEAST_RETURNS = 10
+_RISKS = {"volatility": "{:.0f}%", "Sharpe ratio": "{:.1f}", "drawdown": "{:.0f}%"}
 _MAGNITUDES = {"trillion": 1e12, "billion": 1e9, "million": 1e6}
 
 
@@ -43,37 +45,47 @@ class Dynamics:
         }
         first = max(int(starts[12]), 0)
         self._starts = {months: int(start) - first for months, start in starts.items() if start >= 0}
-        close = panel["close"].iloc[first : row + 1]
-        self._close = close.where(close > 0).ffill()
-        self._returns = self._close.pct_change().where(close.notna())
-        self._listed = close.iloc[-1] > 0
+        close = panel.array("close")[first : row + 1]
+        self._close = carried_forward(np.where(close > 0, close, np.nan))
+        self._returns = np.full(close.shape, np.nan)
+        self._returns[1:] = np.where(np.isnan(close[1:]), np.nan, self._close[1:] / self._close[:-1] - 1)
+        known = ~np.isnan(self._returns)
+        self._eligible = (close[-1] > 0) & (known.sum(axis=0) >= _LEAST_RETURNS)
         if (universe := panel.universe) is not None:
-            self._listed &= universe.iloc[row]
-        self._sectors, self._per_year = panel.sectors, panel.periods_per_year
+            self._eligible &= universe.iloc[row].to_numpy()
+        self._sectors = None if panel.sectors is None else pd.factorize(panel.sectors)[0]
+        self._symbols, self._per_year = panel.symbols, panel.periods_per_year
         # Correlations of all with all come from one product, with a missing return taken as the mean.
-        centred = (self._returns - self._returns.mean()).fillna(0.0).to_numpy()
+        centred = np.where(known, self._returns - _mean(self._returns), 0.0)
         self._unit = centred / np.maximum(np.linalg.norm(centred, axis=0), 1e-12)
+        self._risks: dict[tuple[int, int], list[float]] = {}
 
     def sentences(self, symbol: str, name: str) -> list[str]:
         """Returns over the spans that it has prices for, and its risk. The most telling come first."""
-        peers = self._peers(symbol)
-        spans = [months for months, start in self._starts.items() if self._close[symbol].iloc[start] > 0]
-        found = [self._change(symbol, name, peers, months) for months in spans if months > 1 or len(spans) == 1]
-        if spans and self._returns[symbol].iloc[self._starts[max(spans)] + 1 :].count() >= _LEAST_RETURNS:
-            found[2:2] = self._risk(symbol, name, peers, max(spans))
+        column = self._symbols.get_loc(symbol)
+        peers = self._peers(column)
+        spans = [months for months, start in self._starts.items() if self._close[start, column] > 0]
+        found = [self._change(column, name, peers, months) for months in spans if months > 1 or len(spans) == 1]
+        if spans and (~np.isnan(self._over(max(spans))[:, column])).sum() >= _LEAST_RETURNS:
+            found.insert(2, self._risk(column, name, peers, max(spans)))
         return found
 
-    def _peers(self, symbol: str) -> pd.Index:
-        """The stocks that moved most like it, from its sector if that has others."""
-        others = self._listed & (self._listed.index != symbol) & (self._returns.count() >= _LEAST_RETURNS)
-        if self._sectors is not None and (alike := others & (self._sectors == self._sectors[symbol])).any():
-            others = alike
-        closeness = self._unit[:, self._close.columns.get_loc(symbol)] @ self._unit
-        return pd.Series(closeness.round(9), others.index)[others].nlargest(_PEERS).index
+    def _over(self, months: int) -> np.ndarray:
+        return self._returns[self._starts[months] + 1 :]
 
-    def _change(self, symbol: str, name: str, peers: pd.Index, months: int) -> str:
-        changes = 100 * (self._close.iloc[-1] / self._close.iloc[self._starts[months]] - 1)
-        own, theirs = round(changes[symbol]), changes[peers].mean()
+    def _peers(self, column: int) -> np.ndarray:
+        """The stocks that moved most like it, from its sector if that has others."""
+        others = np.flatnonzero(self._eligible)
+        others = others[others != column]
+        if self._sectors is not None and (sector := self._sectors[column]) >= 0:
+            alike = others[self._sectors[others] == sector]
+            others = alike if len(alike) else others
+        closeness = (self._unit[:, column] @ self._unit).round(9)[others]
+        return others[np.argsort(-closeness, kind="stable")[:_PEERS]]
+
+    def _change(self, column: int, name: str, peers: np.ndarray, months: int) -> str:
+        changes = 100 * (self._close[-1] / self._close[self._starts[months]] - 1)
+        own, theirs = round(changes[column]), float(_mean(changes[peers]))
         moved = f"{'rose' if own > 0 else 'fell'} {abs(own)}%" if own else "were flat"
         sentence = f"{name} shares {moved} over {months} month{'s' * (months > 1)}"
         if math.isnan(theirs):
@@ -81,24 +93,33 @@ class Dynamics:
         relation = "the same as" if own == round(theirs) else "better than" if own > theirs else "worse than"
         return f"{sentence}, {relation} the {round(theirs)}% of its peers."
 
-    def _risk(self, symbol: str, name: str, peers: pd.Index, months: int) -> list[str]:
-        returns = self._returns[[symbol, *peers]].iloc[self._starts[months] + 1 :]
-        measures = {
-            "volatility": (100 * returns.std() * math.sqrt(self._per_year), "{:.0f}%"),
-            "Sharpe ratio": (returns.apply(metrics.sharpe, periods_per_year=self._per_year), "{:.1f}"),
-            "drawdown": (100 * returns.apply(metrics.max_drawdown).abs(), "{:.0f}%"),
-        }
-        parts = []
-        for measure, (values, form) in measures.items():
-            if math.isfinite(own := values[symbol]):
-                theirs = values[peers].mean()
+    def _risk(self, column: int, name: str, peers: np.ndarray, months: int) -> str:
+        figures, parts = np.array([self._measures(each, months) for each in (column, *peers)]), []
+        for (measure, form), own, theirs in zip(_RISKS.items(), figures[0], _mean(figures[1:]), strict=True):
+            if math.isfinite(own):
                 against = f" against its peers' {form.format(theirs)}" if math.isfinite(theirs) else ""
                 parts.append(f"a {measure} of {form.format(own)}{against}")
-        found = [f"Over {months} month{'s' * (months > 1)} {name} had {', '.join(parts)}."]
-        group = returns[peers].mean(axis=1)
-        if returns[symbol].std() > 0 and group.std() > 0:
-            found[0] = f"{found[0][:-1]}, and a correlation of {returns[symbol].corr(group):.1f} with them."
-        return found
+        returns, group = pd.Series(self._over(months)[:, column]), pd.Series(_mean(self._over(months)[:, peers].T))
+        if returns.std() > 0 and group.std() > 0:
+            parts.append(f"and a correlation of {returns.corr(group):.1f} with them")
+        return f"Over {months} month{'s' * (months > 1)} {name} had {', '.join(parts)}."
+
+    def _measures(self, column: int, months: int) -> list[float]:
+        """`_RISKS` of one stock, worked out once however many others it is a peer of."""
+        if (column, months) not in self._risks:
+            returns = pd.Series(self._over(months)[:, column])
+            self._risks[column, months] = [
+                100 * returns.std() * math.sqrt(self._per_year),
+                metrics.sharpe(returns, periods_per_year=self._per_year),
+                100 * abs(metrics.max_drawdown(returns)),
+            ]
+        return self._risks[column, months]
+
+
+def _mean(values: np.ndarray) -> np.ndarray:
+    """Down the first axis, of the values that are known. NaN where there are none."""
+    with np.errstate(invalid="ignore"):
+        return np.nansum(values, axis=0) / (~np.isnan(values)).sum(axis=0)
 
 
 def _amount(value: float) -> str:

@@ -134,7 +134,8 @@ class EntailmentJudge(KeywordJudge):
     def _tones(self, texts: Sequence[str]) -> list[float]:
         # Such a model seldom finds that news entails "doing well", but does find that it contradicts "doing badly".
         # It misses much that is plain in finance, such as a cut in the dividend, so the word lists vote too.
-        not_badly, not_well = (self._chances([(text, state) for text in texts])[:, 1] for state in (_BADLY, _WELL))
+        pairs = [(text, state) for text in texts for state in (_BADLY, _WELL)]
+        not_badly, not_well = self._chances(pairs)[:, 1].reshape(-1, 2).T
         return np.clip(not_badly - not_well + super()._tones(texts), -1, 1).tolist()
 
     def _chances(self, pairs: Sequence[tuple[str, str]]) -> np.ndarray:

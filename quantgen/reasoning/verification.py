@@ -29,9 +29,14 @@ def verify(
         judge: the name or folder of an NLI model, which is downloaded at first use (330 MB for the default); a
             `qg.llm.Client`; or "keywords" for word lists, which are cruder and need no download.
     """
-    documents, argument = documents_of(evidence), "\n".join(_texts(reasoning, "reasoning"))
-    case = Case(documents, argument, stance_of(decision), _about(documents, str(decision), argument))
+    case = case_of(evidence, reasoning, decision)
     return as_judge(judge)([case])[0]
+
+
+def case_of(evidence: str | Iterable[str], reasoning: str | Iterable[str], decision: str | int) -> Case:
+    """What a judge is given for the arguments of `verify`. A model judges many at once faster than one by one."""
+    documents, argument = documents_of(evidence), "\n".join(_texts(reasoning, "reasoning"))
+    return Case(documents, argument, stance_of(decision), _about(documents, str(decision), argument))
 
 
 def documents_of(evidence: str | Iterable[str]) -> tuple[str, ...]:

@@ -8,8 +8,10 @@ from sklearn.metrics import roc_auc_score
 from quantgen.errors import InputError
 from quantgen.llm import Client, ModelError, Reply
 from quantgen.reasoning import verify
+from quantgen.reasoning.judges import DEFAULT_JUDGE, as_judge
 from quantgen.reasoning.quantities import unsupported
 from quantgen.reasoning.stances import stance_of
+from quantgen.reasoning.verification import case_of
 from quantgen.reasoning.wording import claims, passages
 from tests.llm.networks import save_network
 
@@ -99,7 +101,8 @@ def test_the_real_model_separates_reworded_headlines_from_swapped_ones(downloads
 
     # The development companies, so that a change is never tuned on those that the docs report.
     cases = pairs(development=True)[::5]
-    scores = [verify(pair.evidence, text, pair.decision).factuality for pair in cases for text in pair[2:4]]
+    asked = [case_of(pair.evidence, text, pair.decision) for pair in cases for text in pair[2:4]]
+    scores = [verdict.factuality for verdict in as_judge(DEFAULT_JUDGE)(asked)]
     assert roc_auc_score([1, 0] * len(cases), scores) >= 0.85
 
 
