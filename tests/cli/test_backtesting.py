@@ -27,13 +27,19 @@ def command(tmp_path, capsys):
     return run
 
 
-@pytest.mark.parametrize("path", sorted(BACKTESTS.glob("*.py")), ids=lambda path: path.stem)
-def test_every_strategy_file_runs(command, path, tmp_path):
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data")
     panel = qg.datasets.simulate(symbols=60, days=1100, sectors=3)
     bars = pd.concat({name: panel[name].stack() for name in ("open", "high", "low", "close", "volume")}, axis=1)
-    bars.reset_index().to_parquet(tmp_path / "bars.parquet")
-    panel.sectors.to_csv(tmp_path / "sectors.csv")
-    code, summary, printed = command(path, "--data", tmp_path / "bars.parquet", "--sectors", tmp_path / "sectors.csv")
+    bars.reset_index().to_parquet(folder / "bars.parquet")
+    panel.sectors.to_csv(folder / "sectors.csv")
+    return "--data", folder / "bars.parquet", "--sectors", folder / "sectors.csv"
+
+
+@pytest.mark.parametrize("path", sorted(BACKTESTS.glob("*.py")), ids=lambda path: path.stem)
+def test_every_strategy_file_runs(command, path, data):
+    code, summary, printed = command(path, *data)
     assert code == 0, printed.err
     assert summary["fill_count"] > 10
     assert summary["costs_paid"] > 0

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -46,6 +47,17 @@ def first(tmp_path_factory):
     return folder
 
 
+@pytest.fixture
+def short_fits(first, monkeypatch):
+    """For tests of which fit is made and where it goes. How well a fit ranks is tested on `first`."""
+    fit = qg.models.RiskRanker.fit
+
+    def short(model, data):
+        return fit(replace(model, top=6, pretraining=0, training=replace(model.training, epochs=1)), data)
+
+    monkeypatch.setattr(qg.models.RiskRanker, "fit", short)
+
+
 def test_it_fits_saves_and_ranks_with_no_options(first):
     ranking = ranking_in(first / "out")
     assert ranking.columns[0] == "trader" and len(ranking) == 61 and {"7", "once"} < set(ranking["trader"])
@@ -74,7 +86,7 @@ def test_the_saved_model_repeats_the_ranking_and_stale_files_go(first, tmp_path)
     assert len(ranking_in(tmp_path / "out")) == 1 and not (tmp_path / "out" / "hedging.csv").exists()
 
 
-def test_a_ready_table_with_unusual_names_is_fitted_into_a_new_folder(tmp_path, capsys):
+def test_a_ready_table_with_unusual_names_is_fitted_into_a_new_folder(short_fits, tmp_path, capsys):
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"Nr": [f"{each:04}" for each in range(300)], "edge": rng.normal(size=300)})
     table.assign(Ergebnis=table["edge"] + rng.normal(size=300)).to_csv(tmp_path / "t.csv", sep=";", index=False)
@@ -86,7 +98,9 @@ def test_a_ready_table_with_unusual_names_is_fitted_into_a_new_folder(tmp_path, 
     assert sorted(ranking_in(tmp_path / "out")["trader"]) == table["Nr"].tolist()
 
 
-def test_a_dated_table_of_one_row_a_trader_is_ready_and_its_model_may_share_the_output_folder(tmp_path, capsys):
+def test_a_dated_table_of_one_row_a_trader_is_ready_and_its_model_may_share_the_output_folder(
+    short_fits, tmp_path, capsys
+):
     table = trades().head(200).assign(Account=range(200), age=np.arange(200) % 9)
     table.to_csv(tmp_path / "t.csv", index=False)
     assert run(tmp_path / "t.csv", "--model", tmp_path / "out", "--out", tmp_path / "out") == 0
@@ -94,7 +108,7 @@ def test_a_dated_table_of_one_row_a_trader_is_ready_and_its_model_may_share_the_
     assert qg.models.load(tmp_path / "out" / "model").recipe is None
 
 
-def test_after_an_earlier_run_a_missing_model_is_fitted_only_on_request(first, tmp_path, capsys):
+def test_after_an_earlier_run_a_missing_model_is_fitted_only_on_request(first, short_fits, tmp_path, capsys):
     shutil.copytree(first / "out", tmp_path / "out")
     (tmp_path / "unmounted").mkdir()
     before = contents(tmp_path)

@@ -61,9 +61,9 @@ def test_round_trip(tmp_path, seed):
     case = pick([str, str.upper, str.lower])
     header = [case(name) for name in HEADERS[encoding]]
     rows = [
-        [day(at), name, number(close[name][at]), number(volume[name][at], "{:,}", "")]
+        [day(at), name, number(price), number(shares, "{:,}", "")]
         for name in symbols
-        for at in dates
+        for at, price, shares in zip(dates, close[name], volume[name], strict=True)
     ]
     if layout == "wide":
         header, rows = [pick([header[0], ""]), *symbols], [[day(at), *map(number, close.loc[at])] for at in dates]

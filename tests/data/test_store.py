@@ -167,11 +167,16 @@ def add(name):
     append(sys.argv[1], pd.DataFrame({name: [1.0, 1.1]}, pd.bdate_range("2024-03-04", periods=2)), sectors={name: "S"})
 
 if sys.argv[2] != "killed":
+    print("ready", flush=True)
+    sys.stdin.read()
     for number in range(10):
         add(f"{sys.argv[2]}{number}")
     sys.exit()
 add("S")
-for turn, delay in enumerate(np.random.default_rng(0).uniform(0, 0.2, 25)):
+began = time.perf_counter()
+add("T")
+# A kill lands anywhere in the append after a child's first.
+for turn, delay in enumerate(np.random.default_rng(0).uniform(0, 1.5 * (time.perf_counter() - began), 25)):
     ready, tell = os.pipe()
     child = os.fork()
     if not child:
@@ -204,7 +209,12 @@ def test_kill_9_leaves_the_old_store_or_the_new(store):
 
 def test_appends_at_once_lose_nothing_and_readers_see_whole_stores(store):
     append(store, closes(S=[1, 1.1]), sectors={"S": "S"})
-    writers = [subprocess.Popen([sys.executable, "-c", WRITER, store, name]) for name in "AB"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    writers = [subprocess.Popen([sys.executable, "-c", WRITER, store, name], **pipes) for name in "AB"]
+    assert [writer.stdout.readline().strip() for writer in writers] == [b"ready"] * 2
+    for writer in writers:
+        writer.stdin.close()
+        writer.stdout.close()
     while any(writer.poll() is None for writer in writers):
         assert load(store).sectors.notna().all()
         time.sleep(0.05)
