@@ -22,7 +22,8 @@ lint: $(VENV)/.lint
 wheel:
 	PYTHON=$(PYTHON) .ci/wheel
 
-lab: $(VENV)/.lab
+# Four of the notebooks train networks.
+lab: $(VENV)/.lab $(VENV)/.deep
 	$(BIN)/jupyter lab notebooks
 
 bench: $(VENV)/.bench
@@ -37,6 +38,6 @@ $(VENV)/.core: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) .
 	@touch $@
 
-$(addprefix $(VENV)/.,test lint lab bench): $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/pip
+$(addprefix $(VENV)/.,test lint lab deep bench): $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) '.[$*]'
 	@touch $@ $(VENV)/.core

@@ -63,6 +63,7 @@ class Setup:
                 best = max([best, *(each.fitness.rank_ic for each in generation.candidates if each.fitness)])
                 bar.set_postfix_str(f"generation {len(search.generations)}, best RankIC {best:.3f}", refresh=False)
                 after()
+            bar.total = bar.n  # or a notebook shows a search that ended on a plateau as failed
 
     def finish(self, search: Search) -> tuple[Pool, TabularModel | None]:
         """A search's pool, and the signal that combines it."""

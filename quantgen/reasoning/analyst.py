@@ -163,6 +163,7 @@ class Analyst:
                 found = self._opinions(
                     briefs, lambda asked: self.client.ask_all(asked, on_reply=lambda _: bar.update())
                 )
+                bar.total = bar.n  # a notebook keeps a bar that is short of its total, in red
             cases = {at: case for at, each in enumerate(found) if (case := _case(each))} if verified else {}
             verdicts = dict(zip(cases, self._judge(list(cases.values())), strict=True)) if self._judge else {}
         if faults := [each.answer.fault for each in found if each.items and each.answer.stance is None]:

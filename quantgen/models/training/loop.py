@@ -161,6 +161,7 @@ class _Progress(Callback):
 
     def on_train_end(self, *_: Any) -> None:
         if self.bar is not None:
+            self.bar.n = self.bar.total  # a notebook keeps a bar that is short of its total, in red
             self.bar.close()
         self.bar = None
 
