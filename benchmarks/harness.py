@@ -29,8 +29,9 @@ class Row:
 
     def __str__(self) -> str:
         ratio = self.theirs / self.ours
-        verdict = "" if self.target is None else f"{self.target:g}x, {'met' if ratio >= self.target else 'MISSED'}"
-        cells = [self.work, self._show(self.ours), self.peer, self._show(self.theirs), f"{ratio:.1f}x", verdict]
+        verdict = "" if self.target is None else f"{self.target:.3g}x, {'met' if ratio >= self.target else 'MISSED'}"
+        times = f"{ratio:.{2 if ratio < 2 else 1}f}x"
+        cells = [self.work, self._show(self.ours), self.peer, self._show(self.theirs), times, verdict]
         return f"| {' | '.join(cells)} |"
 
     def _show(self, value: float) -> str:

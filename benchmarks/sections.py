@@ -1,0 +1,13 @@
+"""The benchmarks under each heading of docs/benchmarks.md."""
+
+SECTIONS = {
+    "Backtests": ["backtest", "stops", "sweep", "process"],
+    "Signals": ["operators", "rank_ic", "alpha158"],
+    "Loading": ["load"],
+    "Ten times the size": ["scale"],
+    "Models": ["mtmd", "models"],
+    "Order books": ["replay", "execution"],
+    "The daily job": ["signal"],
+    "Mining and reasoning": ["mining", "reasoning"],
+    "Transfer, traders and forecasts": ["transfer", "traders", "forecasting"],
+}
