@@ -53,7 +53,12 @@ def signal(
     """
     from quantgen import live
 
-    limits = {"turnover": max_turnover, "position": max_position, "jump": max_jump, "coverage": min_coverage}
+    limits = {
+        "max_turnover": max_turnover,
+        "max_position": max_position,
+        "max_jump": max_jump,
+        "min_coverage": min_coverage,
+    }
     lists = {
         "restricted": restricted,
         "no_borrow": no_borrow,

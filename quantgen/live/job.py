@@ -93,7 +93,7 @@ def signal(
         previous = day_before(root, panel.dates[-1])
         safeguards.note_calendar(panel, market, trade_date, notes)
         excused = ~np.isin(closures(panel, restrictions), ["", "restricted"])
-        safeguards.check_coverage(panel, excused, limits.coverage, previous.asof if previous else None, notes)
+        safeguards.check_coverage(panel, excused, limits.min_coverage, previous.asof if previous else None, notes)
         book = open_book(panel, stated, cash, restrictions, notes)
         refuse_unsplit(panel, stated, book, previous, notes)
         refuse_outdated(stated, book, previous, panel, market)
@@ -104,7 +104,7 @@ def signal(
         in_force = previous.manifest["models"] if previous and previous.manifest["strategy"] == described else []
         work = job.work(Scorer(root / ".folds", in_force, not dry_run, check), catch_up)
         if work.agenda.bar == len(panel.dates) - 1:
-            safeguards.check_scores(panel, work.scores, limits.coverage)
+            safeguards.check_scores(panel, work.scores, limits.min_coverage)
         traded = np.nan_to_num(work.trades.shares * book.prices) / book.equity
         safeguards.check_limits(limits, panel, book.weights, traded, book.closed == "", notes)
 

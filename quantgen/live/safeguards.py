@@ -36,22 +36,22 @@ class Limits:
     """Bounds beyond which the job writes nothing. All are fractions: 0.1 is 10%.
 
     Args:
-        turnover: half the value of the day's orders, over equity.
-        position: the size of any traded position once its order has filled, over equity.
-        jump: the last bar's move, up or down, in any name that is held or ordered.
-        coverage: the least share of the previous bar's names that must have a price in the last one.
+        max_turnover: half the value of the day's orders, over equity.
+        max_position: the size of any traded position once its order has filled, over equity.
+        max_jump: the last bar's move, up or down, in any name that is held or ordered.
+        min_coverage: the least share of the previous bar's names that must have a price in the last one.
     """
 
-    turnover: float | None = None
-    position: float | None = None
-    jump: float | None = None
-    coverage: float = 0.8
+    max_turnover: float | None = None
+    max_position: float | None = None
+    max_jump: float | None = None
+    min_coverage: float = 0.8
 
     def __post_init__(self) -> None:
-        for name in ("turnover", "position", "jump"):
+        for name in ("max_turnover", "max_position", "max_jump"):
             if getattr(self, name) is not None:
-                check_number(f"The limit on {name}", getattr(self, name), above=0)
-        check_number("The least coverage", self.coverage, at_least=0, at_most=1)
+                check_number(name, getattr(self, name), above=0)
+        check_number("min_coverage", self.min_coverage, at_least=0, at_most=1)
 
 
 def check_tradable(strategy: object, panel: Panel) -> tuple[Market, str]:
@@ -175,12 +175,12 @@ def check_limits(
 
     moves = np.nan_to_num(panel.array("returns")[-1]) * (watched & ((held != 0) | (traded != 0)))
     turnover, breaches = 0.5 * np.abs(traded).sum(), []
-    if limits.jump and (names := named(moves, limits.jump)):
-        breaches.append(f"Price jumps over the limit of {100 * limits.jump:g}%: {names}.")
-    if limits.turnover and turnover > limits.turnover + 1e-12:
-        breaches.append(f"Turnover of {turnover:.1%} is over the limit of {100 * limits.turnover:g}%.")
-    if limits.position and (names := named((held + traded) * (traded != 0), limits.position)):
-        breaches.append(f"Positions over the limit of {100 * limits.position:g}% of equity: {names}.")
+    if limits.max_jump and (names := named(moves, limits.max_jump)):
+        breaches.append(f"Price jumps over the limit of {100 * limits.max_jump:g}%: {names}.")
+    if limits.max_turnover and turnover > limits.max_turnover + 1e-12:
+        breaches.append(f"Turnover of {turnover:.1%} is over the limit of {100 * limits.max_turnover:g}%.")
+    if limits.max_position and (names := named((held + traded) * (traded != 0), limits.max_position)):
+        breaches.append(f"Positions over the limit of {100 * limits.max_position:g}% of equity: {names}.")
     if breaches:
         raise LimitError(f"{' '.join(breaches)} Check the data and the holdings; if they are right, raise the limit.")
     if names := named(moves * ((1 + moves > JUMP) | (1 + moves < 1 / JUMP)), 0):

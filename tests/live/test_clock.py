@@ -147,7 +147,7 @@ def test_a_partial_bar_does_not_become_the_measure_of_the_next(tmp_path):
     with pytest.raises(qg.live.StaleDataError, match="2 of the 5 names of 2024-07-03"):
         decide(fixed(A=0), panel, tmp_path)
     with quietly():
-        assert decide(fixed(A=1), panel, tmp_path, limits=qg.live.Limits(coverage=0.4)).status == "written"
+        assert decide(fixed(A=1), panel, tmp_path, limits=qg.live.Limits(min_coverage=0.4)).status == "written"
 
 
 def test_a_bar_whose_volumes_have_not_arrived_sells_nothing(tmp_path):

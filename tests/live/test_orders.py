@@ -262,8 +262,8 @@ def test_what_cannot_be_traded_daily_is_refused(tmp_path):
         with pytest.raises(qg.QuantgenError, match=message) as refusal:
             decide(strategy, panel, tmp_path, **options)
         assert refusal.value.exit_code == 2
-    with pytest.raises(qg.QuantgenError, match="limit on turnover"):
-        Limits(turnover=-1)
+    with pytest.raises(qg.QuantgenError, match="max_turnover must be"):
+        Limits(max_turnover=-1)
     assert not list(tmp_path.glob("2024*"))
 
 
