@@ -11,7 +11,7 @@ demo: $(VENV)/.core
 # Each core already has a worker, so the libraries get one thread.
 test: $(VENV)/.test
 	OMP_NUM_THREADS=1 MKL_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 \
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -4,7 +4,7 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from quantgen import alpha, backtesting, data, metrics, models
+from quantgen import alpha, backtesting, data, metrics, models, validation
 from quantgen.alpha import Formula, check_lookahead, evaluate
 from quantgen.backtesting import (
     AsWeights,
@@ -67,6 +67,7 @@ __all__ = [
     "reasoning",
     "sweep",
     "traders",
+    "validation",
 ]
 
 
