@@ -76,7 +76,7 @@ def _fills(path):
 
 
 def _trades(path):
-    _write(path, qg.traders.simulate(traders=60, weeks=4).trades)
+    _write(path, qg.traders.simulate(traders=25, weeks=3).trades)
 
 
 def _order_events(folder):
