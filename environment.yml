@@ -25,6 +25,7 @@ dependencies:
   - pytorch-cpu>=2.5
   - pytorch-lightning>=2.5
   - safetensors>=0.5
+  - cloudpickle>=3.0
   # llm
   - llguidance>=1.0
   - openai>=2.0
@@ -34,6 +35,7 @@ dependencies:
   - yfinance>=1.0
   # cluster
   - distributed>=2025.1
+  - threadpoolctl>=3.5
   # lab
   - ipywidgets>=8.1
   - jupyterlab>=4.3

@@ -31,7 +31,7 @@ class Embeddings:
             raise InputError(f'embedder must be a model\'s name, "keywords" or a function of texts, not {embedder!r}.')
         self._embed = embedder
         self._vectors: dict[str, np.ndarray] = {}
-        self._cache, self._mark, self._saved = cache, f"embeddings by {name}, format version {_VERSION}".encode(), 0
+        self._cache, self._content, self._saved = cache, f"embeddings by {name}", 0
         if cache is not None and cache.exists():
             self._read(cache)
 
@@ -61,7 +61,8 @@ class Embeddings:
         if self._cache is not None and len(self._vectors) > self._saved:
             vectors = np.array(list(self._vectors.values()))
             rows = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
-            table = pa.table({"text": list(self._vectors), "vector": rows}, metadata={b"quantgen": self._mark})
+            mark = f"{self._content}, format version {_VERSION}"
+            table = pa.table({"text": list(self._vectors), "vector": rows}, metadata={"quantgen": mark})
             with storage.atomic_path(self._cache) as temporary:
                 pq.write_table(table, temporary, use_dictionary=False)
             self._saved = len(vectors)
@@ -71,7 +72,10 @@ class Embeddings:
             table = pq.ParquetFile(path).read()
         except (OSError, pa.ArrowException) as error:
             raise DataError(f"{path} is not a cache of embeddings ({error}). Name another file.") from error
-        if (table.schema.metadata or {}).get(b"quantgen") != self._mark:
-            raise DataError(f"{path} does not hold {self._mark.decode()}. Name another file.")
+        mark = (table.schema.metadata or {}).get(b"quantgen", b"").decode(errors="replace")
+        content, _, version = mark.rpartition(", format version ")
+        if content != self._content or not version.isdecimal():
+            raise DataError(f"{path} does not hold {self._content}. Name another file.")
+        storage.check_version(path, int(version), _VERSION)
         vectors = table["vector"].combine_chunks().flatten().to_numpy().reshape(len(table), -1)
         self._vectors, self._saved = dict(zip(table["text"].to_pylist(), vectors, strict=True)), len(table)

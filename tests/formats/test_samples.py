@@ -75,7 +75,8 @@ def test_a_newer_version_is_refused(name, pattern, tmp_path):
     for path in folder.glob(pattern):
         mark_as_newer(path)
     # A cached fold is fitted again, with a warning.
-    with pytest.raises(qg.QuantgenWarning if name == "walk-forward-cache" else DataError, match="format version"):
+    kind = qg.QuantgenWarning if name == "walk-forward-cache" else DataError
+    with pytest.raises(kind, match="format version 99.*Upgrade"):
         opened(FORMATS[name], folder)
 
 
