@@ -101,7 +101,7 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> None:
 def check_call(function: Callable[..., object], usage: str, /, *arguments: object, **keywords: object) -> None:
     """Refuse a user's function that cannot take these arguments. `usage` says how it is called."""
     try:
-        inspect.signature(function).bind(*arguments, **keywords)
+        inspect.signature(function, follow_wrapped=False).bind(*arguments, **keywords)
     except TypeError as error:
         raise InputError(f"{usage}, and this one cannot be: {error}.") from error
     except ValueError:  # a built-in without a signature

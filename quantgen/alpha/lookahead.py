@@ -10,6 +10,7 @@ import pandas as pd
 
 from quantgen.alpha.formula import Formula
 from quantgen.alpha.signals import Signal, aligned_scores, describe_signal, score_array
+from quantgen.charts.display import Shown
 from quantgen.data import Panel
 from quantgen.data.panel import describe_time, fields_in_use
 from quantgen.errors import LookaheadError, QuantgenWarning, check_number, warn
@@ -19,7 +20,7 @@ _CUT_EVERYWHERE_UP_TO = 12  # bars
 
 
 @dataclass(frozen=True, repr=False)
-class LookaheadCheck:
+class LookaheadCheck(Shown):
     """What `check_lookahead` found.
 
     Attributes:
@@ -40,12 +41,15 @@ class LookaheadCheck:
     def __bool__(self) -> bool:
         return self.ok
 
-    def __repr__(self) -> str:
-        return self.message
-
     def summary(self) -> pd.Series:
         """The finding as a Series."""
         return pd.Series({**vars(self), "cuts": len(self.cuts)})
+
+    def _shown(self) -> tuple[str, pd.DataFrame, list[str]]:
+        date = None if self.date is None else describe_time(self.date)
+        found = {**self.summary().drop("message"), "date": date}
+        table = pd.Series({name: value for name, value in found.items() if value is not None}, dtype=object)
+        return f"Look-ahead check: {'passed' if self.ok else 'failed'}", table.to_frame(""), [self.message]
 
 
 def check_lookahead(signal: Signal, panel: Panel, *, cuts: int = 20) -> LookaheadCheck:

@@ -1,6 +1,5 @@
 """Signals of any kind, and their scores as one kind of array."""
 
-import inspect
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TypeAlias
@@ -8,11 +7,11 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
+from quantgen.alpha.alignment import bar_positions, symbol_positions
 from quantgen.alpha.engine import masked, members
 from quantgen.alpha.formula import Formula, check_panel, formula_scores
 from quantgen.data import Panel
-from quantgen.data.panel import describe_time
-from quantgen.errors import InputError, listing, suggestion
+from quantgen.errors import InputError, check_call
 from quantgen.kernels.jit import readonly
 
 Signal: TypeAlias = str | Callable[[Panel], pd.DataFrame | pd.Series | np.ndarray]
@@ -31,8 +30,9 @@ def score_array(signal: Signal, panel: Panel) -> np.ndarray:
         return readonly(formula_scores(signal, panel))
     if not callable(signal):
         raise InputError(f"A signal is a formula or a function of the panel, not {type(signal).__name__}.")
-    _check_arguments(signal)
-    return aligned_scores(signal(panel), panel, describe_signal(signal))
+    name = describe_signal(signal)
+    check_call(signal, f"A signal such as {name} is called with the panel alone (see functools.partial)", panel)
+    return aligned_scores(signal(panel), panel, name)
 
 
 def describe_signal(signal: Signal) -> str:
@@ -82,25 +82,14 @@ def aligned_scores(scores: object, panel: Panel, name: str) -> np.ndarray:
 
     values = _numbers(scores, source)
     if not (scores.index.equals(panel.dates) and scores.columns.equals(panel.symbols)):
+        table = f"The table of scores from {name}"
+        advice = 'After resampling, carry the scores to its dates with .reindex(panel.dates, method="ffill").'
         cells = np.ix_(
-            _rows(scores.index, panel, source),
-            symbol_positions(scores.columns, panel, f"The table of scores from {name}"),
+            bar_positions(scores.index, panel, table, advice), symbol_positions(scores.columns, panel, table)
         )
         values, given = np.full(panel.shape, np.nan), values
         values[cells] = given
     return masked(values, members(panel))
-
-
-def _check_arguments(signal: Callable) -> None:
-    try:
-        inspect.signature(signal, follow_wrapped=False).bind("panel")
-    except ValueError:  # some compiled functions have no signature
-        return
-    except TypeError as error:
-        raise InputError(
-            f"A signal is called with the panel alone, and {describe_signal(signal)} cannot be: {error}. "
-            "Give other arguments defaults, or fix them with functools.partial."
-        ) from None
 
 
 def _numbers(scores: pd.DataFrame, source: str) -> np.ndarray:
@@ -111,34 +100,3 @@ def _numbers(scores: pd.DataFrame, source: str) -> np.ndarray:
         return np.array(scores.to_numpy(np.float64, na_value=np.nan), order="C")
     except (TypeError, ValueError) as error:
         raise InputError(f"{source} must be numbers: {error}.") from error
-
-
-def _rows(index: pd.Index, panel: Panel, source: str) -> np.ndarray:
-    if index.empty:
-        return np.empty(0, int)
-    if not isinstance(index, pd.DatetimeIndex):
-        raise InputError(f"{source} must be indexed by the panel's dates, not by values such as {index[0]!r}.")
-    if (index.tz is None) != (panel.dates.tz is None):
-        raise InputError(f"{source} are in time zone {index.tz}, and the panel's dates in {panel.dates.tz}.")
-    rows = panel.dates.get_indexer(index)
-    carry = ' After resampling, carry them to its dates with .reindex(panel.dates, method="ffill").'
-    for wrong, fault, advice in [(rows < 0, "that the panel lacks", carry), (index.duplicated(), "twice", "")]:
-        if wrong.any():
-            dates = ("NaT" if pd.isna(date) else describe_time(date) for date in index[wrong])
-            raise InputError(f"{source} have dates {fault}: {listing(dates)}.{advice}")
-    return rows
-
-
-def symbol_positions(labels: pd.Index, panel: Panel, source: str) -> np.ndarray:
-    """The panel's column for each label."""
-    if labels.equals(panel.symbols):
-        return np.arange(len(labels))
-    names = pd.Index([str(label) for label in labels], dtype="str")
-    columns = panel.symbols.get_indexer(names)
-    if (columns < 0).any():
-        unknown = names[columns < 0]
-        hint = suggestion(unknown[0], panel.symbols)
-        raise InputError(f"{source} names symbols that the panel lacks: {listing(unknown)}.{hint}")
-    if names.has_duplicates:
-        raise InputError(f"{source} names symbols twice: {listing(names[names.duplicated()])}.")
-    return columns

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from quantgen.alpha.alignment import as_dates
 from quantgen.backtesting.decisions import membership
-from quantgen.backtesting.frames import as_dates
 from quantgen.backtesting.venue import Venue
 from quantgen.data import Panel
 from quantgen.data.panel import describe_time

@@ -6,8 +6,9 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
+from quantgen.alpha.alignment import as_dates
 from quantgen.backtesting.decisions import Decisions, Rule, given_weights, membership
-from quantgen.backtesting.frames import as_dates, placed
+from quantgen.backtesting.frames import placed
 from quantgen.data import Panel
 from quantgen.errors import InputError, check_number
 from quantgen.kernels import signals

@@ -5,7 +5,7 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from quantgen.backtesting.frames import as_dates
+from quantgen.alpha.alignment import as_dates
 from quantgen.backtesting.runs import Run
 from quantgen.backtesting.setups import Setup
 from quantgen.data import Panel

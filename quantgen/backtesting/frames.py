@@ -3,11 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from quantgen.alpha.signals import symbol_positions
+from quantgen.alpha.alignment import bar_positions, symbol_positions
 from quantgen.backtesting.decisions import Decisions, given_weights
 from quantgen.data import Panel
-from quantgen.data.panel import describe_time
-from quantgen.errors import InputError, listing
+from quantgen.errors import InputError
 from quantgen.kernels.jit import readonly
 from quantgen.kernels.selection import copy_in_tiles
 
@@ -35,7 +34,8 @@ def placed(
         table = table.to_frame(panel.symbols[0])
     if table.empty:
         raise InputError(f"{source} is empty.")
-    bars, columns = _bar_positions(table.index, panel, source), symbol_positions(table.columns, panel, source)
+    bars = bar_positions(table.index, panel, source, "Move each to the bar on whose close it is decided.")
+    columns = symbol_positions(table.columns, panel, source)
     try:
         values = table.to_numpy(dtype)
     except (TypeError, ValueError) as error:
@@ -50,32 +50,3 @@ def placed(
     if values.flags.f_contiguous and not values.flags.c_contiguous:  # as pandas usually stores a table
         return bars, copy_in_tiles(readonly(values.T))
     return bars, np.array(values, order="C")
-
-
-def _bar_positions(index: pd.Index, panel: Panel, source: str) -> np.ndarray:
-    if index.equals(panel.dates):
-        return np.arange(len(index))
-    dates = as_dates(index, source)
-    if (dates.tz is None) != (panel.dates.tz is None):
-        zones = f"time zone {dates.tz}, and the panel's have {panel.dates.tz}"
-        raise InputError(f"{source} has dates with {zones}. Use tz_localize to make them agree.")
-    bars = panel.dates.get_indexer(dates)
-    if (bars < 0).any():
-        raise InputError(
-            f"{source} has dates that are not bars of the panel: {listing(map(describe_time, dates[bars < 0]))}. "
-            "Move each to the bar on whose close it is decided."
-        )
-    return bars
-
-
-def as_dates(index: pd.Index, source: str) -> pd.DatetimeIndex:
-    """An index of distinct dates, from dates or their ISO spellings."""
-    if index.empty:
-        raise InputError(f"{source} is empty.")
-    dates = None if pd.api.types.is_numeric_dtype(index) else pd.to_datetime(index, format="ISO8601", errors="coerce")
-    if dates is None or dates.hasnans:
-        label = index[0] if dates is None else index[dates.isna()][0]
-        raise InputError(f"{source} must be indexed by date, and {label!r} is not one.")
-    if dates.has_duplicates:
-        raise InputError(f"{source} has a date twice: {listing(map(describe_time, dates[dates.duplicated()]))}.")
-    return dates

@@ -5,7 +5,7 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from quantgen.backtesting.frames import as_dates
+from quantgen.alpha.alignment import as_dates
 from quantgen.errors import InputError, check_number
 
 Rate: TypeAlias = float | pd.Series

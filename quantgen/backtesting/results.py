@@ -145,6 +145,11 @@ class BacktestResult:
         """Whether equity fell to zero or below, which ended the run."""
         return self._run.ruined
 
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What to bear in mind about these figures, as every summary and report repeats."""
+        return tuple(self._notes())
+
     def summary(self) -> pd.Series:
         """The key figures, then the dates, fills, costs and caveats behind them. Rates are fractions a year."""
         words = {

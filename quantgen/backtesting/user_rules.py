@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from quantgen.alpha.signals import symbol_positions
+from quantgen.alpha.alignment import symbol_positions
 from quantgen.backtesting.decisions import Decisions, Rule, rows_at
 from quantgen.data import Panel
 from quantgen.data.panel import describe_time

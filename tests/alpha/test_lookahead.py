@@ -164,3 +164,15 @@ def test_intraday_bars():
     assert qg.check_lookahead(lambda p: p["close"] / p["close"].groupby(p.days).transform("first"), panel).ok
     with pytest.raises(LookaheadError, match="2024-03-04 10:00"):
         quick(lambda p: p["close"] / p["close"].groupby(p.days).transform("last"), panel)
+
+
+def test_the_finding_shows_as_text_and_in_a_notebook():
+    def peek(panel):
+        return panel["close"].shift(-1)
+
+    close = panel_of([1, 2, 4, 8])["close"].set_axis(["<b>"], axis=1)
+    check = qg.check_lookahead(peek, qg.Panel({"close": close}))
+    assert repr(check).startswith("Look-ahead check: failed")
+    assert check.message in repr(check)
+    assert f"<td>{check.date:%Y-%m-%d}</td>" in check._repr_html_()
+    assert "its score for &lt;b&gt; on" in check._repr_html_()

@@ -1,4 +1,4 @@
-from functools import partial
+from functools import partial, wraps
 
 import numpy as np
 import pandas as pd
@@ -32,6 +32,13 @@ def test_scores_are_aligned(signal, expected):
     assert (scores.dtype, scores.flags.c_contiguous, scores.flags.writeable) == (np.float64, True, False)
 
 
+def test_a_decorator_may_supply_arguments():
+    def scaled(panel, factor):
+        return panel["close"] * factor
+
+    assert_array_equal(score_array(wraps(scaled)(lambda p: scaled(p, 2)), PANEL), 2 * PANEL["close"])
+
+
 def test_a_series_serves_one_symbol():
     assert_array_equal(score_array(lambda p: p["close"]["S0"].rename("x") > 1, panel_of([1, 2])), [[0], [1]])
 
@@ -52,11 +59,11 @@ def test_the_universe_masks_a_function():
         (lambda p: None, "not NoneType"),
         (lambda p: p["close"]["S0"], "not Series"),
         (lambda p: np.ones((2, 3)), r"shape \(2, 3\)"),
-        (lambda p: p["close"].T, "indexed by the panel's dates"),
+        (lambda p: p["close"].T, "indexed by date, and 'S0'"),
         (lambda p: p["close"].rename(columns={"S1": "X"}), "symbols that the panel lacks: X"),
         (lambda p: p["close"][["S0", "S0"]], "symbols twice: S0"),
-        (lambda p: p["close"].shift(freq="B"), "dates that the panel lacks: 2024-01-04"),
-        (lambda p: p["close"].iloc[[0, 0]], "dates twice: 2024-01-01"),
+        (lambda p: p["close"].shift(freq="B"), "not bars of the panel: 2024-01-04"),
+        (lambda p: p["close"].iloc[[0, 0]], "date twice: 2024-01-01"),
         (lambda p: p["close"].tz_localize("UTC"), "time zone"),
         (lambda p: p["close"].assign(S0="buy"), "must be numbers"),
         (lambda p: p["close"].assign(S0=pd.Timestamp(2024, 1, 1)), "must be numbers"),

@@ -57,6 +57,7 @@ def test_a_missing_price_freezes_the_position_and_is_flagged():
     assert result.equity.tolist() == approx([1000, 900, 950, 950])
     assert result.frozen.to_numpy().tolist() == [["A", panel.dates[1], 400]]
     assert "last known one: A" in result.summary()["notes"]
+    assert result.notes == (result.summary()["notes"],)
     assert len(result.fills) == 2
 
 
