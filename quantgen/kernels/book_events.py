@@ -44,8 +44,8 @@ from quantgen.kernels.book_types import (
     Books,
     Stream,
 )
+from quantgen.kernels.integers import int64
 from quantgen.kernels.jit import kernel
-from quantgen.kernels.literals import int64
 
 _AHEAD = 8
 

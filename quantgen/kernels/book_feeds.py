@@ -17,8 +17,8 @@ from quantgen.kernels.book_types import (
     Books,
     Stream,
 )
+from quantgen.kernels.integers import int64
 from quantgen.kernels.jit import kernel
-from quantgen.kernels.literals import int64
 
 _SHORTEST_RECORD = 16
 _UNSEEN, _ADDED, _DELETED, _DELETED_EARLY = range(4)

@@ -6,8 +6,8 @@ import numpy as np
 
 from quantgen.kernels.book_levels import GOLDEN, at, note
 from quantgen.kernels.book_types import NO_PRICE, NO_ROOM, Books
+from quantgen.kernels.integers import int64
 from quantgen.kernels.jit import kernel
-from quantgen.kernels.literals import int64
 
 
 @kernel(inline=True, allocates=False)

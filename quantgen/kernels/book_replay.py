@@ -17,8 +17,8 @@ from quantgen.kernels.book_types import (
     Books,
     Stream,
 )
+from quantgen.kernels.integers import int64
 from quantgen.kernels.jit import kernel
-from quantgen.kernels.literals import int64
 
 # A row of values has four for each level, and then these, counted from its end.
 TRADE_PRICE, TRADE_SIZE, SIGNED_SIZE = -3, -2, -1

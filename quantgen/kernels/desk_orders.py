@@ -34,15 +34,12 @@ from quantgen.kernels.desk_types import (
     Desk,
 )
 from quantgen.kernels.jit import kernel
-from quantgen.kernels.literals import int64
-
-_MARKET, _TAKEN = int64(MARKET), int64(TAKEN)
 
 
 @kernel(inline=True, allocates=False)
 def is_trading(books: Books) -> bool:
     """Whether an order could trade now: there is no halt, and no crossed book as before an auction."""
-    return books.status[MARKET].halted == 0 and not is_crossed(books, _MARKET)
+    return books.status[MARKET].halted == 0 and not is_crossed(books, MARKET)
 
 
 @kernel(allocates=False)
@@ -91,15 +88,15 @@ def deliver(desk: Desk, books: Books, before: int, earliest: int) -> None:
                 room -= desk.orders[sent.resting].left
         order.left, order.status = max(min(order.size, room), 0), OPEN
         if order.left == 0:
-            _end(desk, row, int64(OVER_LIMIT), time)
+            _end(desk, row, OVER_LIMIT, time)
         elif order.style == POST_ONLY and crosses(books, order.side, order.price):
-            _end(desk, row, int64(REJECTED), time)
+            _end(desk, row, REJECTED, time)
         else:
             sweep(desk, books, row, time)
         if order.status == OPEN and order.style >= IMMEDIATE:
-            _end(desk, row, int64(LAPSED), time)
+            _end(desk, row, LAPSED, time)
         elif order.status == OPEN:
-            order.joined = order.ahead = size_at(books, _MARKET, order.side, order.price)
+            order.joined = order.ahead = size_at(books, MARKET, order.side, order.price)
             order.priority, order.noticed = books.shared[0].clock, 0
             desk.sent[order.slot].resting = row
             _show_left(desk, row)
@@ -109,13 +106,13 @@ def deliver(desk: Desk, books: Books, before: int, earliest: int) -> None:
 def withdraw(desk: Desk, slot: int, time: int) -> None:
     """Cancel what a slot has resting, if anything."""
     if desk.sent[slot].resting >= 0:
-        _end(desk, desk.sent[slot].resting, int64(CANCELLED), time)
+        _end(desk, desk.sent[slot].resting, CANCELLED, time)
 
 
 @kernel(inline=True, allocates=False)
 def crosses(books: Books, side: int, price: int) -> bool:
     """Whether a limit reaches the other side's best price."""
-    best = level(books, _MARKET, -side, int64(0))[0]
+    best = level(books, MARKET, -side, 0)[0]
     return best != NO_PRICE and best * side <= price * side
 
 
@@ -127,22 +124,22 @@ def sweep(desk: Desk, books: Books, row: int, time: int) -> None:
     """
     order = desk.orders[row]
     side, rests = -order.side, desk.sent[order.slot].resting == row
-    for rank in range(depth(books, _MARKET, side) if is_trading(books) else 0):
-        price, size = level(books, _MARKET, side, int64(rank))
+    for rank in range(depth(books, MARKET, side) if is_trading(books) else 0):
+        price, size = level(books, MARKET, side, rank)
         if order.left == 0 or (order.price != NO_PRICE and price * order.side > order.price * order.side):
             return
-        size = min(size - size_at(books, _TAKEN, side, price), order.left)
+        size = min(size - size_at(books, TAKEN, side, price), order.left)
         if size > 0:
-            grow_level(books, ladder_of(_TAKEN, side), price * side, size)
+            grow_level(books, ladder_of(TAKEN, side), price * side, size)
             _fill(desk, row, time, order.price if rests else price, size)
 
 
 @kernel(allocates=False)
 def release(books: Books, side: int, price: int) -> None:
     """Forget what the trader took at a price, as far as the market no longer shows that much."""
-    excess = size_at(books, _TAKEN, side, price) - size_at(books, _MARKET, side, price)
+    excess = size_at(books, TAKEN, side, price) - size_at(books, MARKET, side, price)
     if excess > 0:
-        ladder = ladder_of(_TAKEN, side)
+        ladder = ladder_of(TAKEN, side)
         shrink_level(books, ladder, find_level(books, ladder, price * side), excess)
 
 
@@ -153,7 +150,7 @@ def next_in_line(desk: Desk, side: int, after: int) -> int:
     for slot in range(desk.account[0].slots_used):
         row = desk.sent[slot].resting
         follows = row >= 0 and desk.orders[row].side == side and (after < 0 or _precedes(desk, after, row))
-        if follows and (best < 0 or _precedes(desk, row, int64(best))):
+        if follows and (best < 0 or _precedes(desk, row, best)):
             best = row
     return best
 
@@ -165,7 +162,7 @@ def meet_trade(desk: Desk, time: int, side: int, price: int, size: int, priority
     Args:
         priority: of the order that traded; -1 if it is older than any known, and NEVER if the feed names none.
     """
-    row = next_in_line(desk, side, int64(-1))
+    row = next_in_line(desk, side, -1)
     while row >= 0 and desk.orders[row].price * side >= price * side:
         order, reaching = desk.orders[row], size
         if order.price == price and priority == NEVER:
@@ -206,7 +203,7 @@ def _fill(desk: Desk, row: int, time: int, price: int, size: int) -> None:
     if order.left:
         _show_left(desk, row)
     else:
-        _end(desk, row, int64(FILLED if order.filled == order.size else OVER_LIMIT), time)
+        _end(desk, row, FILLED if order.filled == order.size else OVER_LIMIT, time)
 
 
 @kernel(allocates=False)

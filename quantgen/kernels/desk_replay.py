@@ -37,12 +37,11 @@ from quantgen.kernels.desk_orders import (
     withdraw,
 )
 from quantgen.kernels.desk_types import AT_MARKET, IMMEDIATE, LIMIT, MARKET, NEVER, POST_ONLY, SLOTS, TAKEN, Desk
+from quantgen.kernels.integers import int64
 from quantgen.kernels.jit import kernel
-from quantgen.kernels.literals import int64
 
 Strategy = Callable[[np.void, np.ndarray], None]
 
-_MARKET, _TAKEN, _BID, _ASK, _FIRST = int64(MARKET), int64(TAKEN), int64(BID), int64(ASK), int64(0)
 _WIDEST_TICKS = 20  # that a spread may always be, however low the price
 
 
@@ -87,8 +86,8 @@ def trade_rows(strategy: Strategy, desk: Desk, books: Books, rows: Pictures, for
         if not waits and account.next_arrival < time:
             deliver(desk, books, time, rows.time[row - 1])
         books.status[MARKET].halted = rows.halted[row]
-        for side in (_BID, _ASK):
-            ladder = ladder_of(_MARKET, side)
+        for side in (BID, ASK):
+            ladder = ladder_of(MARKET, side)
             books.ladders[ladder].best = books.ladders[ladder].floor
             for rank in range(rows.price.shape[2] - 1, -1, -1):
                 if rows.size[ladder, row, rank] > 0:
@@ -109,35 +108,35 @@ def _apply_beside_orders(desk: Desk, books: Books, stream: Stream, event: int) -
     kind, side, price, traded = stream.kind[i], int64(stream.side[i]), stream.price[i], stream.size[i]
     held, priority = 0, -1
     if kind <= MODIFY:
-        known_side, known_price, held, priority = look_up(books, _MARKET, stream.order[i])
+        known_side, known_price, held, priority = look_up(books, MARKET, stream.order[i])
         if priority >= 0:
             side, price = known_side, known_price
     elif kind == TRADE:
         side, priority = -side, NEVER
     elif kind == CLEAR:
         for slot in range(desk.account[0].slots_used):
-            withdraw(desk, int64(slot), stream.time[i])
+            withdraw(desk, slot, stream.time[i])
     placed = kind <= TRADE and side != 0 and price != NO_PRICE
     if placed and (kind == EXECUTE) | (kind == TRADE):
-        meet_trade(desk, stream.time[i], side, price, traded, int64(priority))
+        meet_trade(desk, stream.time[i], side, price, traded, priority)
 
     shares_queue = False
     for slot in range(desk.account[0].slots_used):
         row = desk.sent[slot].resting
         shares_queue |= row >= 0 and (desk.orders[row].price == price) & (desk.orders[row].side == side)
     if shares_queue and priority < 0:
-        held = size_at(books, _MARKET, side, price)
+        held = size_at(books, MARKET, side, price)
     apply(books, stream, event)
 
-    if placed and depth(books, _TAKEN, side):
+    if placed and depth(books, TAKEN, side):
         release(books, side, price)
     if not shares_queue:
         return
     gone = 0
     if priority < 0:  # size that belongs to no known order came from a snapshot, and counts as ahead of all
-        gone = held - size_at(books, _MARKET, side, price) if kind >= LEVEL or CANCEL <= kind <= EXECUTE else 0
+        gone = held - size_at(books, MARKET, side, price) if kind >= LEVEL or CANCEL <= kind <= EXECUTE else 0
     elif kind != TRADE:
-        _, _, left, now = look_up(books, _MARKET, stream.order[i])
+        _, _, left, now = look_up(books, MARKET, stream.order[i])
         gone = held - left if now == priority else held
     for slot in range(desk.account[0].slots_used):
         row = desk.sent[slot].resting
@@ -158,8 +157,8 @@ def _end_of_event(desk: Desk, books: Books, time: int) -> None:
             desk.orders[row].noticed = 0
             reached |= crosses(books, desk.orders[row].side, desk.orders[row].price)
     if reached:
-        for side in (_BID, _ASK):
-            row = next_in_line(desk, side, int64(-1))
+        for side in (BID, ASK):
+            row = next_in_line(desk, side, -1)
             while row >= 0:
                 sweep(desk, books, row, time)
                 row = next_in_line(desk, side, row)
@@ -168,20 +167,20 @@ def _end_of_event(desk: Desk, books: Books, time: int) -> None:
 
 @kernel(allocates=False)
 def _release_all(books: Books) -> None:
-    for side in (_BID, _ASK):
-        for rank in range(depth(books, _TAKEN, side) - 1, -1, -1):
-            release(books, side, level(books, _TAKEN, side, int64(rank))[0])
+    for side in (BID, ASK):
+        for rank in range(depth(books, TAKEN, side) - 1, -1, -1):
+            release(books, side, level(books, TAKEN, side, rank)[0])
 
 
 @kernel(inline=True, allocates=False)
 def _has_mid(books: Books) -> bool:
-    return is_trading(books) and depth(books, _MARKET, _BID) > 0 and depth(books, _MARKET, _ASK) > 0
+    return is_trading(books) and depth(books, MARKET, BID) > 0 and depth(books, MARKET, ASK) > 0
 
 
 @kernel(inline=True, allocates=False)
 def _mark(desk: Desk, books: Books, time: int) -> None:
     account = desk.account[0]
-    bid, ask = level(books, _MARKET, _BID, _FIRST)[0], level(books, _MARKET, _ASK, _FIRST)[0]
+    bid, ask = level(books, MARKET, BID, 0)[0], level(books, MARKET, ASK, 0)[0]
     if (bid == account.bid and ask == account.ask) or not _has_mid(books):
         return
     # Halfway to a stray order at an absurd price is no value for a position, so the last mark stays.
@@ -205,8 +204,8 @@ def _decide(strategy: Strategy, desk: Desk, books: Books, time: int, forecast: f
     state.time, state.forecast, state.position = time, forecast, account.position / account.size_scale
     state.profit = account.cash + state.position * account.mid * account.multiplier
     for rank in range(account.levels):
-        bid, bid_size = level(books, _MARKET, _BID, int64(rank))
-        ask, ask_size = level(books, _MARKET, _ASK, int64(rank))
+        bid, bid_size = level(books, MARKET, BID, rank)
+        ask, ask_size = level(books, MARKET, ASK, rank)
         state.bid_price[rank] = bid / account.price_scale if bid_size else np.nan
         state.ask_price[rank] = ask / account.price_scale if ask_size else np.nan
         state.bid_size[rank], state.ask_size[rank] = bid_size / account.size_scale, ask_size / account.size_scale
@@ -226,4 +225,4 @@ def _decide(strategy: Strategy, desk: Desk, books: Books, time: int, forecast: f
             AT_MARKET if wanted.market else IMMEDIATE if wanted.immediate else POST_ONLY if wanted.post_only else LIMIT
         )
         if wanted.size != sent.size or style != sent.style or (wanted.price != sent.price and not wanted.market):
-            send(desk, int64(slot), int64(style), time)
+            send(desk, slot, style, time)

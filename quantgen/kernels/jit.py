@@ -1,6 +1,8 @@
 """How every kernel is compiled."""
 
+import contextlib
 import functools
+import gc
 import re
 import zlib
 from collections.abc import Callable
@@ -9,10 +11,45 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba import types
+from numba.core.registry import CPUDispatcher
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _SIBLING_IMPORT = re.compile(rb"^from quantgen\.kernels\.(\w+) import", re.MULTILINE)
+
+
+class _Callee(CPUDispatcher):
+    """A kernel as other kernels call it. Numba would compile it anew for each plain constant that it is given."""
+
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        return super().get_call_template(tuple(map(types.unliteral, args)), kws)
+
+
+class _Kernel(CPUDispatcher):
+    """A kernel as Python calls it. Its callee has no code to unpack Python's arguments, which is slow to compile."""
+
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+        self._callee = _Callee(function, targetoptions=options | {"no_cpython_wrapper": True})
+        super().__init__(function, targetoptions=options)
+
+    @property
+    def _numba_type_(self) -> types.Dispatcher:
+        return types.Dispatcher(self._callee)
+
+    def __reduce__(self) -> Any:
+        """Sent to another process by name, where it finds the cached code."""
+        return self.py_func.__name__
+
+    def compile(self, sig: Any) -> Any:
+        # Compiling makes millions of objects, and would spend much of its time looking through them for garbage.
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile(sig)
+        finally:
+            if collecting:
+                gc.enable()
 
 
 def kernel(*, reorder: bool = False, inline: bool = False, allocates: bool = True) -> Callable[[Function], Function]:
@@ -27,7 +64,10 @@ def kernel(*, reorder: bool = False, inline: bool = False, allocates: bool = Tru
     """
 
     def compile_lazily(function: Function) -> Function:
+        if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+            return function
         options: dict[str, Any] = {
+            "nopython": True,
             "nogil": True,
             "error_model": "numpy",
             "fastmath": {"reassoc", "nsz"} if reorder else False,
@@ -37,10 +77,10 @@ def kernel(*, reorder: bool = False, inline: bool = False, allocates: bool = Tru
         }
         # Numba's cache misses edits to callees in other files, so their checksum goes into the cached name.
         function.__qualname__ += f"_{_checksum(Path(function.__code__.co_filename)):08x}"
-        try:
-            return cast(Function, numba.njit(cache=True, **options)(function))
-        except RuntimeError:  # no writable cache folder, as in a read-only install without a home
-            return cast(Function, numba.njit(**options)(function))
+        compiled = _Kernel(function, options)
+        with contextlib.suppress(RuntimeError):  # no writable cache folder, as in a read-only install without a home
+            compiled.enable_caching()
+        return cast(Function, compiled)
 
     return compile_lazily
 

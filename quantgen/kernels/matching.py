@@ -24,8 +24,8 @@ from quantgen.kernels.book_types import (
     Stream,
     new_books,
 )
+from quantgen.kernels.integers import int64
 from quantgen.kernels.jit import kernel
-from quantgen.kernels.literals import int64
 
 # Columns of a heap: price times side, the priority that the book gave the order, and its id.
 _KEY, _PRIORITY, _ORDER = range(3)
@@ -88,7 +88,7 @@ def take(engine: Engine, time: int, side: int, limit: int, size: int) -> int:
         elif limit != NO_PRICE and price * side > limit * side:
             break
         else:
-            publish(engine, time, int64(EXECUTE), -side, price, min(size, resting), order)
+            publish(engine, time, EXECUTE, -side, price, min(size, resting), order)
             size -= min(size, resting)
     return size
 
@@ -99,7 +99,7 @@ def submit(engine: Engine, time: int, side: int, price: int, size: int, order: i
     left = take(engine, time, side, price, size)
     if left > 0:
         _push(engine, int(side < 0), price * side, published(engine), order)
-        publish(engine, time, int64(ADD), side, price, left, order)
+        publish(engine, time, ADD, side, price, left, order)
 
 
 @kernel(allocates=False)
@@ -107,7 +107,7 @@ def cancel(engine: Engine, time: int, order: int, size: int) -> None:
     """Take up to `size` from an order, which keeps its place. An order that has gone is left alone."""
     side, price, resting, _ = look_up(engine.books, 0, order)
     if min(size, resting) > 0:
-        publish(engine, time, int64(DELETE if size >= resting else CANCEL), side, price, min(size, resting), order)
+        publish(engine, time, DELETE if size >= resting else CANCEL, side, price, min(size, resting), order)
 
 
 @kernel(allocates=False)

@@ -10,12 +10,11 @@ import numpy as np
 
 from quantgen.kernels.book_types import ASK, BID, CLEAR, NO_PRICE
 from quantgen.kernels.jit import kernel
-from quantgen.kernels.literals import int64
 from quantgen.kernels.matching import Engine, cancel, end_event, publish, published, submit, take
 
 ADDS, CANCELS, TRADES = range(3)
 TICKS_PER_UNIT = 1_000_000  # of the tape's clock, in one unit of the rates' time
-_NONE, _LOT, _ANY_PRICE = int64(0), int64(1), int64(NO_PRICE)
+_LOT = 1
 
 
 class Dynamics(NamedTuple):
@@ -43,10 +42,10 @@ def trade_day(engine: Engine, dynamics: Dynamics, queues: Queues, bid: int, coun
         bid: the tick just under the reference price at the open.
         chance: `count` x 3 uniform numbers.
     """
-    reach, time = len(dynamics.rates), _NONE
-    publish(engine, time, int64(CLEAR), _NONE, _ANY_PRICE, _NONE, _NONE)
+    reach, time = len(dynamics.rates), 0
+    publish(engine, time, CLEAR, 0, NO_PRICE, 0, 0)
     for price in range(bid + 1 - reach, bid + 1 + reach):
-        _open_queue(engine, queues, time, int64(BID if price <= bid else ASK), price)
+        _open_queue(engine, queues, time, BID if price <= bid else ASK, price)
     end_event(engine)
 
     lean = dynamics.pressure if chance[0, 2] < 0.5 else -dynamics.pressure
@@ -105,7 +104,7 @@ def _join(engine: Engine, queues: Queues, time: int, side: int, price: int) -> N
 def _leave(engine: Engine, queues: Queues, time: int, side: int, price: int, action: int, draw: float) -> None:
     place = 0
     if action == TRADES:
-        take(engine, time, -side, _ANY_PRICE, _LOT)
+        take(engine, time, -side, NO_PRICE, _LOT)
     else:
         place = int(draw * queues.lengths[price])
         cancel(engine, time, queues.orders[price, place], _LOT)

@@ -1,4 +1,5 @@
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -7,6 +8,8 @@ from pathlib import Path
 import pytest
 
 import quantgen
+from quantgen.kernels.jit import kernel
+from quantgen.kernels.prices import is_price
 
 
 @pytest.fixture
@@ -37,3 +40,20 @@ def test_the_cache_is_used_until_a_callee_in_another_file_changes(install):
     for value, expected in [(1, "1 0"), (1, "1 1"), (2, "2 0")]:
         (kernels / "inner.py").write_text(f"{header}@kernel()\ndef g(): return {value}")
         assert run(install, script) == expected
+
+
+def test_a_kernel_is_pickled_by_name():
+    assert pickle.loads(pickle.dumps(is_price)) is is_price  # noqa: S301
+
+
+def test_a_callee_is_compiled_once_for_all_constants():
+    @kernel()
+    def double(number):
+        return 2 * number
+
+    @kernel()
+    def total():
+        return double(1) + double(2)
+
+    assert total() == 6
+    assert len(double._callee.signatures) == 1

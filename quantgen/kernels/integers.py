@@ -1,4 +1,4 @@
-"""Numba compiles a callee anew for each plain constant that it is given. Passed through `int64`, all are one type."""
+"""Numba compiles a callee anew for each width of integer that it is given. Passed through `int64`, all are one type."""
 
 from collections.abc import Callable
 from typing import cast
