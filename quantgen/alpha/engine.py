@@ -13,11 +13,10 @@ from quantgen.data import Panel
 from quantgen.errors import listing, suggestion, warn
 from quantgen.kernels import arithmetic
 from quantgen.kernels.jit import readonly
-from quantgen.kernels.lanes import WIDTH
+from quantgen.kernels.lanes import CACHE_LINE, WIDTH
 
 TYPICAL_PRICE_NOTE = "The panel has no vwap, so the typical price (high + low + close) / 3 stands in for it."
 _CELLS_PER_THREAD = 500_000  # below this, starting a thread costs more than it saves
-_CACHE_LINE = 64
 
 
 def members(panel: Panel) -> np.ndarray | None:
@@ -94,25 +93,37 @@ def crosses_symbols(program: Program) -> bool:
 
 def _compute(step: Step, inputs: list[np.ndarray], out: np.ndarray, universe: np.ndarray | None, threads: int) -> None:
     operator = OPERATORS[step.operator]
-    kernel = cast(Callable[..., None], operator.definition)
+    kernel = cast("Callable[..., None]", operator.definition)
     if operator.axis != "cell":
         inputs = [x if x.shape == out.shape else readonly(np.broadcast_to(x, out.shape)) for x in inputs]
     if operator.axis == "symbols":
         inputs = [masked(x, universe) for x in inputs]
+    if threads > 1:
+        _share_out(kernel, operator.axis == "time", inputs, step.constants, out, threads)
+    elif operator.axis == "time":
+        kernel(out, (0, out.shape[1]), *inputs, *step.constants)
+    else:
+        kernel(out, *inputs, *step.constants)
 
+
+def _share_out(
+    kernel: Callable[..., None],
+    by_columns: bool,
+    inputs: list[np.ndarray],
+    constants: tuple,
+    out: np.ndarray,
+    threads: int,
+) -> None:
     def on_columns(columns: tuple[int, int]) -> None:
-        kernel(out, columns, *inputs, *step.constants)
+        kernel(out, columns, *inputs, *constants)
 
     def on_rows(bounds: tuple[int, int]) -> None:
         rows = slice(*bounds)
-        kernel(out[rows], *[x[rows] if x.size > 1 else x for x in inputs], *step.constants)
+        kernel(out[rows], *[x[rows] if x.size > 1 else x for x in inputs], *constants)
 
-    work, size = (on_columns, out.shape[1]) if operator.axis == "time" else (on_rows, len(out))
-    if threads == 1:
-        work((0, size))
-    else:
-        share = -(-size // (threads * WIDTH)) * WIDTH
-        parallel.map(work, [(first, min(first + share, size)) for first in range(0, size, share)])
+    work, size = (on_columns, out.shape[1]) if by_columns else (on_rows, len(out))
+    share = -(-size // (threads * WIDTH)) * WIDTH
+    parallel.map(work, [(first, min(first + share, size)) for first in range(0, size, share)])
 
 
 def _allocate(shape: tuple[int, int]) -> np.ndarray:
@@ -120,8 +131,8 @@ def _allocate(shape: tuple[int, int]) -> np.ndarray:
         return np.empty(shape)
     # Rows of whole cache lines are worth starting on one.
     size = shape[0] * shape[1]
-    memory = np.empty(size + WIDTH)
-    start = -memory.ctypes.data % _CACHE_LINE // memory.itemsize
+    memory = np.empty(size + CACHE_LINE // 8)
+    start = -memory.ctypes.data % CACHE_LINE // memory.itemsize
     return memory[start : start + size].reshape(shape)
 
 

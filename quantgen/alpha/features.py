@@ -92,7 +92,7 @@ class FormulaFeatures(FeatureSet):
             strip = np.empty((len(formulas), *shape), np.float32)
             for result, values in engine.run(program, part, shape, universe):
                 for position in positions[result]:
-                    narrow(strip[position], values)
+                    narrow(strip[position].ravel(), values.ravel())
             return strip
 
         self._strips = parallel.map(compute, range(0, symbols, width))

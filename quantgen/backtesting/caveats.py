@@ -8,7 +8,6 @@ from quantgen.backtesting.optimizers import FAILURE
 from quantgen.backtesting.runs import Run
 from quantgen.backtesting.setups import Setup
 from quantgen.backtesting.strategy import Strategy
-from quantgen.backtesting.tables import frozen_columns
 from quantgen.backtesting.venue import BLIND_STOPS
 from quantgen.data.panel import describe_time
 from quantgen.errors import listing
@@ -29,7 +28,7 @@ def notes(setup: Setup, run: Run) -> list[str]:
         found.append(f"Ruined on {describe_time(panel.dates[run.bars.stop - 1])}: equity fell to zero or below.")
     if not run.records.counts[accounts.FILL_COUNT]:
         found.append("Nothing was traded.")
-    if len(frozen := frozen_columns(run)):
+    if len(frozen := run.frozen_columns):
         symbols = listing(panel.symbols[frozen])
         found.append(f"Held without a price at the end, and valued at the last known one: {symbols}.")
     return found

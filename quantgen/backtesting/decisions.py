@@ -90,12 +90,11 @@ def membership(panel: Panel) -> np.ndarray:
 
 def given_weights(weights: np.ndarray, panel: Panel, bars: np.ndarray) -> Decisions:
     """Decisions from ready weights, one row per bar. An all-NaN row holds, and an infinity is refused."""
-    active = np.empty(len(bars), bool)
-    row = scan_rows(readonly(weights), active)
-    if row >= 0:
-        symbol = panel.symbols[np.isinf(weights[row]).argmax()]
+    active, table = np.empty(len(bars), bool), readonly(weights)
+    if scan_rows(table, table.ravel(), active):
+        row, column = np.argwhere(np.isinf(weights))[0]
         raise InputError(
-            f"The weight of {symbol} on {describe_time(panel.dates[bars[row]])} is infinite. "
+            f"The weight of {panel.symbols[column]} on {describe_time(panel.dates[bars[row]])} is infinite. "
             "Look for a division by zero; NaN means no position."
         )
     return Decisions(bars, weights, active)

@@ -20,7 +20,7 @@ from quantgen.backtesting.entries import SignalFrames
 from quantgen.backtesting.frames import frame_decisions
 from quantgen.backtesting.rates import Rate, checked_rate
 from quantgen.backtesting.results import BacktestResult
-from quantgen.backtesting.runs import run_ledger
+from quantgen.backtesting.runs import Conditions, run_ledger
 from quantgen.backtesting.schedule import SCHEDULES
 from quantgen.backtesting.setups import Setup
 from quantgen.backtesting.stops import Stops, check_stops
@@ -114,6 +114,7 @@ class Backtester:
         self._capital, self._whole = float(capital), panel
         self._venue = Venue(panel if end is None else panel.until(end), panel.rows(start, end))
         self._benchmark = find_benchmark(benchmark, self._venue)
+        self._latest: tuple[object, Conditions | None] = None, None
 
     def run(self, strategy: Tradable, *, check: bool) -> BacktestResult:
         """Backtest one strategy. Safe to call from several threads."""
@@ -121,7 +122,10 @@ class Backtester:
         own: Any = None if is_table else strategy if isinstance(strategy, Strategy | Blend) else Strategy(strategy)
         fill = resolve_fill(self._venue.panel, self._fill or (own and own.fill))
         costs, stops = self._costs or (own.costs if own else NO_COSTS), self._stops or (own and own.stops)
-        conditions = self._venue.conditions(fill, costs, stops, self._capital)
+        terms, conditions = self._latest
+        if conditions is None or terms != (fill, costs, stops):  # most of a sweep's strategies trade on the same terms
+            conditions = self._venue.conditions(fill, costs, stops, self._capital)
+            self._latest = (fill, costs, stops), conditions
 
         scores = None
         if isinstance(own, Strategy):

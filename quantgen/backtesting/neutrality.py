@@ -48,14 +48,16 @@ class Neutrality:
 
     def impose(self, weights: np.ndarray, cap: float, gross: float) -> list[tuple[int, str]]:
         """Make each row neutral, in place and within the cap. Returns the fallbacks taken, by row."""
-        held = weights.any(axis=1)
-        pending = held if self.betas is None else held & ~balance_betas(weights, readonly(self.betas), cap, gross)
         order = np.argsort(self.groups, kind="stable")
         starts = np.searchsorted(self.groups[order], np.arange(len(self.names) + 1))
+        if self.betas is None:
+            balance_groups(weights, order, starts, cap, gross)
+            return []
+        pending = weights.any(axis=1) & ~balance_betas(weights, readonly(self.betas), cap, gross)
         rest = weights[pending]
         balance_groups(rest, order, starts, cap, gross)
         weights[pending] = rest
-        failed = np.flatnonzero(pending).tolist() if self.betas is not None else ()
+        failed = np.flatnonzero(pending).tolist()
         return [(row, "The legs' betas could not cancel, so the book is only dollar-neutral.") for row in failed]
 
     def lone_sectors(self, scores: np.ndarray) -> list[tuple[int, str]]:

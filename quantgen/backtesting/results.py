@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -160,7 +160,9 @@ class BacktestResult:
             "benchmark": self._setup.benchmark.name,
             "notes": " ".join(self._notes()),
         }
-        return pd.Series(key_figures(self._setup, self._run) | words, dtype=object, name=self._setup.title)
+        entries = key_figures(self._setup, self._run) | words
+        values = np.array(list(entries.values()), object)
+        return pd.Series(values, _labels(*entries).view(), dtype=object, name=self._setup.title, copy=False)
 
     def trade_summary(self) -> pd.Series:
         """Count, win rate, mean returns and holding time of the closed round trips."""
@@ -246,12 +248,18 @@ class BacktestResult:
     def _notes(self) -> list[str]:
         return caveats.notes(self._setup, self._run)
 
-    @property
+    @cached_property
     def _dates(self) -> pd.DatetimeIndex:
         return self._setup.panel.dates[self._run.bars]
 
     def _series(self, values: np.ndarray, name: str) -> pd.Series:
-        return pd.Series(values, self._dates, name=name, copy=True)
+        return pd.Series(values.copy(), self._dates.view(), name=name, copy=False)
 
     def _frame(self, values: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(values, self._dates, self._setup.panel.symbols, copy=True)
+
+
+@cache
+def _labels(*names: str) -> pd.Index:
+    """Making an index of text, and its first look-up, take longer than the figures do."""
+    return pd.Index(names)

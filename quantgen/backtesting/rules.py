@@ -41,11 +41,11 @@ class _Allocation(RestrainedRule):
         candidates, kind = candidate_scores(scores, panel, bars), self._neutral_to()
         neutrality = None if kind is None else Neutrality.of(kind, panel, bars, self.window)
         volatility = self._volatility(panel, bars) if self.inverse_vol or self.target_vol else None
-        scored = ~np.isnan(candidates).all(axis=1)
+        scored = active = ~np.isnan(candidates).all(axis=1)
         for estimate in (volatility, neutrality.betas if neutrality else None):
             if estimate is not None:
                 candidates[np.isnan(estimate)] = np.nan
-        active = ~np.isnan(candidates).all(axis=1)
+                active = ~np.isnan(candidates).all(axis=1)
         waiting = np.flatnonzero(scored & ~active).tolist()
         fallbacks = [(row, TOO_LITTLE_HISTORY) for row in waiting]
 

@@ -11,7 +11,10 @@ from quantgen.backtesting.decisions import Decisions
 from quantgen.kernels import accounts
 from quantgen.kernels.accounts import Account, Orders, Plan, Records, StopTerms, Tape, Terms, Watch
 from quantgen.kernels.ledger import advance, weights_held
+from quantgen.kernels.plain_ledger import advance_plainly
 from quantgen.kernels.runs import equity_and_returns
+
+State = tuple[Account, Orders, Watch | None]
 
 
 class Opening(NamedTuple):
@@ -80,13 +83,18 @@ class Run:
         return curves
 
     @cached_property
+    def frozen_columns(self) -> np.ndarray:
+        """The columns of names that are held without a price at the last bar."""
+        return ((self.account.units != 0) & ~(self.tape.close[self.bars.stop - 1] > 0)).nonzero()[0]
+
+    @cached_property
     def details(self) -> Records:
         """The records with every fill, blocked order and position."""
         records = new_records(self.tape, self.records.counts)
         step, state = opening_state(
             Conditions(self.tape, self.terms, self.stops, self.capital, self.bars, self.opening)
         )
-        advance(step, 2 * self.bars.stop, self.tape, self.terms, self.plan, *state, records)
+        _finish(step, self.bars, self.tape, self.terms, self.plan, state, records)
         assert np.array_equal(records.counts, self.records.counts), "the ledger did not repeat itself"
         return records
 
@@ -119,12 +127,20 @@ def run_ledger(conditions: Conditions, decisions: Decisions | Plan) -> Run:
                 decisions.take_step(row, weights_held(tape.close[bar], account), stopped)
             plan.row[bar] = row if ruin < 0 and decisions.active[row] else -1
     if ruin < 0:
-        ruin = advance(step, 2 * bars.stop, tape, terms, plan, *state, records)
+        ruin = _finish(step, bars, tape, terms, plan, state, records)
     completed = slice(bars.start, ruin + 1) if ruin >= 0 else bars
     return Run(tape, terms, stops, capital, completed, plan, ruin >= 0, account, watch, records, opening)
 
 
-def opening_state(conditions: Conditions) -> tuple[int, tuple[Account, Orders, Watch | None]]:
+def _finish(step: int, bars: slice, tape: Tape, terms: Terms, plan: Plan, state: State, records: Records) -> int:
+    """Run from `step` to the end of `bars`. Returns the bar of ruin, or -1."""
+    account, orders, watch = state
+    if watch is None and step == 2 * bars.start:
+        step = advance_plainly(bars, tape, terms, plan, account, orders, records)
+    return advance(step, 2 * bars.stop, tape, terms, plan, *state, records) if step < 2 * bars.stop else -1
+
+
+def opening_state(conditions: Conditions) -> tuple[int, State]:
     """The ledger's first step, and a state of its own for it to change."""
     width, first = conditions.tape.close.shape[1], 2 * conditions.bars.start
     orders = Orders(*np.zeros((len(Orders._fields), width)))

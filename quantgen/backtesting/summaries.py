@@ -7,7 +7,6 @@ import numpy as np
 
 from quantgen.backtesting.runs import Run
 from quantgen.backtesting.setups import Setup
-from quantgen.backtesting.tables import frozen_columns
 from quantgen.kernels import accounts
 from quantgen.kernels.jit import readonly
 from quantgen.kernels.performance import compound, journal_totals, moments, regress
@@ -80,7 +79,7 @@ def key_figures(setup: Setup, run: Run, backdrop: Backdrop | None = None) -> dic
         "interest_earned": interest,
         "fill_count": int(run.records.counts[accounts.FILL_COUNT]),
         "blocked_orders": int(run.records.counts[accounts.BLOCKED_COUNT]),
-        "frozen_positions": len(frozen_columns(run)),
+        "frozen_positions": len(run.frozen_columns),
         "ruined": run.ruined,
     }
     if run.ruined:  # a mean of returns says nothing once one of them is a total loss, and can even be high

@@ -52,13 +52,8 @@ def blocked_table(run: Run, panel: Panel) -> pd.DataFrame:
     return _labelled(blocked, panel, BLOCK_REASONS, shares=shares, value=blocked["value"])
 
 
-def frozen_columns(run: Run) -> np.ndarray:
-    """The columns of names that are held without a price at the last bar."""
-    return np.flatnonzero((run.account.units != 0) & ~(run.tape.close[run.bars.stop - 1] > 0))
-
-
 def frozen_table(run: Run, panel: Panel) -> pd.DataFrame:
-    columns, stop = frozen_columns(run), run.bars.stop
+    columns, stop = run.frozen_columns, run.bars.stop
     priced = run.tape.close[:stop, columns] > 0
     return pd.DataFrame(
         {

@@ -15,8 +15,8 @@ AND, OR, COPY, ABS, SIGN, FILL, WHERE = range(10, 17)
 
 def combine(operation: int, out: np.ndarray, *operands: np.ndarray) -> None:
     """Apply an operation to one, two or three read-only arrays, each shaped as `out` or of a single cell."""
-    flat = [operand.reshape(1, -1) for operand in operands]
-    _combine(operation, out.reshape(1, -1), flat[0], flat[len(flat) // 2], flat[-1])
+    first, second, third = operands[0], operands[len(operands) // 2], operands[-1]
+    _combine(operation, out.reshape(1, -1), first.reshape(1, -1), second.reshape(1, -1), third.reshape(1, -1))
 
 
 def apply(function: np.ufunc, out: np.ndarray, *operands: np.ndarray) -> None:

@@ -1,4 +1,4 @@
-"""Entries in the books: fills, and the orders that did not fill."""
+"""Entries in the books: fills, the orders that did not fill, and each bar's values."""
 
 import numpy as np
 
@@ -6,17 +6,20 @@ from quantgen.kernels.accounts import (
     BLOCKED_COUNT,
     BY_DELISTING,
     BY_REBALANCE,
+    CASH,
     DELISTED,
     FEES,
     FILL_COUNT,
     LIMIT_DOWN,
     LIMIT_UP,
+    LONG,
     NO_CASH,
     NO_PRICE,
     NO_SHORTS,
     NO_VOLUME,
     OPEN,
     REASON_COUNTS,
+    SHORT,
     SLIPPAGE,
     TURNOVER,
     UNDER_A_LOT,
@@ -27,8 +30,9 @@ from quantgen.kernels.accounts import (
     Tape,
     Terms,
 )
+from quantgen.kernels.choices import choose
 from quantgen.kernels.jit import kernel
-from quantgen.kernels.prices import is_price
+from quantgen.kernels.prices import is_price, latest_price
 from quantgen.kernels.sizing import charges
 
 
@@ -56,7 +60,8 @@ def record_block(t: int, i: int, reason: int, missing: float, share_price: float
 
 
 @kernel(allocates=False)
-def _record_orders(t: int, terms: Terms, account: Account, orders: Orders, records: Records) -> None:
+def record_orders(t: int, terms: Terms, account: Account, orders: Orders, records: Records) -> None:
+    """Write down the fills of a detailed run, before the holdings change."""
     for side in (-1.0, 1.0):  # sales go first
         for i in range(len(orders.value)):
             order = orders.value[i]
@@ -67,23 +72,37 @@ def _record_orders(t: int, terms: Terms, account: Account, orders: Orders, recor
                 record_fill(t, i, BY_REBALANCE, units, price, account.scale[i], fee, concession, records)
 
 
+@kernel(inline=True, allocates=False)
+def units_after(order: float, units: float, held: float, price: float) -> float:
+    """The holding once an order has filled. Selling all that is held leaves exactly none."""
+    return choose(order == 0.0, units, choose(order == -held, 0.0, units + order / price))
+
+
 @kernel(inline=True, reorder=True, allocates=False)
 def book_orders(t: int, equity: float, terms: Terms, account: Account, orders: Orders, records: Records) -> None:
     """Fill every order at the account's current prices."""
     if len(records.fills):
-        _record_orders(t, terms, account, orders, records)
+        record_orders(t, terms, account, orders, records)
     spent = traded = fees = concessions = 0.0
     count = 0
     for i in range(len(orders.value)):
-        order, units = orders.value[i], account.units[i]
+        order = orders.value[i]
         fee, concession = charges(order, terms.slippage[i], orders.impact[i], terms)
-        bought = order / account.price[i]
-        account.units[i] = units if order == 0.0 else 0.0 if order == -orders.held[i] else units + bought
+        account.units[i] = units_after(order, account.units[i], orders.held[i], account.price[i])
         spent += order
         traded += abs(order)
         fees += fee
         concessions += concession
         count += order != 0.0
+    enter_trades(t, equity, (spent, traded, fees, concessions, count), account, records)
+
+
+@kernel(inline=True, allocates=False)
+def enter_trades(
+    t: int, equity: float, sums: tuple[float, float, float, float, int], account: Account, records: Records
+) -> None:
+    """Book a rebalance's net purchases, value traded, fees, price concessions and number of fills."""
+    spent, traded, fees, concessions, count = sums
     account.cash[0] -= spent + fees + concessions
     records.journal[t, TURNOVER] += 0.5 * traded / equity
     records.journal[t, FEES] += fees
@@ -97,7 +116,7 @@ def pay_delistings(t: int, tape: Tape, account: Account, records: Records) -> No
     """Turn the names delisted at bar t into cash, free of costs."""
     for i in range(len(account.units)):
         if tape.delisting_bar[i] == t and account.units[i] != 0.0:
-            last = tape.close[t, i] if is_price(tape.close[t, i]) else account.price[i]
+            last = latest_price(tape.close[t, i], account.price[i])
             payout = last * (1.0 + tape.delisting_return[i])
             record_fill(t, i, BY_DELISTING, -account.units[i], payout, account.scale[i], 0.0, 0.0, records)
             account.cash[0] += account.units[i] * payout
@@ -151,3 +170,32 @@ def any_shortfall(left: float, orders: Orders) -> bool:
     for i in range(len(orders.value)):
         count += abs(orders.target[i] * left - orders.held[i] - orders.value[i]) > 1e-9 * left
     return count > 0
+
+
+@kernel(allocates=False)
+def follow_scale(t: int, tape: Tape, account: Account) -> None:
+    """Take up the splits and dividends of bar t."""
+    for i in range(len(account.units)):
+        account.scale[i] = latest_price(tape.raw_close[t, i] / tape.close[t, i], account.scale[i])
+
+
+@kernel(inline=True, reorder=True, allocates=False)
+def mark(t: int, quotes: np.ndarray, account: Account, records: Records) -> float:
+    """Write bar t's line of the journal. A missing price leaves a position at its last one. Returns equity."""
+    long = short = 0.0
+    for i in range(len(account.units)):
+        account.price[i] = price = latest_price(quotes[t, i], account.price[i])
+        value = account.units[i] * price
+        long += max(value, 0.0)
+        short += min(value, 0.0)
+    records.journal[t, CASH], records.journal[t, LONG], records.journal[t, SHORT] = account.cash[0], long, short
+    if len(records.units):
+        _record_positions(t, account, records.units, records.prices, records.shares)
+    return account.cash[0] + long + short
+
+
+@kernel(allocates=False)
+def _record_positions(t: int, account: Account, units: np.ndarray, prices: np.ndarray, shares: np.ndarray) -> None:
+    for i in range(len(account.units)):
+        units[t, i], prices[t, i] = account.units[i], account.price[i]
+        shares[t, i] = account.units[i] / account.scale[i]

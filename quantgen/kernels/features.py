@@ -7,11 +7,10 @@ from quantgen.kernels.jit import kernel
 
 @kernel(allocates=False)
 def narrow(out: np.ndarray, values: np.ndarray) -> None:
-    """Copy C-ordered `values` into `out`."""
-    target, source = out.flat, values.flat
-    for i in range(out.size):
-        value = np.float32(source[i])
-        target[i] = value if abs(value) < np.float32(np.inf) else np.float32(np.nan)
+    """Copy the vector `values` into `out`."""
+    for i in range(len(out)):
+        value = np.float32(values[i])
+        out[i] = value if abs(value) < np.float32(np.inf) else np.float32(np.nan)
 
 
 @kernel(allocates=False)

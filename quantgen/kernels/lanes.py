@@ -18,6 +18,8 @@ from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 WIDTH = 8
+CACHE_LINE = 64
+TILE_ROWS, TILE_COLUMNS = 8, 4
 
 # Untyped, since a caller passes one argument fewer than an intrinsic's definition takes.
 intrinsic: Any = extending.intrinsic
@@ -118,18 +120,25 @@ def where(typing: Any, mask: Any, a: Any, b: Any) -> Any:
     return _LANES(mask, a, b), _lowering(ir.IRBuilder.select)
 
 
-def _cell(context: Any, builder: Any, signature: Any, values: Any) -> tuple[Any, Any, Any]:
-    """For arguments (array, row, column): the address, how many cells the row has from there, and those as a mask."""
+def _cell(context: Any, builder: Any, signature: Any, values: Any) -> tuple[Any, Any]:
+    """For arguments (array, row, column): the address, and how many cells the row has from there."""
     array = context.make_array(signature.args[0])(context, builder, values[0])
     row, column = (context.cast(builder, values[k], signature.args[k], types.int64) for k in (1, 2))
     width = builder.extract_value(array.shape, 1)
     address = builder.gep(array.data, [builder.add(builder.mul(row, width), column)])
     # Walking down a column defeats the processor's own prefetching, so fetch what a later group of symbols needs.
-    ahead = builder.bitcast(builder.gep(address, [_INT64(2 * WIDTH)]), cgutils.voidptr_t)
+    _prefetch(builder, address)
+    return address, builder.sub(width, column)
+
+
+def _prefetch(builder: Any, address: Any) -> None:
+    ahead = builder.gep(builder.bitcast(address, cgutils.voidptr_t), [_INT64(2 * CACHE_LINE)])
     _call(builder, "llvm.prefetch.p0", ir.VoidType(), ahead, _INT32(0), _INT32(3), _INT32(1))
-    left = builder.sub(width, column)
+
+
+def _first_lanes(builder: Any, count: Any) -> Any:
     numbers = ir.Constant(ir.VectorType(_INT64, WIDTH), list(range(WIDTH)))
-    return address, left, builder.icmp_signed("<", numbers, _broadcast(builder, left))
+    return builder.icmp_signed("<", numbers, _broadcast(builder, count))
 
 
 @intrinsic
@@ -137,9 +146,15 @@ def load(typing: Any, array: Any, row: Any, column: Any) -> Any:
     """`array[row, column : column + WIDTH]` of a C-ordered array. Infinities and cells past the row's end are NaN."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address, _, inside = _cell(context, builder, signature, values)
-        address = builder.bitcast(address, _DOUBLES.as_pointer())
-        x = _call(builder, f"llvm.masked.load.v{WIDTH}f64.p0", _DOUBLES, address, _INT32(8), inside, _NAN)
+        address, left = _cell(context, builder, signature, values)
+        source, loaded = builder.bitcast(address, _DOUBLES.as_pointer()), cgutils.alloca_once(builder, _DOUBLES)
+        with builder.if_else(builder.icmp_signed(">=", left, _INT64(WIDTH)), likely=True) as (whole, part):
+            with whole:
+                builder.store(builder.load(source, align=8), loaded)
+            with part:
+                masked = (source, _INT32(8), _first_lanes(builder, left), _NAN)
+                builder.store(_call(builder, f"llvm.masked.load.v{WIDTH}f64.p0", _DOUBLES, *masked), loaded)
+        x = builder.load(loaded)
         return builder.select(_is_finite(builder, x), x, _NAN)
 
     return (_LANES(array, row, column), lower) if array.layout == "C" and array.dtype == types.float64 else None
@@ -150,17 +165,18 @@ def store(typing: Any, array: Any, row: Any, column: Any, lanes: Any) -> Any:
     """The inverse of `load`: infinities are written as NaN, and nothing is written past the row's end."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        address, left, inside = _cell(context, builder, signature, values)
+        address, left = _cell(context, builder, signature, values)
         target = builder.bitcast(address, _DOUBLES.as_pointer())
         x = builder.select(_is_finite(builder, values[3]), values[3], _NAN)
         # Masked stores are slow on many processors, so the two common cases avoid them.
-        with builder.if_else(builder.icmp_signed(">=", left, _INT64(WIDTH))) as (whole, part):
+        with builder.if_else(builder.icmp_signed(">=", left, _INT64(WIDTH)), likely=True) as (whole, part):
             with whole:
                 builder.store(x, target, align=8)
             with part, builder.if_else(builder.icmp_signed("==", left, _INT64(1))) as (one, several):
                 with one:
                     builder.store(builder.extract_element(x, _INT32(0)), address)
                 with several:
+                    inside = _first_lanes(builder, left)
                     _call(builder, f"llvm.masked.store.v{WIDTH}f64.p0", ir.VoidType(), x, target, _INT32(8), inside)
 
     fits = array.layout == "C" and array.dtype == types.float64 and array.mutable
@@ -209,3 +225,31 @@ def pick(typing: Any, memory: Any, slots: Any) -> Any:
         return picked
 
     return _LANES(memory, _LANES), lower
+
+
+@intrinsic
+def transpose_tile(typing: Any, out: Any, source: Any, row: Any, column: Any) -> Any:
+    """Fill `TILE_ROWS` x `TILE_COLUMNS` cells of `out`, from (row, column) on, from its C-ordered transpose."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        def cells(argument: int, major: Any, offset: int, minor: Any, count: int) -> Any:
+            array = context.make_array(signature.args[argument])(context, builder, values[argument])
+            start = builder.mul(builder.add(major, _INT64(offset)), builder.extract_value(array.shape, 1))
+            kind = ir.VectorType(context.get_data_type(out.dtype), count)
+            return builder.bitcast(builder.gep(array.data, [builder.add(start, minor)]), kind.as_pointer())
+
+        def shuffle(first: Any, second: Any, places: range) -> Any:
+            return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_INT32, len(places)), list(places)))
+
+        runs = []
+        for k in range(TILE_COLUMNS):
+            address = cells(1, values[3], k, values[2], TILE_ROWS)
+            _prefetch(builder, address)
+            runs.append(builder.load(address, align=1))
+        halves = [shuffle(runs[k], runs[k + 1], range(2 * TILE_ROWS)) for k in (0, 2)]
+        for k in range(TILE_ROWS):
+            across = shuffle(halves[0], halves[1], range(k, TILE_ROWS * TILE_COLUMNS, TILE_ROWS))
+            builder.store(across, cells(0, values[2], k, values[3], TILE_COLUMNS), align=1)
+
+    fits = out.layout == source.layout == "C" and out.dtype == source.dtype
+    return (types.none(out, source, types.int64, types.int64), lower) if fits else None

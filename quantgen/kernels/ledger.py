@@ -6,8 +6,6 @@ from quantgen.kernels.accounts import (
     BORROW,
     CASH,
     INTEREST,
-    LONG,
-    SHORT,
     Account,
     Orders,
     Plan,
@@ -16,9 +14,9 @@ from quantgen.kernels.accounts import (
     Terms,
     Watch,
 )
-from quantgen.kernels.booking import any_shortfall, book_orders, list_shortfalls, pay_delistings
+from quantgen.kernels.booking import any_shortfall, book_orders, follow_scale, list_shortfalls, mark, pay_delistings
 from quantgen.kernels.jit import kernel
-from quantgen.kernels.prices import is_price
+from quantgen.kernels.prices import latest_price
 from quantgen.kernels.sizing import (
     DUST,
     bound_orders,
@@ -61,7 +59,7 @@ def advance(
                 stop_within_bar(t, tape, terms, account, watch, records)
             if len(tape.delisting_bar):
                 pay_delistings(t, tape, account, records)
-        elif _mark(t, tape.close if solvent else tape.fill, account, records) <= 0.0 or not solvent:
+        elif mark(t, tape.close if solvent else tape.fill, account, records) <= 0.0 or not solvent:
             return t
     return -1
 
@@ -80,9 +78,7 @@ def _start_bar(t: int, tape: Tape, terms: Terms, account: Account, records: Reco
         account.cash[0] -= cost * tape.nights[t]
         records.journal[t, BORROW] += cost * tape.nights[t]
     if len(tape.raw_close):
-        for i in range(len(account.units)):
-            scale = tape.raw_close[t, i] / tape.close[t, i]
-            account.scale[i] = scale if is_price(scale) else account.scale[i]
+        follow_scale(t, tape, account)
 
 
 @kernel(inline=True, allocates=False)
@@ -98,7 +94,7 @@ def _rebalance(
     records: Records,
 ) -> bool:
     """Trade to one row of the plan. Returns False, without trading, if no equity is left at the fill prices."""
-    equity, net = open_orders(t, row, tape, plan, account, orders)
+    equity, net, _ = open_orders(t, row, tape, plan, account, orders)
     if equity <= 0.0:
         return False
     if watch is not None:
@@ -120,33 +116,18 @@ def _rebalance(
     return True
 
 
-@kernel(inline=True, reorder=True, allocates=False)
-def _mark(t: int, quotes: np.ndarray, account: Account, records: Records) -> float:
-    """Write bar t's line of the journal. A missing price leaves a position at its last one. Returns equity."""
-    long = short = 0.0
-    for i in range(len(account.units)):
-        quote = quotes[t, i]
-        price = quote if is_price(quote) else account.price[i]
-        account.price[i] = price
-        value = account.units[i] * price
-        long += max(value, 0.0)
-        short += min(value, 0.0)
-    records.journal[t, CASH], records.journal[t, LONG], records.journal[t, SHORT] = account.cash[0], long, short
-    if len(records.units):
-        for i in range(len(account.units)):
-            records.units[t, i], records.prices[t, i] = account.units[i], account.price[i]
-            records.shares[t, i] = account.units[i] / account.scale[i]
-    return account.cash[0] + long + short
-
-
-@kernel()
 def weights_held(close: np.ndarray, account: Account) -> np.ndarray:
     """Holdings as shares of equity at one bar's closing prices."""
     values = np.empty(len(close))
+    _weigh(close, account, values)
+    return values
+
+
+@kernel(allocates=False)
+def _weigh(close: np.ndarray, account: Account, values: np.ndarray) -> None:
     equity = account.cash[0]
     for i in range(len(close)):
-        values[i] = account.units[i] * (close[i] if is_price(close[i]) else account.price[i])
+        values[i] = account.units[i] * latest_price(close[i], account.price[i])
         equity += values[i]
     for i in range(len(close)):
         values[i] = values[i] / equity if equity > 0.0 else 0.0
-    return values

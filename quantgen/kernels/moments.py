@@ -22,10 +22,13 @@ def single(
     statistic: int, out: np.ndarray, columns: tuple[int, int], x: np.ndarray, window: int, min_periods: int
 ) -> None:
     """A statistic of one series. Variance and deviation are the sample ones."""
-    if statistic == MEAN and x.shape[1] == 1 and min_periods == window:
+    if statistic != MEAN or min_periods < window:
+        spread = True if statistic > MEAN else None  # None compiles the squares away
+        _single(statistic, spread, out, *columns, x, window, min_periods, scratch(3 * window))
+    elif x.shape[1] == 1:
         _mean_of_one_symbol(out.ravel(), x.ravel(), window, np.empty(window))
     else:
-        _single(statistic, out, *columns, x, window, min_periods, scratch(3 * window))
+        _mean_of_full_windows(out, *columns, x, window, scratch(window))
 
 
 def paired(
@@ -51,6 +54,7 @@ def trend(
 @kernel(allocates=False)
 def _single(
     statistic: int,
+    spread: bool | None,
     out: np.ndarray,
     first: int,
     stop: int,
@@ -66,7 +70,8 @@ def _single(
             for k in range(window - 1, -1, -1):
                 put(tails, 3 * k, count)
                 put(tails, 3 * k + 1, total)
-                put(tails, 3 * k + 2, squares)
+                if spread is not None:
+                    put(tails, 3 * k + 2, squares)
                 if start > 0:
                     value = load(x, start - window + k, i)
                     tail_pivot = where(count > 0.0, tail_pivot, value)
@@ -89,11 +94,10 @@ def _single(
                 shift = where(tail_count > 0.0, tail_pivot - pivot, 0.0)
                 moved = tail_total + tail_count * shift
                 n, excess = count + tail_count, total + moved
+                result = pivot * n + excess
                 if statistic == MEAN:
-                    result = where(excess == 0.0, pivot, (pivot * n + excess) / n)
-                elif statistic == SUM:
-                    result = pivot * n + excess
-                else:
+                    result = where(excess == 0.0, pivot, result / n)
+                if spread is not None:
                     all_squares = squares + get(tails, 3 * k + 2) + shift * (tail_total + moved)
                     result = (n * all_squares - excess * excess) / (n * (n - 1.0))
                     if statistic != VARIANCE:
@@ -104,11 +108,31 @@ def _single(
 
 
 @kernel(allocates=False)
-def _mean_of_one_symbol(out: np.ndarray, x: np.ndarray, window: int, tails: np.ndarray) -> None:
-    """The MEAN of `_single` over full windows, to the bit. Sweeps on one asset spend their time here.
+def _mean_of_full_windows(
+    out: np.ndarray, first: int, stop: int, x: np.ndarray, window: int, tails: np.ndarray
+) -> None:
+    """The MEAN of `_single`, to the bit. A missing value spoils the sums that hold it, so nothing needs counting."""
+    zero, missing, size = splat(0.0), splat(np.nan), splat(window)
+    for start in range(0, len(x), window):
+        for i in range(first, stop, WIDTH):
+            pivot, count, total = load(x, start, i), zero, zero
+            tail_pivot = load(x, start - 1, i) if start > 0 else missing
+            put(tails, window - 1, zero)
+            for k in range(window - 1, 0, -1):
+                if start > 0:
+                    total += load(x, start - window + k, i) - tail_pivot
+                count += 1.0
+                put(tails, k - 1, total + count * (tail_pivot - pivot))
+            total = zero
+            for k in range(min(window, len(x) - start)):
+                total += load(x, start + k, i) - pivot
+                excess = get(tails, k) + total
+                store(out, start + k, i, where(excess == 0.0, pivot, (pivot * size + excess) / size))
 
-    A missing value spoils the sums that hold it, so nothing needs counting.
-    """
+
+@kernel(allocates=False)
+def _mean_of_one_symbol(out: np.ndarray, x: np.ndarray, window: int, tails: np.ndarray) -> None:
+    """The same again, vectorised along time. Sweeps on one asset spend their time here."""
     for start in range(0, len(x), window):
         tail, head, means = x[max(start - window, 0) : start], x[start : start + window], out[start : start + window]
         pivot, total = head[0], 0.0

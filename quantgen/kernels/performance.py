@@ -4,7 +4,7 @@ import numpy as np
 
 from quantgen.kernels.accounts import BORROW, CASH, FEES, INTEREST, LONG, SHORT, SLIPPAGE, TURNOVER
 from quantgen.kernels.jit import kernel
-from quantgen.kernels.prices import is_price
+from quantgen.kernels.prices import is_price, latest_price
 
 # Returns come from ratios near 1, so a deviation below this is rounding error in a constant series.
 _NO_SPREAD = 1e-14
@@ -58,27 +58,37 @@ def regress(y: np.ndarray, x: np.ndarray) -> tuple[float, float, float]:
     return intercept, slope, intercept / error if residual > _NO_SPREAD else np.nan
 
 
-@kernel(reorder=True)
 def equal_weight_returns(
     close: np.ndarray, members: np.ndarray, delisting_bar: np.ndarray, delisting_return: np.ndarray
 ) -> np.ndarray:
     """Mean return at each bar of the names that were members at the bar before; a gap's return counts at its end."""
-    out = np.zeros(len(close))
-    last = np.zeros(close.shape[1])
+    out = np.empty(len(close))
+    _equal_weight_returns(close, members, delisting_bar, delisting_return, np.zeros(close.shape[1]), out)
+    return out
+
+
+@kernel(reorder=True, allocates=False)
+def _equal_weight_returns(
+    close: np.ndarray,
+    members: np.ndarray,
+    delisting_bar: np.ndarray,
+    delisting_return: np.ndarray,
+    last: np.ndarray,
+    out: np.ndarray,
+) -> None:
     for t in range(len(close)):
         total, count = 0.0, 0
         for i in range(len(last)):
-            price = close[t, i] if is_price(close[t, i]) else np.nan
-            change = price / last[i] - 1.0
+            price, before = close[t, i], last[i]
+            last[i] = latest = latest_price(price, before)
+            price = price if is_price(price) else np.nan
             if len(delisting_bar) and 0 <= delisting_bar[i] <= t:
-                final = (price if price == price else last[i]) * (1.0 + delisting_return[i])
-                change = final / last[i] - 1.0 if delisting_bar[i] == t else np.nan
-            counts = (change < np.inf) & (len(members) == 0 or members[max(t - 1, 0), i])
+                price = latest * (1.0 + delisting_return[i]) if delisting_bar[i] == t else np.nan
+            change = price / before - 1.0
+            counts = (change < np.inf) & (len(members) == 0 or members[t - (t > 0), i])
             total += change if counts else 0.0
             count += counts
-            last[i] = price if price == price else last[i]
         out[t] = total / count if count else 0.0
-    return out
 
 
 @kernel(allocates=False)

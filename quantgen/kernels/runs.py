@@ -9,7 +9,8 @@ from quantgen.kernels.jit import kernel
 @kernel(allocates=False)
 def index_decisions(bars: np.ndarray, active: np.ndarray, out: np.ndarray) -> None:
     """For each bar, the row that is decided there, or -1."""
-    out[:] = -1
+    for t in range(len(out)):
+        out[t] = -1
     for row in range(len(bars)):
         if active[row]:
             out[bars[row]] = row

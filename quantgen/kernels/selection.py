@@ -3,20 +3,21 @@
 import numpy as np
 
 from quantgen.kernels.jit import kernel
+from quantgen.kernels.lanes import TILE_COLUMNS, TILE_ROWS, transpose_tile
 
 
 @kernel(allocates=False)
-def scan_rows(values: np.ndarray, has_number: np.ndarray) -> int:
-    """Mark the rows that are not all NaN. Returns the first row with an infinity, or -1."""
-    for t in range(values.shape[0]):
-        numbers = infinities = 0
-        for i in range(values.shape[1]):
-            numbers += values[t, i] == values[t, i]
-            infinities += abs(values[t, i]) == np.inf
-        if infinities:
-            return t
-        has_number[t] = numbers > 0
-    return -1
+def scan_rows(values: np.ndarray, cells: np.ndarray, has_number: np.ndarray) -> int:
+    """Mark the rows that are not all NaN, and count the infinities. `cells` is the same table as one vector."""
+    for t in range(len(values)):
+        i = 0
+        while i < values.shape[1] and values[t, i] != values[t, i]:
+            i += 1
+        has_number[t] = i < values.shape[1]
+    infinities = 0
+    for k in range(len(cells)):
+        infinities += abs(cells[k]) == np.inf
+    return infinities
 
 
 @kernel(inline=True, allocates=False)
@@ -58,14 +59,18 @@ def fill_slots(scores: np.ndarray, ordered: np.ndarray, longs: np.ndarray, short
             out[t, i] = _share_of_slot(score, top, top_share) - _share_of_slot(-score, bottom, bottom_share)
 
 
-@kernel()
 def copy_in_tiles(columns: np.ndarray) -> np.ndarray:
-    """The transpose of `columns` as a new C-ordered array, in tiles that stay in the cache."""
+    """The transpose of C-ordered `columns` as a new C-ordered array."""
     width, length = columns.shape
     out = np.empty((length, width), columns.dtype)
-    for top in range(0, length, 64):
-        for left in range(0, width, 32):
-            for t in range(top, min(top + 64, length)):
-                for i in range(left, min(left + 32, width)):
-                    out[t, np.uintp(i)] = columns[np.uintp(i), t]
+    bottom, right = length - length % TILE_ROWS, width - width % TILE_COLUMNS
+    _transpose(out, columns, bottom, right)
+    out[bottom:], out[:, right:] = columns.T[bottom:], columns.T[:, right:]
     return out
+
+
+@kernel(allocates=False)
+def _transpose(out: np.ndarray, columns: np.ndarray, bottom: int, right: int) -> None:
+    for row in range(0, bottom, TILE_ROWS):
+        for column in range(0, right, TILE_COLUMNS):
+            transpose_tile(out, columns, row, column)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from quantgen.kernels.accounts import REBALANCE, SETTLE
+from quantgen.kernels.choices import choose
 from quantgen.kernels.jit import kernel
 
 # Bits of one cell of `events`.
@@ -20,7 +21,7 @@ def event_scores(events: np.ndarray) -> np.ndarray:
             entry = np.float64(long == ENTRY) - np.float64(short == SHORT_ENTRY)
             leaves = ((long == EXIT) & (side[i] > 0.0)) | ((short == SHORT_EXIT) & (side[i] < 0.0))
             out[t, i] = score = entry if entry != 0.0 else 0.0 if leaves else np.nan
-            side[i] = score if score == score else side[i]
+            side[i] = choose(score == score, score, side[i])
     return out
 
 
@@ -38,7 +39,7 @@ def plan_changes(
             value = signal[t, i] if len(members) == 0 or members[t, i] else 0.0
             fresh = (abs(value) > 0.0) & (repeats_are_fresh | (value * state[i] <= 0.0))
             latest[i] = t if fresh else latest[i]
-            state[i] = value if value == value else state[i]
+            state[i] = choose(value == value, value, state[i])
         if t == bars[row]:
             for i in range(shape[1]):
                 weights[row, i], fresh_bar[row, i] = state[i] * size, latest[i]

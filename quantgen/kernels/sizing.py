@@ -3,8 +3,9 @@
 import numpy as np
 
 from quantgen.kernels.accounts import KEEP, LIMIT_DOWN, LIMIT_UP, OPEN, SETTLE, Account, Orders, Plan, Tape, Terms
+from quantgen.kernels.choices import choose
 from quantgen.kernels.jit import kernel
-from quantgen.kernels.prices import is_price
+from quantgen.kernels.prices import is_price, latest_price
 
 # An order below this share of equity is rounding error, and would only attract a minimum fee.
 DUST = 1e-12
@@ -21,19 +22,23 @@ def charges(order: float, slippage: float, impact: float, terms: Terms) -> tuple
 
 
 @kernel(inline=True, reorder=True, allocates=False)
-def open_orders(t: int, row: int, tape: Tape, plan: Plan, account: Account, orders: Orders) -> tuple[float, float]:
-    """Value the holdings at bar t's fill prices. Returns equity, and the sum of the target weights."""
-    held = net = 0.0
+def open_orders(
+    t: int, row: int, tape: Tape, plan: Plan, account: Account, orders: Orders
+) -> tuple[float, float, bool]:
+    """Value the holdings at bar t's fill prices.
+
+    Returns equity, the sum of the target weights, and whether a name that is held or wanted has no price.
+    """
+    held = net = unpriced = 0.0
     for i in range(len(account.units)):
-        quote = tape.fill[t, i]
-        price = quote if is_price(quote) else account.price[i]
-        account.price[i] = price
-        orders.held[i] = value = account.units[i] * price
-        weight = plan.weights[row, i]
+        quote, units, weight = tape.fill[t, i], account.units[i], plan.weights[row, i]
+        account.price[i] = price = latest_price(quote, account.price[i])
+        orders.held[i] = value = units * price
         orders.target[i] = weight = weight if weight == weight else 0.0
         held += value
         net += weight
-    return account.cash[0] + held, net
+        unpriced += 0.0 if is_price(quote) else abs(weight) + abs(units)
+    return account.cash[0] + held, net, unpriced > 0.0
 
 
 @kernel(inline=True, allocates=False)
@@ -46,8 +51,8 @@ def bound_orders(t: int, tape: Tape, terms: Terms, account: Account, orders: Ord
     if len(tape.halts):
         for i in range(count):
             halt = tape.halts[t, i]
-            orders.high[i] = orders.high[i] if (halt == OPEN) | (halt == LIMIT_DOWN) else 0.0
-            orders.low[i] = orders.low[i] if (halt == OPEN) | (halt == LIMIT_UP) else 0.0
+            orders.high[i] = choose((halt == OPEN) | (halt == LIMIT_DOWN), orders.high[i], 0.0)
+            orders.low[i] = choose((halt == OPEN) | (halt == LIMIT_UP), orders.low[i], 0.0)
     if terms.volume_share > 0.0:
         for i in range(count):
             cap = terms.volume_share * tape.volume[t, i] * account.price[i] * account.scale[i]
@@ -61,7 +66,7 @@ def bound_orders(t: int, tape: Tape, terms: Terms, account: Account, orders: Ord
         for i in range(count):
             known = tape.impact[t, i] == tape.impact[t, i]  # a name without any volume so far has no depth to trade
             orders.impact[i] = tape.impact[t, i] if known else 0.0
-            orders.high[i], orders.low[i] = (orders.high[i], orders.low[i]) if known else (0.0, 0.0)
+            orders.high[i], orders.low[i] = choose(known, orders.high[i], 0.0), choose(known, orders.low[i], 0.0)
 
 
 @kernel(inline=True, allocates=False)
@@ -73,14 +78,20 @@ def leave_kept(row: int, plan: Plan, account: Account, orders: Orders) -> None:
             mode = plan.modes[row, i]
             kept = ((mode == KEEP) | ((mode == SETTLE) & ~account.unsettled[i])) & (target * held > 0.0)
             account.unsettled[i] = False
-            orders.target[i], orders.held[i] = (0.0, 0.0) if kept else (target, held)
+            orders.target[i], orders.held[i] = choose(kept, 0.0, target), choose(kept, 0.0, held)
+
+
+@kernel(inline=True, allocates=False)
+def off_target(target: float, held: float, equity: float) -> bool:
+    """Whether a name needs an order. A target of NaN or 0 allows no dust."""
+    return abs(target * equity - held) > DUST * equity if abs(target) > 0.0 else held != 0.0
 
 
 @kernel(inline=True, allocates=False)
 def on_target(equity: float, orders: Orders) -> bool:
     """Whether there is nothing to trade, as on most bars of a timing strategy."""
-    for i in range(len(orders.held)):
-        if abs(orders.target[i] * equity - orders.held[i]) > DUST * equity * (orders.target[i] != 0.0):
+    for i in range(len(orders.held)):  # noqa: SIM110
+        if off_target(orders.target[i], orders.held[i], equity):
             return False
     return True
 
@@ -122,25 +133,23 @@ def solve_orders(equity: float, terms: Terms, orders: Orders) -> tuple[float, fl
 @kernel(inline=True, allocates=False)
 def in_lots(order: float, held: float, lot_value: float) -> float:
     """Round towards no trade. A position closes whole, odd lot included, and its other side opens in lots."""
-    if lot_value == 0.0 or order == 0.0:
-        return order
     closes = (held + order) * held <= 0.0
     part = held + order if closes else order
-    rounded = np.floor(abs(part) / lot_value + 1e-9) * lot_value * np.sign(part)
-    return rounded - held if closes else rounded
+    size = np.floor(abs(part) / lot_value + 1e-9) * lot_value
+    rounded = (-size if part < 0.0 else size) - (held if closes else 0.0)
+    return order if (lot_value == 0.0) | (order == 0.0) else rounded
 
 
-@kernel(allocates=False)
+@kernel(reorder=True, allocates=False)
 def _scale_buys(share: float, terms: Terms, account: Account, orders: Orders) -> float:
     """Set the orders to all sales and this share of each purchase, in lots. Returns the cash needed."""
     spent = 0.0
     for i in range(len(orders.value)):
-        order = orders.allowed[i] * share if orders.allowed[i] > 0.0 else orders.allowed[i]
+        order = orders.allowed[i] * (share if orders.allowed[i] > 0.0 else 1.0)
         order = in_lots(order, orders.held[i], terms.lot * account.price[i] * account.scale[i])
+        fee, concession = charges(order, terms.slippage[i], orders.impact[i], terms)
         orders.value[i] = order
-        if order != 0.0:
-            fee, concession = charges(order, terms.slippage[i], orders.impact[i], terms)
-            spent += order + fee + concession
+        spent += order + fee + concession
     return spent
 
 

@@ -27,6 +27,7 @@ from quantgen.kernels.accounts import (
     Watch,
 )
 from quantgen.kernels.booking import record_block, record_fill
+from quantgen.kernels.choices import choose
 from quantgen.kernels.jit import kernel
 from quantgen.kernels.prices import is_price
 from quantgen.kernels.sizing import charges, in_lots
@@ -70,8 +71,9 @@ def hold_back_stopped(row: int, terms: Terms, plan: Plan, orders: Orders, watch:
         fresh = len(plan.fresh_bar) > 0 and plan.fresh_bar[row, i] + min(terms.lag, 1) > watch.stopped_bar[i]
         stays_out = (orders.target[i] * watch.locked[i] > 0.0) & ~(fresh & (orders.held[i] == 0.0))
         held_back += orders.target[i] if stays_out else 0.0
-        watch.locked[i] = watch.locked[i] if stays_out else 0.0
-        orders.target[i], orders.held[i] = (0.0, 0.0) if stays_out else (orders.target[i], orders.held[i])
+        watch.locked[i] = choose(stays_out, watch.locked[i], 0.0)
+        orders.target[i] = choose(stays_out, 0.0, orders.target[i])
+        orders.held[i] = choose(stays_out, 0.0, orders.held[i])
     return held_back
 
 
@@ -115,8 +117,8 @@ def stop_within_bar(t: int, tape: Tape, terms: Terms, account: Account, watch: W
             close = tape.close[t, i] if is_price(tape.close[t, i]) else np.nan
             low, high = _bar_range(t, i, close, stops)
             raised, lowered = high * (1.0 - stops.trailing), low * (1.0 + stops.trailing)
-            watch.lower[i] = raised if (watch.side[i] > 0.0) & (raised > watch.lower[i]) else watch.lower[i]
-            watch.upper[i] = lowered if (watch.side[i] < 0.0) & (lowered < watch.upper[i]) else watch.upper[i]
+            watch.lower[i] = choose((watch.side[i] > 0.0) & (raised > watch.lower[i]), raised, watch.lower[i])
+            watch.upper[i] = choose((watch.side[i] < 0.0) & (lowered < watch.upper[i]), lowered, watch.upper[i])
 
 
 @kernel(inline=True, allocates=False)

@@ -11,18 +11,30 @@ TRIP_COLUMNS = (
 _COLUMN, _SIDE, _ENTRY_BAR, _EXIT_BAR, _REASON, _ENTRY, _ENTRY_SHARES, _EXIT, _EXIT_SHARES, _FEES, _UNITS = range(11)
 
 
-@kernel()
 def round_trips(fills: np.ndarray, width: int) -> np.ndarray:
     """One row of `TRIP_COLUMNS` for each stretch from flat to flat. An open trip has an exit bar of -1.
 
     A fill that flips a position ends one trip and starts the next, and its fee is shared by size.
     """
-    trips, count = np.zeros((len(fills), _UNITS + 1)), 0
-    current = np.full(width, -1)
+    trips = np.zeros((len(fills), len(TRIP_COLUMNS)))
+    return trips[: _gather(fills, np.full(width, -1), trips)].copy()
+
+
+@kernel(allocates=False)
+def _gather(fills: np.ndarray, current: np.ndarray, trips: np.ndarray) -> int:
+    count = 0
     for fill in fills:
-        bar, i, reason, units, price, scale, fee = fill[0], int(fill[1]), fill[2], fill[3], fill[4], fill[5], fill[6]
+        bar, i, reason, units, price, scale, fee = (
+            fill[0],
+            np.int64(fill[1]),
+            fill[2],
+            fill[3],
+            fill[4],
+            fill[5],
+            fill[6],
+        )
         size = left = abs(units)
-        side = np.sign(units)
+        side = 1.0 if units > 0.0 else -1.0
         if current[i] >= 0 and trips[current[i], _SIDE] != side:
             trip = trips[current[i]]
             part = size if size <= trip[_UNITS] * (1.0 + 1e-9) else trip[_UNITS]
@@ -45,4 +57,4 @@ def round_trips(fills: np.ndarray, width: int) -> np.ndarray:
             trip[_ENTRY_SHARES] += left / scale
             trip[_FEES] += fee * left / size
             trip[_UNITS] += left
-    return trips[:count].copy()
+    return count

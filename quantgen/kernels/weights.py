@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from quantgen.kernels.choices import choose
 from quantgen.kernels.jit import kernel
 
 
@@ -16,8 +17,8 @@ def fill_to(sizes: np.ndarray, caps: np.ndarray, total: float, out: np.ndarray) 
         room, free = total, 0.0
         for i in range(len(sizes)):
             capped = sizes[i] * scale >= caps[i]
-            room -= caps[i] if capped else 0.0
-            free += 0.0 if capped else sizes[i]
+            room -= choose(capped, caps[i], 0.0)
+            free += choose(capped, 0.0, sizes[i])
         if free == 0.0 or not room / free > scale:
             break
         scale = room / free
@@ -25,14 +26,19 @@ def fill_to(sizes: np.ndarray, caps: np.ndarray, total: float, out: np.ndarray) 
         out[i] = min(sizes[i] * scale, caps[i])
 
 
-@kernel()
 def cap_rows(weights: np.ndarray, cap: float, gross: float) -> None:
     """Scale each row, in place, to this gross exposure with no position beyond the cap."""
-    caps, sizes = np.full(weights.shape[1], cap), np.empty(weights.shape[1])
-    for row in weights:
-        fill_to(np.abs(row), caps, gross, sizes)
-        for i in range(len(row)):
-            row[i] = sizes[i] * np.sign(row[i])
+    _cap_rows(weights, np.full(weights.shape[1], cap), gross, np.empty(weights.shape[1]))
+
+
+@kernel(allocates=False)
+def _cap_rows(weights: np.ndarray, caps: np.ndarray, gross: float, sizes: np.ndarray) -> None:
+    for t in range(len(weights)):
+        for i in range(len(sizes)):
+            sizes[i] = abs(weights[t, i])
+        fill_to(sizes, caps, gross, sizes)
+        for i in range(len(sizes)):
+            weights[t, i] = -sizes[i] if weights[t, i] < 0.0 else sizes[i]
 
 
 @kernel()
@@ -54,24 +60,43 @@ def _scale_leg(row: np.ndarray, members: np.ndarray, side: float, caps: np.ndarr
         row[columns[k]] = side * sizes[k]
 
 
-@kernel()
 def balance_groups(weights: np.ndarray, order: np.ndarray, starts: np.ndarray, cap: float, gross: float) -> None:
     """Make each group's longs equal its shorts, in place, within the cap. Group g is `order[starts[g]:starts[g + 1]]`.
 
     A group keeps its share of the gross exposure as far as its thinner side can hold it; the rest goes to the others.
     """
-    groups = len(starts) - 1
-    caps, shares, room = np.full(weights.shape[1], cap), np.empty(groups), np.empty(groups)
-    for row in weights:
-        for g in range(groups):
+    width = weights.shape[1]
+    legs, budgets = np.empty((2, width)), np.empty((2, len(starts) - 1))
+    _balance_groups(weights, order.astype(np.uintp), starts, np.full(width, cap), gross, legs, budgets)
+
+
+@kernel(reorder=True, allocates=False)
+def _balance_groups(
+    weights: np.ndarray,
+    order: np.ndarray,
+    starts: np.ndarray,
+    caps: np.ndarray,
+    gross: float,
+    legs: np.ndarray,
+    budgets: np.ndarray,
+) -> None:
+    shares, room = budgets[0], budgets[1]
+    for t in range(len(weights)):
+        for k in range(len(order)):
+            legs[0, k], legs[1, k] = max(0.0, weights[t, order[k]]), max(0.0, -weights[t, order[k]])
+        for g in range(len(shares)):
+            long, short = legs[0, starts[g] : starts[g + 1]], legs[1, starts[g] : starts[g + 1]]
             longs, shorts, size = 0, 0, 0.0
-            for i in order[starts[g] : starts[g + 1]]:
-                longs, shorts, size = longs + (row[i] > 0.0), shorts + (row[i] < 0.0), size + abs(row[i])
-            shares[g], room[g] = (size, cap * min(longs, shorts)) if longs and shorts else (0.0, 0.0)
+            for k in range(len(long)):
+                longs, shorts, size = longs + (long[k] > 0.0), shorts + (short[k] > 0.0), size + long[k] + short[k]
+            shares[g], room[g] = (size, caps[0] * min(longs, shorts)) if longs and shorts else (0.0, 0.0)
         fill_to(shares, room, 0.5 * gross, shares)
-        for g in range(groups):
-            for side in (1.0, -1.0):
-                _scale_leg(row, order[starts[g] : starts[g + 1]], side, caps, shares[g])
+        for g in range(len(shares)):
+            for side in range(2):
+                leg = legs[side, starts[g] : starts[g + 1]]
+                fill_to(leg, caps, shares[g], leg)
+        for k in range(len(order)):
+            weights[t, order[k]] = legs[0, k] - legs[1, k]
 
 
 @kernel()

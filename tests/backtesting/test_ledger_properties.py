@@ -1,5 +1,7 @@
 """The ledger against a naive one, on random markets with gaps, splits, jumps and every friction."""
 
+from string import ascii_uppercase
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -31,7 +33,7 @@ class Case:
     def __init__(self, seed, length=30, width=5):
         rng = np.random.default_rng(seed)
         shape = (length, width)
-        dates, symbols = pd.bdate_range("2024-01-08", periods=length), list("ABCDEFGH"[:width])
+        dates, symbols = pd.bdate_range("2024-01-08", periods=length), list(ascii_uppercase[:width])
 
         def frame(values):
             return pd.DataFrame(values, dates, symbols)
@@ -81,6 +83,44 @@ def test_the_ledger_agrees_with_a_naive_one(seed):
     result = case.run()
     assert_allclose(result.equity, equity, rtol=1e-9)
     assert_allclose(result.positions, positions, rtol=1e-7, atol=1e-6)
+
+
+def plain_case(seed):
+    """Proportional costs in a market without rules. Gaps, halts and delistings begin at a random bar, if at all."""
+    rng = np.random.default_rng([seed, 1])
+    case = Case(seed, width=[1, 1, 3, 21][seed // 2 % 4])
+    calm = np.arange(30)[:, None] < rng.integers(5, 60)
+    case.bars = {name: bars.mask(calm & ~(bars > 0), bars.ffill().bfill() + 1) for name, bars in case.bars.items()}
+    case.costs = {name: value for name, value in case.costs.items() if name in ("bps", "sell_tax_bps", "slippage_bps")}
+    case.rules, case.stops = {"lot_size": 0}, {}
+    if seed // 2 % 4 < 2:  # a timing rule, which is on target at most bars
+        case.weights = (case.weights.rolling(4, min_periods=1).mean() > 0.1) * rng.choice([1.0, 1.0, -4.0])
+    if calm.all() or "B" not in case.weights:
+        case.delistings = {}
+    return case
+
+
+@pytest.mark.parametrize("seed", range(96))
+def test_the_plain_ledger_and_its_handover_agree_with_the_naive_and_the_full_one(seed, monkeypatch):
+    case = plain_case(seed)
+    naive = Ledger(case.bars, 1e5, case.fill, delistings=case.delistings, **case.costs, **case.rules)
+    equity, positions = naive.run(case.weights)
+    result = case.run()
+    assert_allclose(result.equity, equity, rtol=1e-9)
+    assert_allclose(result.positions, positions, rtol=1e-7, atol=1e-6)
+    assert np.array_equal(result._run.details.journal, result._run.records.journal)
+
+    monkeypatch.setattr("quantgen.backtesting.runs.advance_plainly", lambda bars, *_: 2 * bars.start)
+    full = case.run()
+    assert_allclose(result._run.journal, full._run.journal, rtol=1e-9, atol=1e-6)
+    assert_allclose(result._run.details.fills, full._run.details.fills, rtol=1e-7, atol=1e-7)
+
+
+def test_proportional_costs_on_whole_data_never_need_the_full_ledger(monkeypatch):
+    monkeypatch.setattr("quantgen.backtesting.runs.advance", None)
+    panel = qg.Panel({"close": qg.datasets.simulate(symbols=5, days=30)["close"]})
+    result = qg.backtest("returns", panel, costs=qg.Costs(bps=5, spread_bps=2))
+    assert len(result.fills) == result.summary()["fill_count"] > 0
 
 
 @pytest.mark.parametrize("seed", range(40))

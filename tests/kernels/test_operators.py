@@ -181,6 +181,8 @@ def test_threads_change_no_bit(monkeypatch):
 
 
 @given(awkward_pairs(), st.integers(1, 9))
-def test_the_mean_of_one_symbol_is_the_same_to_the_bit(arrays, length):
-    x, text = arrays[0], f"ts_mean(x, {length})"
-    assert_array_equal(compute(text, x=x[:, :1]), compute(text, x=np.hstack([x, x]))[:, :1])
+def test_the_quicker_means_are_the_same_to_the_bit(arrays, length):
+    x, text = np.hstack(arrays), f"ts_mean(x, {length})"
+    general = compute(f"ts_mean(x, {length}, min_periods=1) + 0 * ts_max(x, {length})", x=x)
+    assert_array_equal(compute(text, x=x), general)
+    assert_array_equal(compute(text, x=x[:, :1]), general[:, :1])

@@ -1,5 +1,6 @@
 """A ledger in real shares, one order at a time, written from the rules in docs/backtesting.md."""
 
+import itertools
 import math
 import statistics
 from dataclasses import dataclass, field
@@ -32,6 +33,7 @@ class Ledger:
         """Returns equity and positions at each close."""
         close = self.bars["close"]
         self.symbols = list(close)
+        self.columns = {name: table.to_dict("list") for name, table in self.bars.items()}
         self.cash = self.capital
         self.shares = dict.fromkeys(self.symbols, 0.0)
         self.price = dict.fromkeys(self.symbols, 0.0)  # of one real share
@@ -94,7 +96,7 @@ class Ledger:
         self.price[symbol], self.leaving[symbol] = last, t
 
     def at(self, name, t, symbol):
-        return self.bars[name][symbol].iloc[t]
+        return self.columns[name][symbol][t]
 
     def equity(self):
         return self.cash + sum(self.shares[symbol] * self.price[symbol] for symbol in self.symbols)
@@ -121,20 +123,20 @@ class Ledger:
 
     def allowed(self, t, name, symbol, shares):
         """The part of an order that the market takes."""
-        volume = self.bars["volume"][symbol]
-        if volume.iloc[t] == 0 and (volume.iloc[:t] > 0).any():
+        volume = self.columns["volume"][symbol]
+        if volume[t] == 0 and any(traded > 0 for traded in volume[:t]):
             return 0.0
         if symbol in self.delistings and t >= self.delistings[symbol][0] + (name == "open"):
             return 0.0
-        earlier = self.bars["close"][symbol].iloc[:t].dropna()
+        earlier = [close for close in self.columns["close"][symbol][:t] if not math.isnan(close)]
         if self.price_limit and len(earlier):
-            move = self.at(name, t, symbol) / earlier.iloc[-1] - 1
+            move = self.at(name, t, symbol) / earlier[-1] - 1
             if abs(move) >= self.price_limit - 0.003 and move * shares > 0:
                 return 0.0
         if not self.shorts:
             shares = max(shares, -self.shares[symbol])
         if self.max_volume_share:
-            shares = math.copysign(min(abs(shares), self.max_volume_share * volume.iloc[t]), shares)
+            shares = math.copysign(min(abs(shares), self.max_volume_share * volume[t]), shares)
         return shares
 
     def in_lots(self, symbol, shares):
@@ -149,14 +151,14 @@ class Ledger:
     def impact_rate(self, t, symbol):
         if not self.impact:
             return 0.0
-        traded = (self.bars["volume"][symbol] * self.bars["raw_close"][symbol]).tolist()
-        known = self.bars["close"][symbol].reset_index(drop=True).dropna()
-        returns = (known / known.shift() - 1).dropna()
+        traded = [self.at("volume", bar, symbol) * self.at("raw_close", bar, symbol) for bar in range(t + 1)]
+        known = [(bar, close) for bar, close in enumerate(self.columns["close"][symbol]) if not math.isnan(close)]
+        returns = {bar: close / before - 1 for (_, before), (bar, close) in itertools.pairwise(known)}
         usual, volatility = traded[t], 0.3 / math.sqrt(252)
         for end in range(1, t + 1):
             values = [value for value in traded[max(end - 20, 0) : end] if value > 0]
             moves = [move for bar, move in returns.items() if end - 20 <= bar < end]
-            usual = statistics.mean(values) if values else usual
+            usual = statistics.fmean(values) if values else usual
             volatility = statistics.stdev(moves) if len(moves) > 1 else volatility
         return self.impact * volatility / math.sqrt(usual)
 
