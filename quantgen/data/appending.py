@@ -1,5 +1,6 @@
 """Add to a store: atomically, under a lock, and with no effect the second time."""
 
+import html
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -52,6 +53,10 @@ class Appended:
         if len(self.rebased):
             lines.append(f"Re-based: {listing(f'{symbol} x {factor:.6g}' for symbol, factor in self.rebased.items())}")
         return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        issues = self.issues.dropna(axis=1, how="all").to_html(index=False, max_rows=30, na_rep="")
+        return f"<pre>{html.escape(repr(self))}</pre>{issues if len(self.issues) else ''}"
 
 
 def append(store: str | os.PathLike[str], source: "Source | Panel | None" = None, **options: Any) -> Appended:

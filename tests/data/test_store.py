@@ -89,6 +89,14 @@ def test_revised_history_is_reported_and_logged(store):
     assert revisions(store).to_numpy().tolist() == [[2, DAYS[1], "A", "close", 11, 11.5]]
 
 
+def test_a_notebook_shows_what_was_added_and_the_issues_and_text_stays_text(store):
+    first = append(store, closes(**{"<b>": [10, 11, 12]}))._repr_html_()
+    assert "3 new bars" in first and "<table" not in first
+    with pytest.warns(QuantgenWarning):
+        page = append(store, closes(**{"<b>": [NAN, 11.5, 12, 13]}))._repr_html_()
+    assert "Revised: &lt;b&gt;" in page and "<td>close 11 is now 11.5</td>" in page and "<b>" not in page
+
+
 @pytest.mark.parametrize("overlap", [1, 2, 4])
 @pytest.mark.parametrize(("price_factor", "adjusted_factor"), [(1, 0.98), (0.5, 0.5), (0.5, None)])
 def test_a_vendors_rebasing_is_carried_back(store, overlap, price_factor, adjusted_factor):
