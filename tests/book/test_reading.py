@@ -371,6 +371,23 @@ def test_unusable_rows_keep_their_place():
 
 
 @pytest.mark.parametrize(
+    "wrong",
+    [
+        ("oops", 2, "bid", 10, 5),
+        ("add", 2, None, 10, 5),
+        ("add", 2, "bid", 10, -1),
+        ("add", 2, "bid", 10, 2**62),
+        ("add", 2, "bid", 2**62, 5),
+        ("add", 2, "bid", -(2**62), 5),
+    ],
+    ids=["action", "side", "negative size", "huge size", "huge price", "huge negative price"],
+)
+def test_what_a_kernel_cannot_take_is_refused_when_strict(wrong):
+    with pytest.raises(DataError, match="row 2"):
+        qg.book.read(orders(("add", 1, "bid", 10, 5), wrong, ("add", 3, "ask", 11, 5)), strict=True)
+
+
+@pytest.mark.parametrize(
     ("source", "message"),
     [
         (orders(("add", 1, 0, 10, 5), ("add", 2, 1, 11, 5)), "row 1: the side '0'"),
