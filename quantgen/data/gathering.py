@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterable
 
 from quantgen.data.bars import Bars
+from quantgen.data.extracting import read_bars
 from quantgen.data.issues import Issues
-from quantgen.data.shapes import NotPrices, Shape, find_shape, read_bars
+from quantgen.data.shapes import NotPrices, Shape, find_shape
 from quantgen.data.tables import File, Table, read_tables
 from quantgen.data.tables.headers import field_name, role_of
 from quantgen.data.tables.sources import menu

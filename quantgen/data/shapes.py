@@ -1,4 +1,4 @@
-"""From one table to bars, whichever way it is laid out: long, wide, a single symbol, or fields by symbols."""
+"""How a table of prices is laid out: long, wide, a single symbol, or fields by symbols."""
 
 import itertools
 import re
@@ -7,13 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from quantgen.data import conventions
-from quantgen.data.bars import Bars
 from quantgen.data.issues import Issues
 from quantgen.data.tables import Table
-from quantgen.data.tables.headers import field_name, key, multiplier, role_of
+from quantgen.data.tables.headers import field_name, key, role_of
 from quantgen.data.tables.table import symbol_text
-from quantgen.data.tables.times import Times
 from quantgen.data.tidying import bracketed, upright, with_header
 from quantgen.data.vocabulary import BAR_FIELDS, NAMES
 from quantgen.errors import DataError, listing
@@ -25,7 +22,6 @@ _JOINED_NAMES = (
     r"(?P<field>(?:adj[a-z]*[._ ](?=close))?[^._ :]+)[._ :]+(?P<symbol>.+)",
 )
 _FIELD_WORDS = {"open", "high", "low", "close", "last", "volume", "bid", "ask", "mid"}
-_NO_RETURN = (-99.99, -999.0)  # Ken French's marks for a missing value
 
 
 class NotPrices(DataError):
@@ -82,68 +78,6 @@ def find_shape(table: Table, *, layout: str | None, returns: str | None) -> Shap
     for column in set(others) - set(numeric):
         _leave_out(table, column, kinds[column], suspect=True)
     return Shape(table, "wide", date, {column: ("", symbol_text(table.names[column])) for column in numeric})
-
-
-def read_bars(shape: Shape, name: str, *, returns: str | None, volume_unit: float | None) -> list[Bars]:
-    """Read a table's cells. `name` is the symbol of a single-symbol table, or the field of a wide one."""
-    table, times = shape.table.dated(shape.date)
-    if shape.symbol is not None:
-        symbols = table.symbols(shape.symbol)
-        table.issues.add("no symbol", "dropped", file=table.file, row=table.rows[symbols.isna()])
-        if symbols.isna().any():
-            table, times, symbols = table.take(~symbols.isna()), times.take(~symbols.isna()), symbols.dropna()
-    else:
-        symbols = pd.Categorical.from_codes(np.zeros(len(table.rows), np.int8), [name])
-
-    def numbers(column: int, field: str) -> np.ndarray:
-        if field == "returns":
-            return _returns(table, column, returns == "percent")
-        values = table.numbers(column)
-        unit = multiplier(table.names[column]) if field in ("volume", "amount") else 1.0
-        if field == "volume" and volume_unit is not None:
-            return values * volume_unit
-        if unit != 1:
-            table.issues.add("unit", f"multiplied by {unit:,.0f}", table.names[column], file=table.file)
-        return values * unit if unit != 1 else values
-
-    if shape.layout in ("long", "single"):
-        fields = {field: numbers(column, field) for column, (field, _) in shape.values.items()}
-        sources = {field: column for column, (field, _) in shape.values.items()}
-        return [conventions.interpret(Bars(table.file, table.rows, times, symbols, fields), table, sources)]
-    by_field: dict[str, list[int]] = {}
-    for column, (field, _) in shape.values.items():
-        by_field.setdefault(field or name, []).append(column)
-    return [
-        _melted(
-            table, times, field, [shape.values[each][1] for each in columns], [numbers(each, field) for each in columns]
-        )
-        for field, columns in by_field.items()
-    ]
-
-
-def _melted(table: Table, times: Times, field: str, symbols: list[str], columns: list[np.ndarray]) -> Bars:
-    codes, names = pd.factorize(pd.array(symbols, "str"))
-    values = np.stack(columns, axis=1).ravel()
-    return Bars(
-        table.file,
-        np.repeat(table.rows.astype(np.int32), len(columns)),
-        replace(times, codes=np.repeat(times.codes, len(columns))),
-        pd.Categorical.from_codes(np.tile(codes.astype(np.int32), len(table.rows)), names, validate=False),
-        {field: values},
-        wide=True,
-    ).take(~np.isnan(values))
-
-
-def _returns(table: Table, column: int, percent: bool) -> np.ndarray:
-    values = table.numbers(column, percent=percent)
-    marked = np.isclose(values[:, None] * (100 if percent else 1), _NO_RETURN, rtol=1e-9).any(axis=1)
-    if (impossible := (values < -1) & ~marked).any():
-        position = int(impossible.argmax())
-        raise DataError(
-            f"{table.file}, row {table.rows[position]}: a return of {table.cell(column, position)} loses more than "
-            f"everything.{'' if percent else ' If these are percentages, pass returns=' + repr('percent') + '.'}"
-        )
-    return np.where(marked, np.nan, values)
 
 
 def _nav_is_ticker(table: Table, roles: dict[int, str | None]) -> bool:
