@@ -16,12 +16,12 @@ from quantgen.cli.scripts import new_app, run_app
 from quantgen.cli.traders import rank_traders
 
 app = new_app(no_args_is_help=True)
-app.command()(backtest)
-app.command()(signal)
-app.command()(reconcile)
-app.command()(inspect)
-app.command()(mine)
-app.command()(rank_traders)
+app.command(short_help="Backtest a strategy file or a formula, and write its report.")(backtest)
+app.command(short_help="Write the next trading day's orders.")(signal)
+app.command(short_help="Explain the gap between live trading and the backtest.")(reconcile)
+app.command(short_help="Show what is read from prices, and what is amiss.")(inspect)
+app.command(short_help="Mine alphas, and test them once on a holdout.")(mine)
+app.command(short_help="Rank traders by how much they are about to win.")(rank_traders)
 
 
 def _show_version(asked: bool) -> None:
