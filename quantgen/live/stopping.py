@@ -168,7 +168,7 @@ def guard_book(
         )
         entries = Entries.recorded(np.where(held, sides, expected), panel, previous)
     elif paper is not None:
-        entries = _as_backtested(sides, paper, panel)
+        entries = _as_backtested(sides, paper)
         if (assumed := unstated & (entries.bar <= today)).any():
             notes.warn(f"No entry is stated for {listing(panel.symbols[assumed])}, so the backtest's is used.")
     if (unknown := unstated & (entries.bar > today)).any():
@@ -207,7 +207,7 @@ def grown(book: Book, previous: SavedDay | None, panel: Panel) -> np.ndarray:
     return (before * book.shares > 0) & (previous.column("grown", panel, False) | (abs(book.shares) > abs(before)))
 
 
-def _as_backtested(sides: np.ndarray, run: Run, panel: Panel) -> Entries:
+def _as_backtested(sides: np.ndarray, run: Run) -> Entries:
     """The backtest's own entries, where it holds the same side."""
     assert run.watch is not None
     same = np.sign(run.details.units) == sides
