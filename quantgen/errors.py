@@ -108,6 +108,16 @@ def check_call(function: Callable[..., object], usage: str, /, *arguments: objec
         return
 
 
+def check_options(options: Iterable[str], taker: Callable[..., object]) -> None:
+    """Refuse an option that is to be passed on to `taker`, and is none of its keywords."""
+    known = [name for name, each in inspect.signature(taker).parameters.items() if each.kind == each.KEYWORD_ONLY]
+    for name in options:
+        if name not in known:
+            raise InputError(
+                f"There is no option {name}= here.{suggestion(name, known)} There are: {', '.join(known)}."
+            )
+
+
 def check_number(
     name: str,
     value: object,

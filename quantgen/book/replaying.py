@@ -17,7 +17,7 @@ from quantgen.book.horizons import as_horizon
 from quantgen.book.openings import opening_stream
 from quantgen.book.reading import as_events, event_blocks, read
 from quantgen.data.memory import available_bytes
-from quantgen.errors import DataError, InputError, check_call, check_number, listing
+from quantgen.errors import DataError, InputError, check_call, check_number, check_options, listing
 from quantgen.kernels import book_replay
 from quantgen.kernels import book_types as types
 from quantgen.kernels.book_replay import MARK, Memory, Rows
@@ -83,7 +83,7 @@ def replay_chunks(
             source.select, "Events that have been read can only be chosen from, by symbols= and venue=", **options
         )
         return _chunks(replayer, _pieces(source.select(**options), rows))
-    check_call(read, "The options of replay_chunks are those of replay and read", source, **options)
+    check_options(options, read)
     return _chunks(replayer, (as_events([block]) for block in event_blocks(source, rows, strict=strict, **options)))
 
 

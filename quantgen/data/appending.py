@@ -17,7 +17,7 @@ from quantgen.data.merging import merge_prices
 from quantgen.data.panel import Panel
 from quantgen.data.reading import Request, read_dataset
 from quantgen.data.tables import Source
-from quantgen.errors import DataError, InputError, listing
+from quantgen.errors import DataError, InputError, check_options, listing
 
 _KEYS = {
     "sectors": ["symbol"],
@@ -70,6 +70,7 @@ def append(store: str | os.PathLike[str], source: "Source | Panel | None" = None
         source: anything that `qg.load` reads, or None to add only attached tables.
         options: those of `qg.load`. The market is needed only the first time.
     """
+    check_options(options, Request)
     folder = Path(store).expanduser()
     _check_folder(folder)
     manifest, issues = stores.read_manifest(folder), Issues()

@@ -12,7 +12,7 @@ from quantgen.data.tables import File, Source, Table, read_tables
 from quantgen.data.tables.headers import field_name, key, role_of
 from quantgen.data.tables.sources import describe
 from quantgen.data.tables.times import Times, distinct
-from quantgen.errors import DataError, check_call, listing
+from quantgen.errors import DataError, check_options, listing
 from quantgen.traders import vocabulary
 from quantgen.traders.decisions import Decisions, duration
 from quantgen.traders.logs import STANDARD, TradeLog, in_order
@@ -108,7 +108,7 @@ def read_features(source: Source, *, horizon: str | None = None, **options: Any)
 
 
 def _tables(source: Source, options: dict[str, Any], issues: Issues) -> list[Table]:
-    check_call(File, "The options for reading are those of qg.data.File", source, **options)
+    check_options(options, File)
     return list(read_tables(File(source, **options), vocabulary.NAMES, issues))
 
 

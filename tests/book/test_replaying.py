@@ -159,3 +159,8 @@ def test_bad_options_are_refused(options, message):
 def test_an_event_of_no_book_is_refused(book):
     with pytest.raises(DataError, match="position 0"):
         coded_events([qg.book.Instrument("X")], time=[0], kind=types.ADD, side=1, price=1, size=1, book=book)
+
+
+def test_a_misspelt_option_of_chunks_is_refused_with_the_nearest():
+    with pytest.raises(InputError, match="no option symbol=.*Did you mean 'symbols'"):
+        qg.book.replay_chunks(TWO_SIDED, symbol="A")

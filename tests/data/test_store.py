@@ -228,3 +228,9 @@ def test_appends_at_once_lose_nothing_and_readers_see_whole_stores(store):
         time.sleep(0.05)
     assert [writer.returncode for writer in writers] == [0, 0]
     assert len(load(store).symbols) == 21
+
+
+def test_a_misspelt_option_is_refused_with_the_nearest(store):
+    with pytest.raises(InputError, match="no option markt=.*Did you mean 'market'.*date_format"):
+        append(store, closes(A=[1, 1.1]), markt="us")
+    assert not store.exists()

@@ -149,3 +149,9 @@ def test_real_logs_read_without_options(real_data, name, trades, traders, profit
     summary = qg.traders.read(path).summary()
     assert summary[["trades", "traders"]].tolist() == [trades, traders]
     assert summary["profit"] == pytest.approx(pd.read_csv(path)[profit].sum())
+
+
+@pytest.mark.parametrize("read", [qg.traders.read, qg.traders.read_features])
+def test_a_misspelt_option_is_refused_with_the_nearest(read):
+    with pytest.raises(InputError, match="no option colums=.*Did you mean 'columns'"):
+        read(ready(), colums={})
