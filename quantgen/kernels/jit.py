@@ -42,14 +42,14 @@ class _Kernel(CPUDispatcher):
         return self.py_func.__name__
 
     def compile(self, sig: Any) -> Any:
+        if not gc.isenabled():  # whoever turned it off, perhaps another thread, turns it on again
+            return super().compile(sig)
         # Compiling makes millions of objects, and would spend much of its time looking through them for garbage.
-        collecting = gc.isenabled()
         gc.disable()
         try:
             return super().compile(sig)
         finally:
-            if collecting:
-                gc.enable()
+            gc.enable()
 
 
 def kernel(*, reorder: bool = False, inline: bool = False, allocates: bool = True) -> Callable[[Function], Function]:

@@ -1,14 +1,15 @@
+import gc
 import os
 import pickle
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import quantgen
-from quantgen.kernels.jit import kernel
 from quantgen.kernels.prices import is_price
 
 
@@ -46,14 +47,25 @@ def test_a_kernel_is_pickled_by_name():
     assert pickle.loads(pickle.dumps(is_price)) is is_price  # noqa: S301
 
 
-def test_a_callee_is_compiled_once_for_all_constants():
-    @kernel()
-    def double(number):
-        return 2 * number
+def test_garbage_is_still_collected_if_another_thread_ends_its_compiling_as_ours_begins(monkeypatch):
+    def off_until_just_after_the_look():
+        gc.enable()
+        return False
 
-    @kernel()
-    def total():
-        return double(1) + double(2)
+    stand_in = SimpleNamespace(isenabled=off_until_just_after_the_look, enable=gc.enable, disable=gc.disable)
+    monkeypatch.setattr("quantgen.kernels.jit.gc", stand_in)
+    try:
+        is_price.compile("(float64,)")
+        assert gc.isenabled()
+    finally:
+        gc.enable()
 
-    assert total() == 6
-    assert len(double._callee.signatures) == 1
+
+def test_a_callee_is_compiled_once_for_all_constants(install):
+    (install / "quantgen" / "kernels" / "sums.py").write_text(
+        "from quantgen.kernels.jit import kernel\n"
+        "@kernel()\ndef double(number): return 2 * number\n"
+        "@kernel()\ndef total(): return double(1) + double(2)"
+    )
+    script = "from quantgen.kernels.sums import double, total; print(total(), len(double._callee.signatures))"
+    assert run(install, script) == "6 1"
