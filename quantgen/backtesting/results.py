@@ -65,7 +65,8 @@ class BacktestResult:
         long, short = (
             self._run.journal[:, side] / self._run.solvent_equity for side in (accounts.LONG, accounts.SHORT)
         )
-        return pd.DataFrame({"long": long, "short": short, "net": long + short, "gross": long - short}, self._dates)
+        sides = {"long": long, "short": short, "net": long + short, "gross": long - short}
+        return pd.DataFrame(sides, self._dates.view())
 
     @property
     def turnover(self) -> pd.Series:
@@ -76,7 +77,8 @@ class BacktestResult:
     def costs(self) -> pd.DataFrame:
         """Costs paid at each bar, in currency: fees (with tax), slippage (with spread and impact) and borrow."""
         columns = {"fees": accounts.FEES, "slippage": accounts.SLIPPAGE, "borrow": accounts.BORROW}
-        return pd.DataFrame({name: self._run.journal[:, column] for name, column in columns.items()}, self._dates)
+        paid = {name: self._run.journal[:, column] for name, column in columns.items()}
+        return pd.DataFrame(paid, self._dates.view())
 
     @property
     def interest(self) -> pd.Series:
@@ -88,7 +90,7 @@ class BacktestResult:
         """Target weights, indexed by the date on whose close they were decided."""
         rows = self._run.plan.row[self._run.bars]
         weights = np.nan_to_num(self._run.plan.weights[rows[rows >= 0]], copy=False)
-        return pd.DataFrame(weights, self._dates[rows >= 0], self._setup.panel.symbols, copy=False)
+        return pd.DataFrame(weights, self._dates[rows >= 0], self._setup.panel.symbols.view(), copy=False)
 
     @cached_property
     def positions(self) -> pd.DataFrame:
@@ -250,13 +252,14 @@ class BacktestResult:
 
     @cached_property
     def _dates(self) -> pd.DatetimeIndex:
+        """Hand out only views of it: an index can be renamed in place."""
         return self._setup.panel.dates[self._run.bars]
 
     def _series(self, values: np.ndarray, name: str) -> pd.Series:
         return pd.Series(values.copy(), self._dates.view(), name=name, copy=False)
 
     def _frame(self, values: np.ndarray) -> pd.DataFrame:
-        return pd.DataFrame(values, self._dates, self._setup.panel.symbols, copy=True)
+        return pd.DataFrame(values, self._dates.view(), self._setup.panel.symbols.view(), copy=True)
 
 
 @cache

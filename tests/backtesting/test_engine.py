@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from pytest import approx
 
 import quantgen as qg
+from quantgen.backtesting.engine import Backtester
 from quantgen.errors import LookaheadError
 from tests.backtesting.bars import NAN, at_close, closes, once, real_panel, table
 
@@ -159,6 +160,34 @@ def test_changing_a_returned_table_changes_no_figure(panel):
     for series in (result.equity, result.returns, result.cash):
         series.iloc[:] = 1.0
     assert result.summary().equals(before)
+
+
+@pytest.mark.parametrize("name", ["equity", "returns", "exposure", "costs", "targets", "positions", "weights"])
+def test_naming_the_axes_of_a_returned_table_renames_nothing_else(panel, name):
+    result = qg.backtest("returns", panel)
+    for axis in [*getattr(result, name).axes, result.summary().index]:
+        axis.name = "mine"
+    names = result.cash.index.name, panel.dates.name, panel.symbols.name, result.summary().index.name
+    assert names == ("date", "date", "symbol", None)
+
+
+def test_one_backtester_trades_each_strategy_on_its_own_terms(panel):
+    rate = pd.Series(0.02, panel.dates[:1])
+    options = [
+        {},
+        {"costs": qg.Costs(cash_rate=rate)},
+        {"costs": qg.Costs(cash_rate=2 * rate)},
+        {"costs": qg.Costs(spread_bps=dict.fromkeys(panel.symbols, 5))},
+        {"costs": qg.Costs(spread_bps=dict.fromkeys(panel.symbols, 9))},
+        {},
+        {"fill": "same_close"},
+        {},
+        {"stops": qg.Stops(loss=0.01)},
+        {"stops": qg.Stops(loss=0.02)},
+    ]
+    backtester = Backtester(panel)
+    for strategy in (qg.Strategy("returns", **each) for each in options):
+        assert backtester.run(strategy, check=False).equity.equals(qg.backtest(strategy, panel).equity)
 
 
 def test_a_formula_backtest_imports_nothing_heavy():
