@@ -95,9 +95,8 @@ class RestrainedRule(Rule):
             if self.band is not None:
                 targets = _outside_band(wanted, holdings, self.band, proposal, row)
             if self.max_turnover is not None:
-                targets = _within_turnover(
-                    np.where(barred, holdings, targets), holdings, self.max_turnover, proposal, row
-                )
+                targets = np.where(barred, holdings, targets)
+                targets = _within_turnover(targets, holdings, scores[bars[row]], self.max_turnover, proposal, row)
             return np.where(barred, wanted, targets)
 
         return replace(Decisions.stepwise(bars, own.active, len(panel.symbols), step), fallbacks=own.fallbacks)
@@ -174,12 +173,14 @@ def _outside_band(targets: np.ndarray, holdings: np.ndarray, band: float, propos
 
 
 def _within_turnover(
-    targets: np.ndarray, holdings: np.ndarray, most: float, proposal: Proposal, row: int
+    targets: np.ndarray, holdings: np.ndarray, scores: np.ndarray, most: float, proposal: Proposal, row: int
 ) -> np.ndarray:
+    # A name at its target is left untraded, whichever way its weight was rounded.
+    targets = np.where(np.abs(targets - holdings) <= 1e-9 * np.abs(targets), holdings, targets)
     turnover = 0.5 * np.abs(targets - holdings).sum()
     if turnover <= most:
         return targets
-    partial = _first_orders(targets, holdings, 2 * most, proposal.neutrality, row)
+    partial = _first_orders(targets, holdings, scores, 2 * most, proposal.neutrality, row)
     broken = {
         "the position cap": np.abs(partial).max() > proposal.cap + 1e-12,
         "neutrality": proposal.neutrality is not None and np.abs(proposal.neutrality.nets(partial, row)).max() > 1e-9,
@@ -191,12 +192,18 @@ def _within_turnover(
 
 
 def _first_orders(
-    targets: np.ndarray, holdings: np.ndarray, budget: float, neutrality: Neutrality | None, row: int
+    targets: np.ndarray,
+    holdings: np.ndarray,
+    scores: np.ndarray,
+    budget: float,
+    neutrality: Neutrality | None,
+    row: int,
 ) -> np.ndarray:
     """The weights after trading `budget`, spent on whole orders: a share of every order would never end a position.
 
     Within each group, cuts and additions on each side all get the same share, which keeps the legs in balance. Exits
-    come first, smallest first, and then the largest orders.
+    come first, smallest first, and then the largest orders. Among equal ones, the best names are bought first and
+    the worst sold first.
     """
     retained = np.clip(targets, np.minimum(holdings, 0), np.maximum(holdings, 0))
     orders = np.r_[retained - holdings, targets - retained]  # each name's cut, then its addition
@@ -207,7 +214,9 @@ def _first_orders(
     effects = orders * np.tile(np.where(loadings == 0, 1e-9, loadings), 2)
     queues = 4 * np.tile(groups, 2) + 2 * (effects > 0) + np.repeat([0, 1], count)
     is_exit = np.r_[retained == 0, np.zeros(count, bool)]
-    order = np.lexsort((np.where(is_exit, 1, -1) * np.abs(orders), ~is_exit, queues))
+    rough = np.abs(orders).astype(np.float32)  # or rounding error would choose among equal orders
+    lateness = np.tile(np.where(targets > holdings, -scores, scores), 2)
+    order = np.lexsort((lateness, np.where(is_exit, rough, -rough), ~is_exit, queues))
     order = order[orders[order] != 0]
 
     sizes, queues = np.abs(effects[order]), queues[order]
@@ -221,4 +230,5 @@ def _first_orders(
             low, filled[order] = share, np.where(parts > 1e-9, parts, 0.0)
         else:
             high = share
-    return holdings + filled[:count] * orders[:count] + filled[count:] * orders[count:]
+    weights = holdings + filled[:count] * orders[:count] + filled[count:] * orders[count:]
+    return np.where(np.abs(weights) > 1e-12, weights, 0.0)  # dust would be a position, with a stop level of its own

@@ -161,6 +161,20 @@ def test_a_turnover_cap_finishes_its_exits_and_spends_nothing_on_stopped_names(p
     assert targets["B"].tolist() == [0, 0, 0.1]
 
 
+@pytest.mark.parametrize("rule", [qg.LongShort(0.25, max_turnover=0.2), qg.TopK(10, max_turnover=0.9)], ids=repr)
+def test_rounding_error_and_column_order_decide_nothing_under_a_turnover_cap(panel, rule):
+    strategy = qg.Strategy(REVERSAL, rule, fill="next_close", stops=qg.Stops(loss=0.05))
+    result = qg.backtest(strategy, panel)
+    assert_allclose(qg.backtest(strategy, panel, capital=1.1e6).returns, result.returns, atol=1e-12)
+    assert_allclose(qg.backtest(strategy, panel.select(panel.symbols[::-1])).returns, result.returns, atol=1e-12)
+    assert result.targets[result.targets != 0].abs().min(axis=None) > 1e-12
+
+
+def test_a_turnover_cap_opens_the_most_extreme_names_first():
+    scores = table(A=[2], B=[1], C=[3], D=[4])
+    assert targets_of(qg.LongShort(0.5, max_turnover=0.25), scores).iloc[0].tolist() == approx([0, -0.25, 0, 0.25])
+
+
 @pytest.mark.parametrize("neutral", ["dollar", "sector", "beta"])
 def test_a_capped_build_up_is_neutral(panel, neutral):
     rule = qg.LongShort(neutral=neutral, max_turnover=0.2, window=60)
