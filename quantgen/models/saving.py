@@ -18,7 +18,7 @@ import pandas as pd
 from quantgen import storage
 from quantgen.alpha.signals import describe_signal
 from quantgen.charts.display import table_html
-from quantgen.data.panel import describe_time
+from quantgen.data.panel import Panel, describe_time
 from quantgen.errors import DataError, InputError, MissingExtraError, listing
 from quantgen.models.encoding import PART_NAME, MissingCodeError, Reader, Writer, settings
 
@@ -145,10 +145,16 @@ def _several(code: Any) -> Iterable[Callable]:
 
 def _brief(value: object) -> str:
     """A setting on one short line, without memory addresses."""
-    if isinstance(value, Mapping | tuple | list) and (len(value) > 4 or any(map(callable, _values(value)))):
+    if isinstance(value, Panel | pd.DataFrame):
+        return "{} of {:,} x {:,}".format(type(value).__name__, *value.shape)
+    if isinstance(value, Mapping | tuple | list) and (len(value) > 4 or any(map(_is_bulky, _values(value)))):
         return f"[{listing((_brief(item) for item in value), 3)}]"
     text = " ".join(repr(value).split())
     return describe_signal(value) if callable(value) and " at 0x" in text else text
+
+
+def _is_bulky(value: object) -> bool:
+    return callable(value) or isinstance(value, Panel | pd.DataFrame)
 
 
 def _readable(value: object) -> str:

@@ -314,6 +314,12 @@ def test_shared_symbols_that_are_paired_with_others_are_named():
     assert "pairing='name': T0, T1." in transfer_risk(source, TARGET).notes[0]
 
 
+@pytest.mark.parametrize(("source", "shown"), [(SOURCE, "DataFrame of"), ({"far": SOURCE}, "['far']")])
+def test_an_unfitted_portfolio_shows_its_settings_and_not_its_data(source, shown):
+    page = TransferPortfolio(penalty=7, source=source)._repr_html_()
+    assert "Not fitted" in page and "<td>7.0</td>" in page and f"<td>{shown}" in page and "S0" not in page
+
+
 def test_saving_and_showing(tmp_path):
     target = TARGET.rename(columns={"T0": "<b>T0"})
     model = TransferPortfolio(penalty=[0, 1], pairing={"T1": "S0"}, source=SOURCE).fit(SOURCE - 0.01, target)

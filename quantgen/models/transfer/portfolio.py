@@ -178,7 +178,9 @@ class TransferPortfolio(Model, RestrainedRule):
         return f"{text}, fitted (weights {digest_of([*self.weights.index, self.weights.to_numpy()])[:8]})"
 
     def _repr_html_(self) -> str | None:
-        return table_html(self._title(), self.portfolios.round(4), self.notes) if self.fitted else None
+        if not self.fitted:
+            return super()._repr_html_()
+        return table_html(self._title(), self.portfolios.round(4), self.notes)
 
     def _title(self) -> str:
         return f"Weights at penalty {self._state['penalty']:g}, transfer risk {self.risk.total:.3g}"
