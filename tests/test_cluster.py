@@ -15,6 +15,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+import numba
 import numpy as np
 import pandas as pd
 import pytest
@@ -25,6 +26,7 @@ import quantgen as qg
 from quantgen import parallel
 from quantgen.backtesting.strategy_files import read_strategy
 from quantgen.errors import FormulaError, InputError, LookaheadError, warn
+from quantgen.kernels.information import spearman
 from quantgen.models import Ridge
 from quantgen.parallel.packing import pack, unpack
 from tests.mining.scripts import mine
@@ -113,6 +115,15 @@ def assert_once_each(arrivals, client):
     assert set(arrivals().values()) == {1} and set(arrivals()) <= pids(client)
 
 
+@contextlib.contextmanager
+def no_sqlite_on_workers(client):
+    client.run(lambda: setattr(sys, "_connect", vars(__import__("sqlite3")).pop("connect")))
+    try:
+        yield
+    finally:
+        client.run(lambda: setattr(sys.modules["sqlite3"], "connect", vars(sys).pop("_connect")))
+
+
 def record(study):
     return study.leaderboard().drop(columns="recorded")
 
@@ -131,7 +142,8 @@ def test_a_sweep_checks_its_first_function_wherever_that_is_in_the_grid(client, 
 
     here, there = qg.Study(tmp_path / "here.db"), qg.Study(tmp_path / "there.db")
     grid = {"kind": [None, 1, 2]}
-    assert_same(qg.sweep(make, panel, grid, study=there, executor=client), qg.sweep(make, panel, grid, study=here))
+    with no_sqlite_on_workers(client):
+        assert_same(qg.sweep(make, panel, grid, study=there, executor=client), qg.sweep(make, panel, grid, study=here))
     for study, executor in [(here, None), (there, client)]:
         with pytest.raises(LookaheadError, match=r"At the grid point \{'kind': -1\}"):
             qg.sweep(make, panel, {"kind": [None, -1, 3]}, study=study, executor=executor)
@@ -154,9 +166,7 @@ def test_a_study_scores_every_kind_of_signal_and_only_the_caller_writes(client, 
     }
     here, there = (qg.Study(tmp_path / name, holdout="2017-01-01") for name in ("here.db", "there.db"))
     local = here.score(signals, panel)
-    with contextlib.ExitStack() as stack:  # the workers lose SQLite for a while
-        client.run(lambda: setattr(sys, "_connect", vars(__import__("sqlite3")).pop("connect")))
-        stack.callback(client.run, lambda: setattr(sys.modules["sqlite3"], "connect", vars(sys).pop("_connect")))
+    with no_sqlite_on_workers(client):
         assert_same(there.score(signals, panel, executor=client), local)
     assert_same(record(there), record(here))
     assert local["error"].ne("").sum() == 3
@@ -211,7 +221,8 @@ def test_generalisation_equals_the_local_one(client, panel, arrivals):
 
 
 def test_mining_writes_the_same_files_and_sends_the_panel_once_for_all_generations(client, panel, arrivals, tmp_path):
-    remote = mine(panel, tmp_path / "there", llm="genetic", trials=32, executor=client)
+    with no_sqlite_on_workers(client):
+        remote = mine(panel, tmp_path / "there", llm="genetic", trials=32, executor=client)
     assert_once_each(arrivals, client)
     local = mine(panel, tmp_path / "here", llm="genetic", trials=32)
     assert len(remote.generations) == 4 and len(remote.alphas)
@@ -282,6 +293,15 @@ def test_a_worker_killed_in_mid_run_loses_nothing_and_counts_nothing_twice(
     assert_same(record(there), record(here))
     assert len(there) == len(windows) and len(ours | pids(client)) == 3
     assert arrivals() == dict.fromkeys(ours | pids(client), 1)
+
+
+def test_a_worker_that_joins_as_the_work_ends_does_not_spoil_it(client):
+    with parallel.mapper(abs, client) as run:
+        assert list(run([-1, -2])) == [1, 2]
+        # As one is that the scheduler has listed, and that is still receiving its parcel.
+        (name,), newcomer = parcels(client), min(client.nthreads())
+        client.run(lambda dask_worker: dask_worker.plugins.pop(name) and None, workers=[newcomer])
+    assert parcels(client) == []
 
 
 def test_errors_arrive_as_themselves_after_the_results_before_them(client):
@@ -384,6 +404,28 @@ def test_a_file_can_send_its_own_functions_while_it_runs(client, tmp_path):
         "class Scale: factor = 2\ndef scaled(x): return Scale.factor * x\nresult = remotely(scaled, [4], client)"
     )
     assert runpy.run_path(str(tmp_path / "own.py"), {"remotely": remotely, "client": client})["result"] == [8]
+
+
+@pytest.mark.parametrize("name", ["__main__", "a_file"])
+def test_a_function_with_a_cache_travels_by_value(client, tmp_path, name):
+    (tmp_path / "own.py").write_text(
+        "import functools\n@functools.cache\ndef total(n): return n and n + total(n - 1)\n"
+        "result = remotely(total, [4], client)"
+    )
+    assert runpy.run_path(str(tmp_path / "own.py"), {"remotely": remotely, "client": client}, name)["result"] == [10]
+
+
+def test_a_users_compiled_signal_travels_by_value_and_a_kernel_by_name(client, panel):
+    @numba.njit
+    def scaled(value, factor):
+        return value * factor
+
+    def make(factor):
+        return qg.Strategy(lambda panel: panel["signal"] * scaled(2.0, factor))
+
+    grid = {"factor": [-1, 1]}
+    assert_same(qg.sweep(make, panel, grid, executor=client), qg.sweep(make, panel, grid))
+    assert remotely(lambda kernel: kernel, [spearman], client)[0] is spearman and len(pack(spearman)) < 100
 
 
 def test_work_that_cannot_travel_says_why(client, tmp_path, monkeypatch):

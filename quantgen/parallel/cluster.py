@@ -43,7 +43,7 @@ class ClusterMap(Generic[Item, Outcome]):
 
     def __exit__(self, *exception: object) -> None:
         if self._is_sent and self._client.status == "running":
-            with suppress(OSError, ValueError):  # a worker has just died, or the parcel never left
+            with suppress(OSError, KeyError, ValueError):  # a worker has just died or joined, or the parcel never left
                 self._client.cancel(list(self._pending))
                 self._client.unregister_worker_plugin(self._name)
 

@@ -5,7 +5,9 @@ import pickle
 import sys
 import threading
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 from types import FunctionType
 from typing import Any
 
@@ -18,6 +20,7 @@ from quantgen.errors import QuantgenError
 
 _BYTES_WORTH_SHARING = 4096
 _REGISTERING = threading.Lock()
+_CACHED_FUNCTION: Any = type(lru_cache(abs))
 
 
 class WorkerTraceback(Exception):
@@ -48,6 +51,8 @@ class _Packer(cloudpickle.Pickler):
             return type(None), ()
         if isinstance(value, BaseException):
             return _arrived, (_packed_error(value), "".join(traceback.format_exception(value)))
+        if type(value) is _CACHED_FUNCTION and not _is_importable(value):
+            return _with_cache, (value.__wrapped__, value.cache_parameters())
         if isinstance(value, FunctionType | type) and _is_running_file(module := sys.modules.get(value.__module__)):
             with _REGISTERING:
                 cloudpickle.register_pickle_by_value(module)
@@ -78,6 +83,16 @@ def _is_running_file(module: object) -> bool:
     """While a strategy file runs it looks like a module, though no worker could import it."""
     names = getattr(module, "__dict__", {})
     return "__file__" in names and names.get("__spec__") is None
+
+
+def _is_importable(function: Any) -> bool:
+    module = sys.modules.get(function.__module__)
+    is_library = module is not None and function.__module__ != "__main__" and not _is_running_file(module)
+    return is_library and "<" not in function.__qualname__
+
+
+def _with_cache(function: Callable[..., Any], options: dict[str, Any]) -> Callable[..., Any]:
+    return lru_cache(**options)(function)
 
 
 def _packed_error(error: BaseException) -> bytes:
