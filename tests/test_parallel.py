@@ -16,6 +16,12 @@ def test_items_run_side_by_side_and_come_back_in_order():
     assert parallel.map(lambda n: (together.wait(), n)[1], range(30)) == list(range(30))
 
 
+def test_no_more_items_than_asked_run_at_once_and_one_alone_keeps_the_threads():
+    together = threading.Barrier(2, timeout=30)
+    assert len(set(parallel.imap(lambda _: (together.wait(), threading.get_ident())[1], range(30), 2))) == 2
+    assert list(parallel.imap(lambda _: parallel.thread_count(), range(4), 1)) == [3] * 4
+
+
 def test_a_nested_map_runs_inline():
     def inner_threads(_):
         return set(parallel.map(lambda _: threading.get_ident(), range(8))) == {threading.get_ident()}

@@ -104,6 +104,13 @@ class ReturnModel(Model, ABC):
     def _score(self, panel: Panel, rows: np.ndarray) -> np.ndarray:
         """Scores of `rows` x symbols. Rows are increasing positions, and each uses no later bar."""
 
+    def _fits_at_once(self, cells: int) -> int:
+        """How many fits or scorings, each on so many dates x symbols, may run side by side on threads.
+
+        By default one: trees and networks use the threads themselves, and a user's code may not be safe on them.
+        """
+        return 1
+
     def _fit(
         self,
         data: Panel | Mapping[str, Panel],

@@ -2,4 +2,4 @@
 
 # ruff: noqa: F401 (no __all__, since none of this is public)
 from quantgen.parallel.executors import Executor, Mapper, check_executor, mapper
-from quantgen.parallel.threads import imap, map, on_cluster, thread_count
+from quantgen.parallel.threads import NUMPY_AT_ONCE, imap, map, on_cluster, thread_count

@@ -33,7 +33,7 @@ def check_executor(executor: Any) -> None:
 
 
 def mapper(
-    function: Callable[[Item], Outcome], executor: Executor, *, in_turn: bool = False
+    function: Callable[[Item], Outcome], executor: Executor, *, at_once: int | None = None
 ) -> AbstractContextManager[Mapper[Item, Outcome]]:
     """For the length of a block, a function from items to an iterator of `function(item)`, in order.
 
@@ -42,11 +42,10 @@ def mapper(
     Leaving the block cancels what is unfinished.
 
     Args:
-        in_turn: without an executor, take the items one after another: for work that uses the threads itself.
+        at_once: without an executor, the most items to run side by side, as in `imap`.
     """
     if executor is None or on_cluster():
-        local: Any = map if in_turn else imap
-        return nullcontext(partial(local, function))
+        return nullcontext(partial(imap, function, at_once=at_once))
     check_executor(executor)
     from quantgen.parallel.cluster import ClusterMap
 

@@ -17,6 +17,7 @@ from quantgen.errors import InputError
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
+NUMPY_AT_ONCE = 4  # work that is mostly numpy holds the GIL for a quarter of its time, so more threads would only queue
 _WORKER_NAME = "quantgen-worker"
 _this_thread = threading.local()
 
@@ -48,9 +49,13 @@ def thread_count() -> int:
     return int(setting)
 
 
-def imap(function: Callable[[Item], Outcome], items: Iterable[Item]) -> Iterator[Outcome]:
-    """Yield `function(item)` in order, with only a few items in flight, so memory does not grow with their number."""
-    threads = thread_count()
+def imap(function: Callable[[Item], Outcome], items: Iterable[Item], at_once: int | None = None) -> Iterator[Outcome]:
+    """Yield `function(item)` in order, with only a few items in flight, so memory does not grow with their number.
+
+    Args:
+        at_once: the most items to run side by side. With 1 they run in this thread, and may use the others themselves.
+    """
+    threads = thread_count() if at_once is None else min(thread_count(), at_once)
     remaining = iter(items)
     first = list(itertools.islice(remaining, 2 * threads))
     if threads == 1 or len(first) < 2:

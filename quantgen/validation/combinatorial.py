@@ -1,5 +1,7 @@
 """Purged combinatorial cross-validation of a return model."""
 
+import math
+
 import numpy as np
 import pandas as pd
 
@@ -54,6 +56,6 @@ def cross_validate(
         result = mean_test(daily, horizon=model.horizon)
         return result.mean, result.margin, test[0], test[-1], len(daily)
 
-    with parallel.mapper(tested, executor, in_turn=True) as test_each:
+    with parallel.mapper(tested, executor, at_once=model._fits_at_once(math.prod(panel.shape))) as test_each:
         rows = list(test_each(splits))
     return pd.DataFrame(rows, columns=["rank_ic", "margin", "first", "last", "dates"]).rename_axis("split")

@@ -1,6 +1,7 @@
 """Fitted folds, kept in memory and on disk under a hash of everything that decides them."""
 
 import json
+import math
 import threading
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -82,8 +83,9 @@ class FoldCache:
                 elif shelf and (fold := shelf.find(panel.days[window.bars - 1], key)):
                     found[window], stored[window] = self._remembered(key, fold.model), fold
             missing = [window for window in windows if window not in found]
-            # A client that has closed since is no obstacle where nothing is left to fit.
-            with parallel.mapper(partial(_learned, model, panel), executor if missing else None, in_turn=True) as learn:
+            executor = executor if missing else None  # a client that has closed since is then no obstacle
+            at_once = model._fits_at_once(math.prod(panel.shape))
+            with parallel.mapper(partial(_learned, model, panel), executor, at_once=at_once) as learn:
                 for window, learned in zip(missing, _with_progress(learn(missing), len(missing)), strict=True):
                     if isinstance(learned, TooLittleDataError):
                         found[window] = learned

@@ -1,5 +1,6 @@
 """The generalisation matrix: train on each domain, and test on the later dates of every domain."""
 
+import math
 from collections.abc import Mapping
 from operator import methodcaller
 from typing import Any
@@ -83,13 +84,17 @@ def generalization(
     def work(job: methodcaller) -> Any:
         return job(cells)
 
-    with parallel.mapper(work, executor, in_turn=True) as run:
+    at_once = model._fits_at_once(max(math.prod(panel.shape) for panel in panels.values()))
+    with parallel.mapper(work, executor, at_once=at_once) as run:
         models = _fit_each(run, model, list(past), pooled, notes)
         pairs = [(source, target) for target in future for source in models]
         tests = run([methodcaller("test", models[source]._state, target) for source, target in pairs])
         scored = dict(zip(pairs, tests, strict=True))
         pairs = [(source, target) for source in models if source in past for target in future]
-        shifts = dict(zip(pairs, run([methodcaller("shift", *pair) for pair in pairs]), strict=True))
+        jobs = [methodcaller("shift", *pair) for pair in pairs]
+        # No model takes part in a shift, so these go on threads whatever it is.
+        measured = parallel.imap(work, jobs, parallel.NUMPY_AT_ONCE) if executor is None else run(jobs)
+        shifts = dict(zip(pairs, measured, strict=True))
     if few := [name for name, (panel, rows) in future.items() if _usual_width(panel, rows) < _FEW_SYMBOLS]:
         notes.append(f"With under {_FEW_SYMBOLS} symbols a date, ranks say little in: {listing(few)}.")
 

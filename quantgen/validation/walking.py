@@ -110,8 +110,13 @@ class WalkForward:
     def _scores(self, panel: Panel, since: int = 0) -> np.ndarray:
         """Scores from the fold in force at row `since` on. No earlier fold is fitted."""
         scores = np.full(panel.shape, np.nan)
-        for rows, model in self._walk(panel, since):
-            scores[rows] = model._masked_scores(panel._cut(slice(rows[-1] + 1)), rows)
+
+        def score(fold: tuple[np.ndarray, ReturnModel]) -> tuple[np.ndarray, np.ndarray]:
+            rows, model = fold
+            return rows, model._masked_scores(panel._cut(slice(rows[-1] + 1)), rows)
+
+        for rows, values in parallel.imap(score, self._walk(panel, since), self.model._fits_at_once(scores.size)):
+            scores[rows] = values
         return scores
 
     def _walk(self, panel: Panel, since: int = 0) -> Iterator[tuple[np.ndarray, ReturnModel]]:

@@ -124,6 +124,15 @@ def signals_within(features: Mapping[str, Signal] | Callable | None) -> tuple[Si
     return (features,) if hasattr(features, "_inputs") else (_Digest(features),)
 
 
+def formula_count(features: Features | None) -> int | None:
+    """The most features that there can be, or None if any is neither a formula nor the library's own."""
+    if isinstance(features, Mapping):
+        return len(features) if all(isinstance(signal, Formula) for signal in features.values()) else None
+    if features is None or features is alpha158:
+        return 158
+    return 360 if features is alpha360 else None
+
+
 class _Digest:
     """One number for each cell that depends on all of a function's features, so that one check covers them all."""
 

@@ -7,12 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from quantgen import parallel
 from quantgen.errors import check_number
 from quantgen.models.tabular.examples import Examples
+from quantgen.models.tabular.inputs import formula_count
 from quantgen.models.tabular.model import Candidate, TabularModel
 
 _PENALTIES = (100.0, 10.0, 1.0, 0.1, 0.01, 0.001)  # on a tie the first, and so the simplest, wins
 _ROWS_AT_ONCE = 8192
+_BYTES_FOR_FITS = 2**32
+_BYTES_PER_FEATURE, _BYTES_PER_CELL = 8, 64  # a float32 as computed and as an example; labels and places
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -44,6 +48,12 @@ class Ridge(TabularModel):
         """The change in score for one unit of each scaled feature. Their sizes are the importances."""
         names = pd.Index(self._state["names"], name="feature")
         return pd.Series(self._state["coefficients"], names, name="coefficient")
+
+    def _fits_at_once(self, cells: int) -> int:
+        if (features := formula_count(self.features)) is None:
+            return 1
+        fitting = _BYTES_FOR_FITS // (cells * (features * _BYTES_PER_FEATURE + _BYTES_PER_CELL))
+        return max(min(fitting, parallel.NUMPY_AT_ONCE), 1)
 
     def _choose(self, train: Examples, weights: np.ndarray, validation: Examples) -> Candidate:
         moments = _moments(train, weights)

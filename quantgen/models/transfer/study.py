@@ -95,7 +95,7 @@ def transfer_study(
         return outcome, found
 
     outcomes, skipped, firsts = {}, [], range(0, draws, step)
-    with parallel.mapper(study, executor, in_turn=True) as run:
+    with parallel.mapper(study, executor, at_once=parallel.NUMPY_AT_ONCE) as run:
         results = run([(*pair, first) for pair in pairs for first in firsts])
         for ours, theirs in pairs:
             parts: list[Any] = list(itertools.islice(results, len(firsts)))
