@@ -16,7 +16,7 @@ from quantgen.models.tabular.model import Candidate, TabularModel
 _PENALTIES = (100.0, 10.0, 1.0, 0.1, 0.01, 0.001)  # on a tie the first, and so the simplest, wins
 _ROWS_AT_ONCE = 8192
 _BYTES_FOR_FITS = 2**32
-_BYTES_PER_FEATURE, _BYTES_PER_CELL = 8, 64  # a float32 as computed and as an example; labels and places
+_BYTES_PER_FEATURE, _BYTES_PER_CELL = 8, 128  # a float32 as computed and as an example; labels and places
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
