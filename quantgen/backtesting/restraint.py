@@ -156,7 +156,9 @@ def _forecasts(forecast: Signal, panel: Panel, since: int) -> np.ndarray:
 
 
 def _outside_band(targets: np.ndarray, holdings: np.ndarray, band: float, proposal: Proposal, row: int) -> np.ndarray:
-    kept = (np.abs(targets - holdings) <= band) & (targets * holdings > 0) & (np.abs(holdings) <= proposal.cap)
+    # A fill at the close leaves weights right on the cap or the band's edge, where rounding error must not decide.
+    within = (np.abs(targets - holdings) <= band + 1e-12) & (np.abs(holdings) <= proposal.cap + 1e-12)
+    kept = within & (targets * holdings > 0)
     banded = np.where(kept, holdings, targets)
     if (neutrality := proposal.neutrality) is not None:
         groups, loadings, excess = neutrality.groups, neutrality.loadings(row), neutrality.nets(banded, row)

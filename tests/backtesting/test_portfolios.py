@@ -161,13 +161,21 @@ def test_a_turnover_cap_finishes_its_exits_and_spends_nothing_on_stopped_names(p
     assert targets["B"].tolist() == [0, 0, 0.1]
 
 
-@pytest.mark.parametrize("rule", [qg.LongShort(0.25, max_turnover=0.2), qg.TopK(10, max_turnover=0.9)], ids=repr)
-def test_rounding_error_and_column_order_decide_nothing_under_a_turnover_cap(panel, rule):
+@pytest.mark.parametrize(
+    "rule",
+    [qg.LongShort(0.25, max_turnover=0.2), qg.TopK(10, max_turnover=0.9), qg.TopK(10, max_weight=0.07, band=0.01)],
+    ids=repr,
+)
+def test_rounding_error_and_column_order_decide_nothing_under_a_turnover_cap_or_a_band(panel, rule):
     strategy = qg.Strategy(REVERSAL, rule, fill="next_close", stops=qg.Stops(loss=0.05))
     result = qg.backtest(strategy, panel)
     assert_allclose(qg.backtest(strategy, panel, capital=1.1e6).returns, result.returns, atol=1e-12)
     assert_allclose(qg.backtest(strategy, panel.select(panel.symbols[::-1])).returns, result.returns, atol=1e-12)
     assert result.targets[result.targets != 0].abs().min(axis=None) > 1e-12
+
+
+def test_a_position_on_the_edge_of_the_band_is_within_it():
+    assert targets_of(qg.AsWeights(band=0.1), table(A=[0.7, 0.8]))["A"].tolist() == approx([0.7, 0.7])
 
 
 def test_a_turnover_cap_opens_the_most_extreme_names_first():
