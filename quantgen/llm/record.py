@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -15,6 +16,7 @@ from quantgen.llm.interface import Arrivals, Model, ModelError, Reply, Request
 KIND = "record of language model calls"
 VERSION = 1
 _HEADER = json.dumps({"kind": KIND, "version": VERSION}).encode()
+_ANY_HEADER = re.compile(rb'{"kind": "%s", "version": (\d+)}' % KIND.encode())
 
 
 def fingerprint(model: str, request: dict[str, Any]) -> bytes:
@@ -49,10 +51,9 @@ class Record:
     def _read(self, path: Path) -> None:
         try:
             with path.open("rb") as file:
-                if file.readline().strip() != _HEADER:
-                    raise DataError(
-                        f"{path} is not a {KIND} in format version {VERSION}. Name another file, or upgrade quantgen."
-                    )
+                if not (header := _ANY_HEADER.fullmatch(file.readline().strip())):
+                    raise DataError(f"{path} is not a {KIND}. Name another file.")
+                storage.check_version(path, int(header[1]), VERSION)
                 for number, line in enumerate(file, start=2):
                     # A line without its end was being written when a run was killed.
                     if line.endswith(b"\n") and line.strip():

@@ -90,7 +90,7 @@ def test_a_damaged_or_foreign_record_is_refused_and_left_alone(record):
     good = record.read_text()
     for text, message in [
         (good.replace('"reply"', '"rep', 1), "Line 2 of"),
-        (good.replace('"version": 1', '"version": 2'), "upgrade"),
+        (good.replace('"version": 1', '"version": 2'), "format version 2.*Upgrade"),
         ("date,close", "is not a record"),
     ]:
         record.write_text(text)
