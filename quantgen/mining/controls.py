@@ -16,7 +16,7 @@ from quantgen.mining.genetics import GENETIC, RANDOM, GrammarProposer
 from quantgen.mining.pools import Pool
 from quantgen.mining.reports import MiningReport
 from quantgen.mining.setups import Setup
-from quantgen.models.saving import Writer, checksum
+from quantgen.models.saving import checksum
 from quantgen.models.tabular.model import TabularModel
 from quantgen.validation import Study
 from quantgen.validation.trials import Group
@@ -74,12 +74,16 @@ def open_holdout(
 ) -> MiningReport:
     """The stored report if it is of the same signal and holdout, and else a new one."""
     rows, path = holdout_rows(panel, study.holdout, setup.stages.validation.horizon), setup.folder / "report.json"
-    signals = [repr(setup.combiner), *map(str, mined.pool.alphas.values()), Writer().encode(mined.signal)]
+    signals = [repr(setup.combiner), *map(str, mined.pool.alphas.values())]
     key = checksum([mined.name, len(mined.trials), setup.pool_size, signals, Group.of(panel, rows, "").data])
+    scores = (
+        _latest_scores(mined.signal(setup.stages.sealed)) if mined.signal else []
+    )
     with storage.lock(setup.folder / ".lock", timeout=1):
         stored = storage.read_versioned(path, _KIND, _VERSION) if path.exists() else {}
-        if stored.get("key") != key:
-            stored = {"key": key, **_test(mined, setup, study, panel, executor)}
+        # The same fit ends in other digits on another processor, so the model is known by its scores, not its bytes.
+        if stored.get("key") != key or not _are_close(stored.get("scores"), scores):
+            stored = {"key": key, "scores": scores, **_test(mined, setup, study, panel, executor)}
             storage.write_versioned(path, _KIND, _VERSION, stored)
         try:
             daily = pd.DataFrame(stored["rank_ic"], panel.dates[rows], dtype=float)
@@ -112,6 +116,15 @@ def _test(mined: Method, setup: Setup, study: Study, panel: Panel, executor: par
         "rank_ic": {name: list(map(_plain, each.daily["rank_ic"])) for name, each in evaluations.items()},
         "notes": [note for note in evaluations[ALPHA158].notes if note not in panel.notes],
     }
+
+
+def _latest_scores(scores: pd.DataFrame) -> list[float]:
+    return scores.ffill().iloc[-1].fillna(0.0).sort_index().tolist()
+
+
+def _are_close(stored: Any, scores: list[float]) -> bool:
+    tolerance = 1e-4 * np.abs(scores).max(initial=0.0)
+    return np.shape(stored) == np.shape(scores) and np.allclose(stored, scores, rtol=0, atol=tolerance)
 
 
 def _plain(value: float) -> float | None:

@@ -127,6 +127,20 @@ def test_mining_leaves_the_holdout_sealed_and_a_changed_pool_is_a_second_opening
         assert "seen before" in repr(second.report())
 
 
+def test_a_refit_that_differs_by_rounding_is_no_new_opening_and_another_model_is(panel, tmp_path):
+    def report_after_scaling(factor):
+        stored = json.loads((tmp_path / "report.json").read_text())
+        stored["scores"] = [score * factor for score in stored["scores"]]
+        (tmp_path / "report.json").write_text(json.dumps(stored))
+        mine(panel, tmp_path, llm="genetic", trials=24).report()
+
+    (first := mine(panel, tmp_path, llm="genetic", trials=24)).report()
+    report_after_scaling(1 + 1e-6)
+    assert len(first.study.openings) == 1
+    with pytest.warns(qg.QuantgenWarning, match="Opening 2"):
+        report_after_scaling(1.01)
+
+
 def test_alphas_export_as_text_that_formula_loads(panel, result, folder):
     table = pd.read_csv(folder / "alphas.csv", index_col="name")
     for name, alpha in result.pool.items():
