@@ -48,7 +48,7 @@ def jobs(symbols: int, days: int = DAYS) -> dict[str, Callable[[], tuple[pd.Seri
 
 
 def run() -> Iterator[Row]:
-    for symbols, target in [(500, 40), (3000, 60)]:
+    for symbols, target in [(500, 100), (3000, 60)]:
         sides = jobs(symbols)
         ours = sides.pop("quantgen")
         times = {engine: best_time(job, repeats=3 if symbols == 500 else 1) for engine, job in sides.items()}
