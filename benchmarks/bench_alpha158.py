@@ -24,7 +24,7 @@ def run() -> Iterator[Row]:
     panel = as_qlib_stores_it(qg.datasets.simulate(symbols=500, days=2_520))
     ours = best_time(lambda: qg.alpha.alpha158(panel), repeats=3)
     expected = qg.alpha.alpha158(panel.select(panel.symbols[:SAMPLE]))
-    for peer, label, target in [("kunquant", "KunQuant, float32", 1.5), ("qlib", "pyqlib", 30)]:
+    for peer, label, target in [("kunquant", "KunQuant, float32", 3), ("qlib", "pyqlib", 30)]:
         seconds, theirs = run_peer(peer, panel, SAMPLE)
         # KunQuant fills no partial window, and its float32 trend lines drift too far to compare.
         skipped = ("BETA", "RSQR", "RESI") if peer == "kunquant" else ()

@@ -46,7 +46,7 @@ def run() -> Iterator[Row]:
         subprocess.run([peer_python("hftbacktest", "hftbacktest==2.4.*"), script, folder], check=True)
         with np.load(folder / "quotes.npz") as theirs:
             np.testing.assert_allclose(quotes[RESTING:], theirs["quotes"][RESTING:])
-            yield Row(WORK, ours, "hftbacktest (L3)", float(theirs["seconds"]), 8)
+            yield Row(WORK, ours, "hftbacktest (L3)", float(theirs["seconds"]), 15)
 
         short, long = (write_dbn(table, repeats, folder / f"{repeats}.mbo.dbn.zst") for repeats in (1, REPEATS))
         times = [

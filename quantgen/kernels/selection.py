@@ -5,6 +5,8 @@ import numpy as np
 from quantgen.kernels.jit import kernel
 from quantgen.kernels.lanes import TILE_COLUMNS, TILE_ROWS, transpose_tile
 
+_BAND = 4 * TILE_ROWS  # rows written side by side; with more, the processor stops fetching them ahead
+
 
 @kernel(allocates=False)
 def scan_rows(values: np.ndarray, cells: np.ndarray, has_number: np.ndarray) -> int:
@@ -71,6 +73,7 @@ def copy_in_tiles(columns: np.ndarray) -> np.ndarray:
 
 @kernel(allocates=False)
 def _transpose(out: np.ndarray, columns: np.ndarray, bottom: int, right: int) -> None:
-    for row in range(0, bottom, TILE_ROWS):
+    for top in range(0, bottom, _BAND):
         for column in range(0, right, TILE_COLUMNS):
-            transpose_tile(out, columns, row, column)
+            for row in range(top, min(top + _BAND, bottom), TILE_ROWS):
+                transpose_tile(out, columns, row, column)
