@@ -5,6 +5,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from quantgen import alpha, backtesting, data, metrics, models, validation
+from quantgen._version import __version__ as __version__
 from quantgen.alpha import Formula, check_lookahead, evaluate
 from quantgen.backtesting import (
     AsWeights,
@@ -27,7 +28,6 @@ from quantgen.validation import Study, WalkForward, generalization, sweep
 if TYPE_CHECKING:
     from quantgen import book, live, llm, mining, reasoning, traders
 
-__version__ = "0.1.0"
 
 __all__ = [
     "AsWeights",

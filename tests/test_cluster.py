@@ -436,7 +436,7 @@ def test_work_that_cannot_travel_says_why(client, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(qg.QuantgenError, match="No module named 'only_here'.*upload_file"):
         remotely(__import__("only_here").double, [1], client)
-    monkeypatch.setattr(qg, "__version__", "0.0.0")
+    monkeypatch.setattr("quantgen.parallel.workers.__version__", "0.0.0")
     with pytest.raises(qg.QuantgenError, match="this process has 0.0.0"):
         remotely(abs, [1], client)
 

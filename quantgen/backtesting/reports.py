@@ -110,7 +110,7 @@ def _sections(result: "BacktestResult", factors: Factors | None) -> list[_Sectio
     if "volume" in setup.panel:
         words = (
             f"The same targets with other capital, at square-root impact {setup.costs.impact or ASSUMED_IMPACT:g}. "
-            "95% of the fills stay under volume_share of their bar's volume."
+            "Of the fills, 95% stay under volume_share of their bar's volume."
         )
         sections.append(_section("Capacity", words, result.capacity()))
     if blocked := blocked_counts(result._run):

@@ -12,7 +12,6 @@ No event is an error here: what does not fit the book is counted in `Books.share
 from typing import Any
 
 import numba
-from llvmlite import ir
 from numba.extending import intrinsic
 
 from quantgen.kernels.book_levels import (
@@ -46,25 +45,21 @@ from quantgen.kernels.book_types import (
 )
 from quantgen.kernels.integers import int64
 from quantgen.kernels.jit import kernel
+from quantgen.kernels.lanes import prefetch
 
 _AHEAD = 8
 
 
 @intrinsic
 def _prefetch(typing: Any, array: Any, row: Any) -> Any:
-    """Ask the processor for a row of an array. It is a hint, which reads nothing and cannot fault."""
+    """Ask the processor for a row of an array."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         held = context.make_array(array)(context, builder, arguments[0])
         offset = builder.mul(
             context.cast(builder, arguments[1], row, numba.intp), builder.extract_value(held.strides, 0)
         )
-        address = builder.gep(builder.bitcast(held.data, ir.IntType(8).as_pointer()), [offset])
-        for_reading, to_keep, as_data = (ir.IntType(32)(value) for value in (0, 3, 1))
-        kind = ir.FunctionType(ir.VoidType(), [address.type, *[ir.IntType(32)] * 3])
-        builder.call(
-            builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind), [address, for_reading, to_keep, as_data]
-        )
+        prefetch(builder, held.data, offset)
 
     return numba.void(array, row), generate
 

@@ -27,6 +27,7 @@ intrinsic: Any = extending.intrinsic
 _DOUBLES = ir.VectorType(ir.DoubleType(), WIDTH)
 _FLAGS = ir.VectorType(ir.IntType(1), WIDTH)
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
+_TWO_LINES = _INT64(2 * CACHE_LINE)
 _NAN = ir.Constant(_DOUBLES, [np.nan] * WIDTH)
 
 
@@ -127,13 +128,15 @@ def _cell(context: Any, builder: Any, signature: Any, values: Any) -> tuple[Any,
     width = builder.extract_value(array.shape, 1)
     address = builder.gep(array.data, [builder.add(builder.mul(row, width), column)])
     # Walking down a column defeats the processor's own prefetching, so fetch what a later group of symbols needs.
-    _prefetch(builder, address)
+    prefetch(builder, address)
     return address, builder.sub(width, column)
 
 
-def _prefetch(builder: Any, address: Any) -> None:
-    ahead = builder.gep(builder.bitcast(address, cgutils.voidptr_t), [_INT64(2 * CACHE_LINE)])
-    _call(builder, "llvm.prefetch.p0", ir.VoidType(), ahead, _INT32(0), _INT32(3), _INT32(1))
+def prefetch(builder: Any, address: Any, offset: Any = _TWO_LINES) -> None:
+    """Emit a request for the memory `offset` bytes past an address. It is a hint, and cannot fault."""
+    ahead = builder.gep(builder.bitcast(address, cgutils.voidptr_t), [offset])
+    for_reading, to_keep, as_data = _INT32(0), _INT32(3), _INT32(1)
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), ahead, for_reading, to_keep, as_data)
 
 
 def _first_lanes(builder: Any, count: Any) -> Any:
@@ -244,7 +247,7 @@ def transpose_tile(typing: Any, out: Any, source: Any, row: Any, column: Any) ->
         runs = []
         for k in range(TILE_COLUMNS):
             address = cells(1, values[3], k, values[2], TILE_ROWS)
-            _prefetch(builder, address)
+            prefetch(builder, address)
             runs.append(builder.load(address, align=1))
         halves = [shuffle(runs[k], runs[k + 1], range(2 * TILE_ROWS)) for k in (0, 2)]
         for k in range(TILE_ROWS):

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from distributed import WorkerPlugin, get_worker
 from threadpoolctl import ThreadpoolController
 
+from quantgen._version import __version__
 from quantgen.errors import QuantgenError
 from quantgen.parallel.packing import pack, unpack
 from quantgen.parallel.threads import cluster_task
@@ -43,7 +44,7 @@ class Parcel(WorkerPlugin):
     """
 
     def __init__(self, function: Callable[[Any], Any]) -> None:
-        self._packed, self._version = pack(function), _version()
+        self._packed, self._version = pack(function), __version__
         self._blas_threads = {name: pool.num_threads for name, pool in _blas_libraries().items()}
         self._torch_threads = sys.modules["torch"].get_num_threads() if "torch" in sys.modules else None
 
@@ -53,9 +54,9 @@ class Parcel(WorkerPlugin):
     def open(self) -> Callable[[Any], Any]:
         """The function. The first task unpacks it, since imports would stall the worker's event loop."""
         with self._opening:
-            if self._version != _version():
+            if self._version != __version__:
                 raise QuantgenError(
-                    f"A worker has quantgen {_version()}, and this process has {self._version}. Install the same one."
+                    f"A worker has quantgen {__version__}, and this process has {self._version}. Install the same one."
                 )
             if self._packed:
                 self._function, self._packed = _received(self._packed), b""
@@ -160,7 +161,3 @@ def _blas_libraries() -> dict[str, Any]:
     importlib.import_module("scipy.linalg")  # it has a BLAS of its own, which must be loaded to be found
     pools = ThreadpoolController().select(user_api="blas").lib_controllers
     return {Path(pool.filepath).name: pool for pool in pools}
-
-
-def _version() -> str:
-    return sys.modules["quantgen"].__version__

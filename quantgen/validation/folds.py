@@ -5,9 +5,7 @@ import math
 import threading
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
-from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -15,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from quantgen import parallel
+from quantgen._version import __version__
 from quantgen.alpha.formula import Formula
 from quantgen.alpha.signals import score_array
 from quantgen.data import Panel
@@ -118,7 +117,7 @@ class _Shelf:
         self.root, self._in_force, describer = root, in_force, _Describer()
         described = json.dumps(describer.encode(model._unfitted()))
         self._settings = digest_of([described, *map(source_text, describer.code.values())])
-        self._code, self._version = describer.code | describer.types, _version()
+        self._code, self._version = describer.code | describer.types, __version__
 
     def name(self, day: pd.Timestamp, key: str) -> str:
         return f"{day:%Y-%m-%d}-{self._settings[:12]}{digest_of([key, self._settings, self._version])[:20]}"
@@ -207,9 +206,3 @@ def _evidence(model: ReturnModel, past: Panel, start: pd.Timestamp | None) -> It
     for signal in model._inputs:
         if not isinstance(signal, str | Formula):
             yield score_array(signal, past).compress(listed, axis=1)
-
-
-def _version() -> str:
-    with suppress(metadata.PackageNotFoundError):
-        return metadata.version("quantgen")
-    return ""

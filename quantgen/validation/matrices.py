@@ -26,6 +26,7 @@ class Generalization(Shown):
     Attributes:
         models: the fitted models, by the domain that each was trained on.
         daily: each test date's RankIC, by (trained on, tested on).
+        baseline_name: the simple rule that `baseline` scores.
     """
 
     title: str

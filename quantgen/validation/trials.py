@@ -15,6 +15,7 @@ from quantgen.data import Panel
 from quantgen.data.panel import describe_time
 from quantgen.metrics.selection import Track
 from quantgen.metrics.significance import mean_test
+from quantgen.models.saving import checksum
 
 RETURNS = "returns"
 # Values are hashed in steps of these sizes, so that rounding error and rescaled prices change no digest. They are
@@ -60,7 +61,7 @@ class Trial(NamedTuple):
 
 def failed_trial(name: str, definition: str, error: Exception) -> Trial:
     """A trial that gave no result."""
-    return Trial(_text_digest(name, definition), name, definition, error=f"{type(error).__name__}: {error}")
+    return Trial(checksum([name, definition]), name, definition, error=f"{type(error).__name__}: {error}")
 
 
 def scored_trial(name: str, definition: str, rank_ics: np.ndarray, horizon: int, notes: list[str]) -> Trial:
@@ -99,7 +100,7 @@ def _trial(name: str, definition: str, series: np.ndarray, track: Track, p_value
     # Names cannot tell trials apart: a formula has many spellings, and a function is edited under one name.
     outcome = hashlib.sha256(_in_steps(series, _OUTCOME_STEP)).hexdigest()
     if math.isnan(track.ratio):
-        outcome = _text_digest(name, definition, outcome)
+        outcome = checksum([name, definition, outcome])
     in_sample = any(IN_SAMPLE in note for note in notes)
     return Trial(outcome, name, definition, " ".join(notes), "", in_sample, math.nan if in_sample else p_value, track)
 
@@ -107,7 +108,3 @@ def _trial(name: str, definition: str, series: np.ndarray, track: Track, p_value
 def _in_steps(values: np.ndarray, step: float) -> bytes:
     steps = np.clip(np.rint(values / step), -(2**31) + 1, 2**31 - 1)
     return np.where(np.isnan(steps), -(2**31), steps).astype("<i4").tobytes()
-
-
-def _text_digest(*texts: str) -> str:
-    return hashlib.sha256(json.dumps(texts).encode()).hexdigest()

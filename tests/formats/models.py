@@ -64,7 +64,7 @@ MODELS = {
     "RiskRanker": (risk_ranker, lambda model: {"scores": model.score(decisions()).tail(20)}),
     "TransferPortfolio": (
         lambda: models.TransferPortfolio().fit(*halves(), split="2023-09-01"),
-        lambda model: {"weights": model.weights, "risk": model.risk.total, "sharpe": model.score(halves()[1])},
+        lambda model: {"weights": model.weights, "risk": model.risk.total, "sharpe": model.sharpe(halves()[1])},
     ),
     "TransferNetwork": (
         lambda: models.TransferNetwork(training=TRAINING).fit(*halves(), split="2023-09-01"),

@@ -97,7 +97,7 @@ def test_test_returns_change_nothing_that_is_fitted():
     assert one.trained_until == pd.Timestamp("2019-06-28")
     assert "after 2019-06-28 are cut off" in one.summary()["notes"]
     expected = qg.metrics.sharpe(TARGET.loc["2019-07":] @ one.weights, periods_per_year=252)
-    assert one.score(TARGET.iloc[:, ::-1])["transfer"] == pytest.approx(expected)
+    assert one.sharpe(TARGET.iloc[:, ::-1])["transfer"] == pytest.approx(expected)
 
 
 def test_a_source_without_a_positive_mean_is_never_selected():
@@ -139,7 +139,7 @@ def test_unequal_widths_are_paired_by_the_best_assignment():
 def test_validation_bars_choose_the_penalty():
     choices, target = [0.0, 0.5, 20.0], returns(100, seed=21)
     for source in (SOURCE, SOURCE.iloc[:, ::-1], -SOURCE + 0.002):
-        scores = [fit(source, target[:80], penalty=each).score(target)["transfer"] for each in choices]
+        scores = [fit(source, target[:80], penalty=each).sharpe(target)["transfer"] for each in choices]
         chosen = fit(source, target, penalty=choices)
         assert chosen.summary()["penalty"] == choices[np.argmax(scores)]
         assert_allclose(chosen.weights, fit(source, target, penalty=choices[np.argmax(scores)]).weights)
@@ -286,11 +286,11 @@ def test_plain_arrays_give_what_tables_do():
     narrow = transfer_risk(SOURCE.iloc[:, :4], TARGET).total
     assert dict(transfer_risk({1: source, 2: source[:, :4]}, target).total) == pytest.approx({1: expected, 2: narrow})
     assert transfer_risk(source[:, 0], target[:, 0]).total == pytest.approx(transfer_risk(SOURCE.S0, TARGET.T0).total)
-    scores = fit(target=TARGET[:200]).score(TARGET)
+    scores = fit(target=TARGET[:200]).sharpe(TARGET)
     for model in (fit(target=TARGET[:200]), fit(SOURCE[: TARGET.index[199]].to_numpy(), target[:200])):
-        assert_allclose(model.score(target[200:]), scores, atol=1e-6)
+        assert_allclose(model.sharpe(target[200:]), scores, atol=1e-6)
         with pytest.raises(InputError, match="7 columns, and the target had 6"):
-            model.score(target[200:, [0, *range(6)]])
+            model.sharpe(target[200:, [0, *range(6)]])
     assert "252 for the source and 12 for the target" in repr(transfer_risk(source, TARGET.resample("ME").sum()))
     with pytest.raises(InputError, match=r"array of shape \(1, 1500, 6\)"):
         transfer_risk(source[None], target)
@@ -299,7 +299,7 @@ def test_plain_arrays_give_what_tables_do():
 def test_scores_use_the_periods_that_the_fit_was_given():
     model = TransferPortfolio().fit(SOURCE, TARGET[:200], periods_per_year=63)
     expected = qg.metrics.sharpe(TARGET[200:] @ model.weights, periods_per_year=63)
-    assert model.score(TARGET)["transfer"] == pytest.approx(expected)
+    assert model.sharpe(TARGET)["transfer"] == pytest.approx(expected)
 
 
 def test_a_riskless_portfolio_is_named():
@@ -331,7 +331,7 @@ def test_saving_and_showing(tmp_path):
     assert transfer_risk({"a": SOURCE, "b": SOURCE - 0.01}, TARGET).plot().layout.yaxis.ticktext == ("a", "b")
     assert TransferPortfolio(penalty=1) != TransferPortfolio(penalty=2)
     with pytest.raises(DataError, match="after the training dates"):
-        model.score(target)
+        model.sharpe(target)
 
 
 def test_it_loads_no_torch_and_no_dask():

@@ -67,7 +67,7 @@ def test_each_draw_equals_a_fit_of_its_basket(options):
         table, row = table.droplevel("draw"), study.draws.loc[("source", "target", draw)]
         alone = model.fit(source[table["partner"]], target[table.index], split=SPLIT)
         assert_allclose(table[alone.portfolios.columns], alone.portfolios, atol=1e-6)
-        assert_allclose(row[alone.portfolios.columns], alone.score(target), atol=1e-5)
+        assert_allclose(row[alone.portfolios.columns], alone.sharpe(target), atol=1e-5)
         assert (row["risk"], row["penalty"]) == pytest.approx((alone.risk.total, alone.summary()["penalty"]))
 
 

@@ -1,11 +1,12 @@
 """What one date's MTMD scores drew on."""
 
-import html
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from quantgen.charts.display import Shown
 from quantgen.data.panel import describe_time
 from quantgen.errors import InputError, suggestion
 
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Explanation:
+class Explanation(Shown):
     """One date's scores, opened up. Every table has a row for each scored symbol, best score first.
 
     Attention says where the network looked, not that the score would change without it.
@@ -53,12 +54,8 @@ class Explanation:
         title = f"What {symbol}'s score of {self.parts.loc[symbol].sum():.3f} on {describe_time(self.date)} drew on"
         return networks.attention(self.parts.loc[symbol], weights, title, self.notes)
 
-    def __repr__(self) -> str:
-        return "\n".join([self._title(), self.summary().round(4).to_string(max_rows=10), *self.notes])
-
-    def _repr_html_(self) -> str:
-        caveats = "".join(f"<p><em>{html.escape(note)}</em></p>" for note in self.notes)
-        return f"<p><b>{self._title()}</b></p>{self.summary().round(4).to_html(max_rows=10)}{caveats}"
+    def _shown(self) -> tuple[str, pd.DataFrame, Sequence[str]]:
+        return self._title(), self.summary().round(4), self.notes
 
     def _title(self) -> str:
         return f"Scores of {len(self.parts):,} symbols on {describe_time(self.date)}"

@@ -1,9 +1,12 @@
 """The record of a fit."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
+
+from quantgen.charts.display import Shown
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -12,7 +15,7 @@ _COLUMNS = ["training_loss", "validation_loss", "validation_score"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LossCurves:
+class LossCurves(Shown):
     """How a network's fit went. The best validation score was picked from several, so it flatters the model.
 
     Attributes:
@@ -41,11 +44,8 @@ class LossCurves:
 
         return networks.loss_curves(self.epochs, self.best_epoch, self._title())
 
-    def __repr__(self) -> str:
-        return f"{self._title()}\n{self.epochs.round(4).to_string(max_rows=20)}"
-
-    def _repr_html_(self) -> str:
-        return f"<p><b>{self._title()}</b></p>{self.epochs.round(4).to_html(max_rows=20)}"
+    def _shown(self) -> tuple[str, pd.DataFrame, Sequence[str]]:
+        return self._title(), self.epochs.round(4), ()
 
     def _title(self) -> str:
         chosen = "" if self.target_weight is None else f", at target weight {self.target_weight:g}"

@@ -124,7 +124,7 @@ class TransferPortfolio(Model, RestrainedRule):
         """The target's last training bar. The source's ended no later."""
         return self._state["span"][1] if self.fitted else None
 
-    def score(self, target: Returns) -> pd.Series:
+    def sharpe(self, target: Returns) -> pd.Series:
         """The yearly Sharpe ratio of each of `portfolios`, on those of the target's bars that follow `trained_until`.
 
         The weights are restored at every bar without costs, and a missing return counts as 0. An array has the target's
@@ -149,7 +149,7 @@ class TransferPortfolio(Model, RestrainedRule):
         return pd.Series(ratios, portfolios.columns, name="sharpe")
 
     def summary(self) -> pd.Series:
-        """What was fitted and chosen. The training Sharpe ratio is in sample: `score` tests on later dates."""
+        """What was fitted and chosen. The training Sharpe ratio is in sample: `sharpe` tests on later dates."""
         state, risk = self._state, self.risk
         facts = {name: state[name] for name in ("source", "penalty", "bars")}
         facts |= {"trained_from": state["span"][0], "trained_until": self.trained_until, "pairing": risk.pairing}
