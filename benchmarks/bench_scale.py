@@ -18,11 +18,12 @@ FORMULA = "rank(ts_corr(close, volume, 20)) - rank(ts_mean(returns, 5) / ts_std(
 FEATURES = {"reversal": "pct_change(close, 5)", "risk": "ts_std(returns, 20)", "volume": "ts_rank(volume, 20)"}
 COSTS = qg.Costs(bps=5, spread_bps=2, impact=0.1)
 MINUTES = 390
+TARGET = 0.8
 
 
 def run() -> Iterator[Row]:
-    yield from _growth("5,000 symbols", daily(500), daily(5_000), "weekly")
-    yield from _growth("1 million minutes", minutes(100_000), minutes(1_000_000), "daily")
+    yield from _growth("5,000 symbols", daily, 5_000, "weekly")
+    yield from _growth("1 million minutes", minutes, 1_000_000, "daily")
 
 
 def daily(symbols: int) -> qg.Panel:
@@ -84,10 +85,15 @@ def _stored(store: Path, panel: qg.Panel) -> qg.Panel:
     return qg.load(store)
 
 
-def _growth(size: str, usual: qg.Panel, large: qg.Panel, rebalance: str) -> Iterator[Row]:
-    with tempfile.TemporaryDirectory() as one, tempfile.TemporaryDirectory() as other, warnings.catch_warnings():
+def _growth(title: str, make: Callable[[int], qg.Panel], size: int, rebalance: str) -> Iterator[Row]:
+    """A miss is also set beside half the size, which tells a step out of the caches from growth that goes on."""
+    with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
         warnings.simplefilter("ignore", qg.QuantgenWarning)  # no simulated stock is ever delisted
-        small, big = paths(usual, rebalance, Path(one)), paths(large, rebalance, Path(other))
-        for work in small:
-            tenth = best_time(small[work], 2)
-            yield Row(f"{size}: {work}", best_time(big[work], 1), "10 x a tenth", 10 * tenth, 0.8)
+        tenth, half, whole = (
+            paths(make(size // share), rebalance, Path(tempfile.mkdtemp(dir=scratch))) for share in (10, 2, 1)
+        )
+        for work in whole:
+            linear, ours = 10 * best_time(tenth[work], 3), best_time(whole[work], 2)
+            yield Row(f"{title}: {work}", ours, "10 x a tenth", linear, TARGET)
+            if linear / ours < TARGET:
+                yield Row("the same", ours, "2 x a half", 2 * best_time(half[work], 2), TARGET)
