@@ -14,7 +14,7 @@ from quantgen.data import Panel
 from quantgen.data.panel import describe_time
 from quantgen.errors import InputError, LookaheadError, check_number
 from quantgen.kernels.jit import readonly
-from quantgen.kernels.weights import trailing_volatility
+from quantgen.kernels.weights import count_known, trailing_volatility
 
 TOO_LITTLE_HISTORY = "Too little history to measure risk, so nothing is traded."
 YOUNG_NAMES = "Names with too little history to measure risk are not held."
@@ -102,7 +102,8 @@ class RestrainedRule(Rule):
         return replace(Decisions.stepwise(bars, own.active, len(panel.symbols), step), fallbacks=own.fallbacks)
 
     def _has_history(self, panel: Panel, bars: np.ndarray) -> np.ndarray:
-        seen = np.cumsum(~np.isnan(panel.array("returns")), axis=0, dtype=np.int32)
+        seen = np.empty(panel.shape, np.int32)
+        count_known(seen, panel.array("returns"))
         before = np.where((bars >= self.window)[:, None], seen[np.maximum(bars - self.window, 0)], 0)
         return seen[bars] - before >= least_history(self.window)
 

@@ -133,6 +133,14 @@ def balance_betas(weights: np.ndarray, betas: np.ndarray, cap: float, gross: flo
     return balanced
 
 
+@kernel(allocates=False)
+def count_known(out: np.ndarray, values: np.ndarray) -> None:
+    """How many values each column has had so far. Numpy's `cumsum` walks down one column at a time, which is slow."""
+    for t in range(len(values)):
+        for i in range(values.shape[1]):
+            out[t, i] = (out[t - 1, i] if t else 0) + (values[t, i] == values[t, i])
+
+
 @kernel(reorder=True)
 def trailing_volatility(weights: np.ndarray, returns: np.ndarray, bars: np.ndarray, window: int) -> np.ndarray:
     """Per row, the deviation that its weights would have had over the `window` returns up to its bar.

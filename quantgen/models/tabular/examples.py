@@ -71,16 +71,17 @@ def gather(domains: Sequence[Domain], inputs: Sequence[Inputs], scaling: str) ->
 
     They are laid out as training, purged and validation examples, so that neither part needs a copy.
     """
-    sections = [(d.train, np.setdiff1d(d.rows, np.union1d(d.train, d.validation)), d.validation) for d in domains]
-    sizes = np.array([[d.count(rows) for rows in own] for d, own in zip(domains, sections, strict=True)]).T
+    sections = [_section_of_each_bar(domain) for domain in domains]
+    pairs = zip(domains, sections, strict=True)
+    sizes = np.array([[d.count(np.flatnonzero(own == section)) for section in range(3)] for d, own in pairs]).T
     cursors = (np.cumsum(sizes) - sizes.ravel()).reshape(sizes.shape)
     features = np.empty((sizes.sum(), len(inputs[0].names)), np.float32)
     labels, places = np.full(sizes.sum(), np.nan, np.float32), np.empty((sizes.sum(), 3), np.int32)
     for position, domain in enumerate(domains):
         for rows, columns, values in cell_features(inputs[position], domain.panel, domain.rows, scaling):
             block_labels = domain.labels[rows, columns]
-            for section, own_rows in enumerate(sections[position]):
-                chosen = np.flatnonzero(np.isin(rows, own_rows) & ~np.isnan(block_labels))
+            for section in range(3):
+                chosen = np.flatnonzero((sections[position][rows] == section) & ~np.isnan(block_labels))
                 slots = slice(cursors[section, position], cursors[section, position] + len(chosen))
                 features[slots], labels[slots] = values[chosen], block_labels[chosen]
                 places[slots] = np.column_stack([np.full(len(chosen), position), rows[chosen], columns[chosen]])
@@ -95,6 +96,13 @@ def gather(domains: Sequence[Domain], inputs: Sequence[Inputs], scaling: str) ->
         )
     examples = Examples(features, labels, places, domains)
     return examples if filled.all() else examples[filled], slice(0, training), slice(-validating, None)
+
+
+def _section_of_each_bar(domain: Domain) -> np.ndarray:
+    """0 for training, 1 for purged, 2 for validation, and -1 for unused."""
+    sections = np.full(len(domain.labels), -1, np.int8)
+    sections[domain.rows], sections[domain.train], sections[domain.validation] = 1, 0, 2
+    return sections
 
 
 def robust_scaler(features: np.ndarray) -> np.ndarray:

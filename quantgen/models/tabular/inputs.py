@@ -66,8 +66,8 @@ class DefaultInputs:
     def blocks(self, rows: np.ndarray) -> Iterator[Block]:
         """The features of `rows`, in order."""
         # Stretches are counted from the first bar, so that rounding never depends on which rows are wanted.
-        for stretch in np.unique(rows // _STRETCH):
-            wanted, first = rows[rows // _STRETCH == stretch], max(0, stretch * _STRETCH - _WARM_UP)
+        for wanted in np.split(rows, np.flatnonzero(np.diff(rows // _STRETCH)) + 1) if len(rows) else ():
+            first = max(0, wanted[0] // _STRETCH * _STRETCH - _WARM_UP)
             features = FormulaFeatures(self._formulas, self._panel._cut(slice(first, wanted[-1] + 1)))
             for part in _parts(wanted, len(self.names), self._panel):
                 yield part, features.block(part - first).transpose(0, 2, 1)
