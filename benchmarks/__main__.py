@@ -1,11 +1,13 @@
 """`python -m benchmarks [NAME ...]` runs benchmarks/bench_NAME.py, or all, and prints docs/benchmarks.md's tables."""
 
-import importlib
+import subprocess
 import sys
-import traceback
 
-from benchmarks.harness import HEADER
+from benchmarks.harness import HEADER, ROOT
 from benchmarks.sections import SECTIONS
+
+# Each gets a process of its own, so that it inherits no memory from another, and its failure costs no other rows.
+PRINT_ROWS = "from benchmarks.bench_{} import run\nfor row in run(): print(row, flush=True)"
 
 known = [name for names in SECTIONS.values() for name in names]
 wanted, failed = sys.argv[1:] or known, []
@@ -16,11 +18,7 @@ for title, names in SECTIONS.items():
     if chosen := [name for name in names if name in wanted]:
         print(f"\n## {title}\n\n{HEADER}", flush=True)
     for name in chosen:
-        try:
-            for row in importlib.import_module(f"benchmarks.bench_{name}").run():
-                print(row, flush=True)
-        except Exception:  # a peer that will not install should not cost the other rows
-            traceback.print_exc()
+        if subprocess.run([sys.executable, "-c", PRINT_ROWS.format(name)], cwd=ROOT, check=False).returncode:
             failed.append(name)
 if failed:
     sys.exit(f"These benchmarks did not finish: {' '.join(failed)}.")
