@@ -136,4 +136,4 @@ def _break_even(bps: float) -> str:
 def _render(template: str, result: "BacktestResult", **more: object) -> str:
     pages = jinja2.Environment(loader=jinja2.PackageLoader(__package__), autoescape=True, trim_blocks=True)
     shown = {name: show_figure(name, value) for name, value in result.summary().drop("notes").items()}
-    return pages.get_template(template).render(title=result._setup.title, summary=shown, notes=result._notes(), **more)
+    return pages.get_template(template).render(title=result._setup.title, summary=shown, notes=result.notes, **more)

@@ -150,7 +150,7 @@ class BacktestResult:
     @property
     def notes(self) -> tuple[str, ...]:
         """What to bear in mind about these figures, as every summary and report repeats."""
-        return tuple(self._notes())
+        return tuple(caveats.notes(self._setup, self._run))
 
     def summary(self) -> pd.Series:
         """The key figures, then the dates, fills, costs and caveats behind them. Rates are fractions a year."""
@@ -160,7 +160,7 @@ class BacktestResult:
             "fill": self._setup.fill,
             "costs": str(self._setup.costs),
             "benchmark": self._setup.benchmark.name,
-            "notes": " ".join(self._notes()),
+            "notes": " ".join(self.notes),
         }
         entries = key_figures(self._setup, self._run) | words
         values = np.array(list(entries.values()), object)
@@ -215,7 +215,7 @@ class BacktestResult:
         """Equity against the benchmark, over the drawdown."""
         from quantgen.charts.performance import overview
 
-        return overview(self.equity, self.benchmark, self.drawdown, self._setup.title, self._notes())
+        return overview(self.equity, self.benchmark, self.drawdown, self._setup.title, self.notes)
 
     def save(self, path: str | PathLike[str], *, factors: Factors | None = None) -> Path:
         """Write summary.json, a self-contained report.html, and CSVs of equity, fills, blocked orders and trades.
@@ -237,7 +237,7 @@ class BacktestResult:
         shown = {name: show_figure(name, value) for name, value in self.summary().drop("notes").items()}
         width = max(map(len, shown))
         lines = [f"{name:<{width}}  {value}" for name, value in shown.items()]
-        return "\n".join([self._setup.title, *lines, *(f"Note: {note}" for note in self._notes())])
+        return "\n".join([self._setup.title, *lines, *(f"Note: {note}" for note in self.notes)])
 
     def _repr_html_(self) -> str:
         from quantgen.backtesting.reports import summary_html
@@ -246,9 +246,6 @@ class BacktestResult:
 
     def _problems(self) -> list[str]:
         return caveats.problems(self._setup, self._run)
-
-    def _notes(self) -> list[str]:
-        return caveats.notes(self._setup, self._run)
 
     @cached_property
     def _dates(self) -> pd.DatetimeIndex:

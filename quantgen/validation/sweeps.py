@@ -140,7 +140,7 @@ def sweep(
         except Exception as error:
             error.add_note(f"At the grid point {dict(point)}.")
             return error, failed_trial(_name(make_strategy, point), "", error)
-        figures, notes = _figures(result, backdrops), " ".join(result._notes())
+        figures, notes = _figures(result, backdrops), " ".join(result.notes)
         words = (result._setup.fill, str(result._setup.costs), notes)
         track = None if IN_SAMPLE in notes or study is not None else backtest_track(result)
         row = _Row(point, figures, words, track, result._problems())

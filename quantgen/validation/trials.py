@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -82,7 +83,7 @@ def backtest_trial(name: str, result: BacktestResult) -> Trial:
     words = setup.assumptions()
     shown = [text for topic, text in words.items() if topic.startswith(("Signal", "Rule", "Rebalance", "Part"))]
     definition = "; ".join([*shown, setup.fill, f"costs: {setup.costs}", f"stops: {setup.stops or 'none'}"])
-    return _trial(name, definition, returns, backtest_track(result), p_value, result._notes())
+    return _trial(name, definition, returns, backtest_track(result), p_value, result.notes)
 
 
 def backtest_track(result: BacktestResult) -> Track:
@@ -96,7 +97,7 @@ def storable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def _trial(name: str, definition: str, series: np.ndarray, track: Track, p_value: float, notes: list[str]) -> Trial:
+def _trial(name: str, definition: str, series: np.ndarray, track: Track, p_value: float, notes: Sequence[str]) -> Trial:
     # Names cannot tell trials apart: a formula has many spellings, and a function is edited under one name.
     outcome = hashlib.sha256(_in_steps(series, _OUTCOME_STEP)).hexdigest()
     if math.isnan(track.ratio):
