@@ -15,10 +15,15 @@ from pathlib import Path
 import pandas as pd
 
 import quantgen as qg
-from benchmarks.studies.china_models import COSTS, LABEL, LAST_SEEN, TEST, VALIDATION, interval, load_panel
+from benchmarks.studies.csi300 import COSTS, LABEL, interval
 
+VALIDATION, LAST_SEEN, TEST = "2019-01-01", "2019-12-31", "2020-01-01"
 POOL_SIZES = (10, 20, 40)
 COMBINERS = {"ridge": qg.models.Ridge, "xgboost": qg.models.XGBoost}
+
+
+def load_panel(folder: Path) -> qg.Panel:
+    return qg.load(folder / "bars.parquet", market="cn", volume_unit=100, sectors=folder / "sectors.csv")
 
 
 def mine(panel: qg.Panel, out: Path, **options: object) -> "qg.mining.MiningResult":

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 import quantgen as qg
-from benchmarks.studies.china_models import LABEL, REVERSAL, SEEDS, interval
+from benchmarks.studies.csi300 import LABEL, REVERSAL, SEEDS, interval
 from benchmarks.studies.generalization import markdown, markets
 
 FIRST, LAST_SEEN, TEST, LAST = "2015-01-01", "2016-12-31", "2017-01-01", "2018-12-31"

@@ -1,4 +1,4 @@
-"""The risk model's bias, and index enhancement with the default XGBoost, for docs/studies/index-enhancement.md.
+"""The risk model's bias, and index enhancement with XGBoost on Alpha158, for docs/studies/index-enhancement.md.
 
     python -m benchmarks.studies.index_enhancement choose DATA OUT
     python -m benchmarks.studies.index_enhancement test DATA OUT
@@ -52,7 +52,8 @@ def choose(data: Path, out: Path) -> None:
     """
     panel = csi300.load_panel(data / "cn-csi300").until(LAST_SEEN)
     if not (out / "xgboost" / "model.json").exists():
-        qg.models.XGBoost(**LABEL).fit(panel, start=csi300.TRAIN, validation=VALIDATION).save(out / "xgboost")
+        model = qg.models.XGBoost(features=qg.alpha.alpha158, labels=qg.models.Labels(tradable=False), **LABEL)
+        model.fit(panel, start=csi300.TRAIN, validation=VALIDATION).save(out / "xgboost")
     scores, rows = qg.models.load(out / "xgboost").in_sample()(panel), []
     for *form, half_life, target in itertools.product(*GRID.values(), TARGETS):
         rule = enhanced(target, half_life=half_life)

@@ -89,11 +89,15 @@ class FeatureSet(Mapping[str, pd.DataFrame]):
 
 
 class FormulaFeatures(FeatureSet):
-    """Formulas computed together, sharing what they have in common, and stored."""
+    """Formulas computed together, sharing what they have in common, and stored.
 
-    def __init__(self, formulas: Mapping[str, str], panel: Panel) -> None:
+    Args:
+        skip: the first bars, which are only history to the others. Its `panel` is without them.
+    """
+
+    def __init__(self, formulas: Mapping[str, str], panel: Panel, *, skip: int = 0) -> None:
         program = parse(formulas.values())
-        super().__init__(formulas, panel, program.fields)
+        super().__init__(formulas, panel.cut(slice(skip, None)) if skip else panel, program.fields)
         fields, universe = engine.read_fields(program, panel), engine.members(panel)
         positions = defaultdict(list)
         for position, result in enumerate(program.results):
@@ -104,10 +108,10 @@ class FormulaFeatures(FeatureSet):
         def compute(first: int) -> np.ndarray:
             part = {name: readonly(values[:, first : first + width]) for name, values in fields.items()}
             shape = (bars, min(width, symbols - first))
-            strip = np.empty((len(formulas), *shape), np.float32)
+            strip = np.empty((len(formulas), bars - skip, shape[1]), np.float32)
             for result, values in engine.run(program, part, shape, universe, classifications(panel)):
                 for position in positions[result]:
-                    narrow(strip[position].ravel(), values.ravel())
+                    narrow(strip[position].ravel(), values[skip:].ravel())
             return strip
 
         self._strips = parallel.map(compute, range(0, symbols, width))

@@ -90,7 +90,7 @@ def checked_scores(
     if isinstance(signal, str | Formula) or tracing.is_nested():
         return score_array(signal, panel)
     if check and _is_ours(signal):  # before it spends its time on fits
-        refuse_inputs_lookahead(signal.input_signals, panel, remedy)
+        refuse_inputs_lookahead(signal.signals_to_check(panel), panel, remedy)
     with tracing.traced() as sources:
         scores = score_array(signal, panel)
     # No return follows a test's last bar.
@@ -113,7 +113,7 @@ def refuse_lookahead(signal: Signal, panel: Panel, scores: np.ndarray, remedy: s
     if isinstance(signal, str | Formula):
         return
     if _is_ours(signal):
-        refuse_inputs_lookahead(signal.input_signals, panel, remedy)
+        refuse_inputs_lookahead(signal.signals_to_check(panel), panel, remedy)
         return
     # Not the function itself: a sweep makes a new one at each point, and one function may read a global that changes.
     code = hash(getattr(signal, "__code__", None) or describe_signal(signal))
@@ -131,7 +131,7 @@ def refuse_inputs_lookahead(inputs: Iterable[Signal], panel: Panel, remedy: str 
     check_panel(panel)
     for signal in () if tracing.is_nested() else inputs:
         if _is_ours(signal):
-            refuse_inputs_lookahead(signal.input_signals, panel, remedy)
+            refuse_inputs_lookahead(signal.signals_to_check(panel), panel, remedy)
         elif not isinstance(signal, str | Formula):
             refuse_lookahead(signal, panel, score_array(signal, panel), remedy)
 

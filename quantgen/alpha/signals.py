@@ -46,7 +46,7 @@ class Training(NamedTuple):
 class BuiltinSignal:
     """What the library's own signals tell it, beside their scores: models, walk-forwards, `Scores` and the like.
 
-    They read no later bar and are slow to run again, so the check for look-ahead runs on `input_signals` in their
+    They read no later bar and are slow to run again, so the check for look-ahead runs on `signals_to_check` in their
     place. A subclass from outside the library is checked whole, like any function.
     """
 
@@ -58,6 +58,10 @@ class BuiltinSignal:
     def input_signals(self) -> tuple[Signal, ...]:
         """The user's signals that it reads."""
         return ()
+
+    def signals_to_check(self, panel: Panel) -> tuple[Signal, ...]:
+        """What the check for look-ahead runs on in its place."""
+        return self.input_signals
 
     @property
     def price_reach(self) -> pd.DateOffset | None:

@@ -371,6 +371,13 @@ def adopt(panel: Panel, arrays: Mapping[str, np.ndarray], computed: Mapping[str,
     return other
 
 
+def without_sectors(panel: Panel) -> Panel:
+    """The panel without its sectors or other classifications."""
+    other = panel.amended(records=records_of(panel)._replace(classes=None))
+    other._sectors = None  # noqa: SLF001
+    return other
+
+
 def last_moments(panel: Panel) -> pd.DatetimeIndex:
     """The last instant within each intraday bar, or the last trading day of each longer one."""
     return panel._own(panel._ends.last_moments)  # noqa: SLF001 (the ends of later bars stay hidden)

@@ -115,6 +115,13 @@ class Venue:
             memo["open for trade"] = readonly(is_open)
         return memo["open for trade"]
 
+    def halted_fills(self, fill: str) -> np.ndarray:
+        """Bars x symbols: whether an order decided at that close would meet a price limit, a halt or a delisting."""
+        halts, halted = self._halts_at("open" if fill == "next_open" else "close"), np.zeros(self.panel.shape, bool)
+        if len(later := halts[fill_lag(fill) :]):
+            halted[: len(later)] = later != OPEN
+        return halted
+
     def expected(self, costs: Costs) -> ExpectedCosts:
         """These costs as a rule may foresee them."""
         panel = self.panel

@@ -170,7 +170,7 @@ class Scorer:
                 refuse_lookahead(signal, panel, scores)
             return scores
         if self.check:
-            refuse_inputs_lookahead(signal.input_signals, panel)
+            refuse_inputs_lookahead(signal.signals_to_check(panel), panel)
         in_force = [model["fold"] for model in self.in_force if "fold" in model and model["part"] == part]
         folder = self.folder if signal.cache is None else Path(signal.cache).expanduser()
         cache = FoldCache(folder, in_force=in_force, writes=self.writes)

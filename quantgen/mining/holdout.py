@@ -1,7 +1,7 @@
 """Running the controls, and the one opening of the holdout that they share with the search."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
@@ -21,6 +21,7 @@ from quantgen.mining.pool import Pool
 from quantgen.mining.proposers import GENETIC, RANDOM, GrammarProposer
 from quantgen.mining.run_folder import REPORT_TABLES, RESULTS
 from quantgen.mining.settings import Setup
+from quantgen.models.feature_library import alpha158_features
 from quantgen.models.model import checksum
 from quantgen.models.tabular.model import TabularModel
 from quantgen.validation import Study
@@ -199,7 +200,7 @@ def _test(mined: Method, setup: Setup, study: Study, panel: Panel, executor: par
         for name in (GENETIC, RANDOM)
         if name != mined.name
     ]
-    library = setup.combiner.fit(setup.stages.sealed)
+    library = replace(setup.combiner, features=alpha158_features(setup.stages.sealed)).fit(setup.stages.sealed)
     methods = {method.name: method.facts() for method in (mined, *controls)}
     methods[ALPHA158] = {"alphas": len(library.importances)}
     combined = {method.name: method.signal for method in (mined, *controls) if method.signal}

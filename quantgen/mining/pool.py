@@ -166,7 +166,7 @@ def by_merit(candidates: Sequence[Candidate]) -> list[Candidate]:
 
 
 def as_combiner(combiner: str | TabularModel, stages: Stages) -> TabularModel:
-    """The unfitted model, set to the search's label. As it stands it reads Alpha158."""
+    """The unfitted model, set to the search's label."""
     if isinstance(combiner, str):
         check_choice("combiner", combiner, COMBINERS)
         combiner = getattr(models, COMBINERS[combiner])()

@@ -7,11 +7,15 @@ from quantgen.models.codec import CLASSES
 from quantgen.models.model import load
 
 if TYPE_CHECKING:
+    from quantgen.models.ensemble import Ensemble
+    from quantgen.models.feature_library import default_features
     from quantgen.models.forecasting import Forecaster
+    from quantgen.models.labels import Labels
     from quantgen.models.mtmd import MTMD
     from quantgen.models.neural import Network
     from quantgen.models.price_formation import PriceFormation
     from quantgen.models.risk_ranker import RiskRanker
+    from quantgen.models.search import Search
     from quantgen.models.tabular import Ridge, Sklearn, XGBoost
     from quantgen.models.training import Training
     from quantgen.models.transfer import TransferPortfolio, transfer_risk, transfer_study
@@ -19,22 +23,27 @@ if TYPE_CHECKING:
 
 __all__ = [
     "MTMD",
+    "Ensemble",
     "Forecaster",
+    "Labels",
     "Network",
     "PriceFormation",
     "Ridge",
     "RiskRanker",
+    "Search",
     "Sklearn",
     "Training",
     "TransferNetwork",
     "TransferPortfolio",
     "XGBoost",
+    "default_features",
     "load",
     "transfer_risk",
     "transfer_study",
 ]
 
 _MODULES = CLASSES | dict.fromkeys(("transfer_risk", "transfer_study"), "quantgen.models.transfer")
+_MODULES["default_features"] = "quantgen.models.feature_library"
 
 
 def __getattr__(name: str) -> Any:

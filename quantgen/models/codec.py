@@ -25,12 +25,15 @@ from quantgen.errors import DataError, InputError, listing
 
 # Every class that a saved model may name, and the module that exports it.
 CLASSES = {
+    "Ensemble": "quantgen.models.ensemble",
     "Forecaster": "quantgen.models.forecasting",
+    "Labels": "quantgen.models.labels",
     "MTMD": "quantgen.models.mtmd",
     "Network": "quantgen.models.neural",
     "PriceFormation": "quantgen.models.price_formation",
     "Ridge": "quantgen.models.tabular",
     "RiskRanker": "quantgen.models.risk_ranker",
+    "Search": "quantgen.models.search",
     "Sklearn": "quantgen.models.tabular",
     "Training": "quantgen.models.training",
     "TransferNetwork": "quantgen.models.transfer_network",
@@ -89,7 +92,12 @@ class Writer:
                 return self._part(buffer.getvalue(), "npy")
         kind = type(value)
         if kind.__name__ in CLASSES and kind.__module__.startswith(CLASSES[kind.__name__]):
-            return self._instance(value)
+            return self._instance(self.portable(value))
+        if not getattr(value, "storable", True):
+            raise InputError(
+                f"What {value!r} learns is your own object, which cannot be saved without pickle. Make it a "
+                "scikit-learn regressor or an nn.Module, or fit it again where it is needed."
+            )
         if is_estimator(value):
             return self.encode_estimator(value)
         if any(value is function for function in _FEATURE_SETS.values()):
@@ -97,6 +105,10 @@ class Writer:
         if callable(value):
             return self._named(value, key)
         raise InputError(f"A value of type {kind.__name__} cannot be saved in a model: only plain values and arrays.")
+
+    def portable(self, instance: Any) -> Any:
+        """The instance without the settings that mean nothing on another machine."""
+        return instance.portable() if hasattr(instance, "portable") else instance
 
     def _instance(self, value: Any) -> dict[str, Any]:
         body = {"class": type(value).__name__, "settings": {k: self.encode(v) for k, v in settings(value).items()}}

@@ -1,18 +1,17 @@
 """What a return model learns from: each domain's labels, and its dates split for training and validation."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from quantgen.alpha.formula import engine
 from quantgen.alpha.formula.engine import check_panel
 from quantgen.alpha.kernels import ic
 from quantgen.alpha.kernels.cross_section import doubled_ranks
-from quantgen.alpha.labels import bars_before, comparable, label_array, label_reach, resolve_fill
+from quantgen.alpha.labels import bars_before, comparable, resolve_fill
 from quantgen.alpha.purging import purged
-from quantgen.core.jit import readonly
 from quantgen.data import Panel
 from quantgen.data.markets import DateLike
 from quantgen.data.panel import describe_time
@@ -20,6 +19,7 @@ from quantgen.data.price_vetoes import refuse_suspects
 from quantgen.errors import DataError, InputError, check_number, listing, suggestion
 
 VALIDATION_SHARE = 0.2
+Labeller = Callable[[Panel, str], tuple[np.ndarray, np.ndarray | None]]
 TARGET_WEIGHTS = (0.5, 0.7, 0.9, 1.0)
 
 
@@ -37,15 +37,20 @@ class Domain:
         rows: every row that may be used.
         train: those whose labels are complete by the first validation date.
         validation: those from that date on. Among several domains, one may lack either kind.
+        weights: dates x symbols, each label's weight in the loss. None where all count alike.
+        whole: whether every bar from its first row to its last may be learned from.
     """
 
     name: str
     panel: Panel
     labels: np.ndarray
+    fill: str
     reach: int
     rows: np.ndarray
     train: np.ndarray
     validation: np.ndarray
+    weights: np.ndarray | None = None
+    whole: bool = True
 
     def count(self, rows: np.ndarray) -> int:
         """The number of labels in these rows."""
@@ -56,19 +61,23 @@ class Domain:
         pair = (np.ascontiguousarray(values, np.float64) for values in (scores, self.labels[rows]))
         return ic.spearman(*map(doubled_ranks, pair))
 
+    def keeping(self, wanted: np.ndarray) -> "Domain":
+        """The domain with only the rows at which `wanted`, one flag for each bar, is true."""
+        rows, train, validation = (each[wanted[each]] for each in (self.rows, self.train, self.validation))
+        return replace(self, rows=rows, train=train, validation=validation)
 
-def scorable(panel: Panel) -> np.ndarray:
-    """True where a symbol has a close and is in the universe: the cells that a model scores."""
-    return np.isfinite(engine.masked(panel.array("close"), engine.members(panel)))
+    def relabelled(self, labeller: Labeller) -> "Domain":
+        """The domain with other labels, which must reach no further."""
+        labels, weights = labeller(self.panel, self.fill)
+        return replace(self.keeping(np.isfinite(labels).sum(axis=1) > 0), labels=labels, weights=weights)
 
-
-def centred_ranks(values: np.ndarray) -> np.ndarray:
-    """Ranks along the last axis as float32 with mean 0 and, without ties, variance 1. NaN where not finite."""
-    ranks = doubled_ranks(np.ascontiguousarray(values.reshape(-1, values.shape[-1]), np.float64))
-    count = np.count_nonzero(ranks, axis=1, keepdims=True).astype(np.float32)
-    centred = (ranks.astype(np.float32) - (count + 1)) * np.sqrt(3 / np.maximum(count * count - 1, 1))
-    centred[ranks == 0] = np.nan
-    return centred.reshape(values.shape)
+    @cached_property
+    def unit_weights(self) -> np.ndarray:
+        """`weights` as float32, with mean 1 over the labels in its `rows`, and 0 where there are none."""
+        if self.weights is None:
+            return np.broadcast_to(np.float32(1), self.labels.shape)
+        usual = self.weights[self.rows][np.isfinite(self.labels[self.rows])].mean()
+        return np.nan_to_num(self.weights / usual).astype(np.float32)
 
 
 def as_domains(data: Panel | Mapping[str, Panel]) -> dict[str, Panel]:
@@ -87,49 +96,59 @@ def common_fill(panels: Mapping[str, Panel], fill: str | None) -> str:
     return fills.pop() if len(fills) == 1 else "next_close"
 
 
-def split_domains(
+def labelled_domains(
     panels: Mapping[str, Panel],
-    horizon: int,
+    labeller: Labeller,
     fill: str,
+    reach: int,
     start: DateLike | None,
-    validation: DateLike | None,
-    only: pd.DatetimeIndex | None = None,
+    only: pd.DatetimeIndex | None,
 ) -> list[Domain]:
-    """Label the panels and split them all at one date, so that no domain trains on another's validation period.
-
-    Rows before `start` are left out, as are those not among `only`.
-    """
-    reach = label_reach(horizon, fill)
-    for panel in panels.values():
-        refuse_suspects(panel, "what the model learns")
-    labels = {name: _rank_labels(panel, horizon, fill) for name, panel in panels.items()}
-    usable = {}
-    for name, panel in panels.items():
-        rows = np.flatnonzero(np.isfinite(labels[name]).any(axis=1))
-        rows = rows if only is None else rows[panel.dates[rows].isin(only)]
-        usable[name] = rows if start is None else rows[rows >= bars_before(panel, start)]
-        subject = "The panel" if len(panels) == 1 else f"Domain {name!r}"
-        if not len(rows):
-            raise TooLittleDataError(_no_labels(subject, panel, reach))
-        if not len(usable[name]):
-            last = describe_time(panel.dates[rows[-1]])
-            raise TooLittleDataError(f"{subject} has no labels from {start} on: its last labelled date is {last}.")
-    first = validation
-    if first is None:
-        dates = _all_dates([panels[name].dates[rows] for name, rows in usable.items()])
-        first = dates[-max(1, round(VALIDATION_SHARE * len(dates)))]
-
+    """Domains that are yet to be `split`, without the rows before `start` or those not among `only`."""
     domains = []
     for name, panel in panels.items():
-        rows, before = usable[name], bars_before(panel, first)
-        train = purged(rows, bars_before(panel, first, inclusive=True), reach)
-        domains.append(Domain(name, panel, labels[name], reach, rows, train, rows[rows >= before]))
-    if not any(len(domain.train) for domain in domains) or not any(len(domain.validation) for domain in domains):
-        raise TooLittleDataError(_too_short(domains, validation))
+        refuse_suspects(panel, "what the model learns")
+        rows = np.arange(len(panel.dates) - reach)
+        rows = rows if only is None else rows[panel.dates[rows].isin(only)]
+        subject = "The panel" if len(panels) == 1 else f"Domain {name!r}"
+        if not len(
+            (
+                whole := Domain(name, panel, np.empty(0), fill, reach, rows, rows, rows, whole=only is None).relabelled(
+                    labeller
+                )
+            ).rows
+        ):
+            raise TooLittleDataError(_no_labels(subject, panel, reach))
+        domains.append(
+            whole.keeping(np.arange(len(panel.dates)) >= (0 if start is None else bars_before(panel, start)))
+        )
+        if not len(domains[-1].rows):
+            last = describe_time(panel.dates[whole.rows[-1]])
+            raise TooLittleDataError(f"{subject} has no labels from {start} on: its last labelled date is {last}.")
     return domains
 
 
-def _all_dates(indexes: Sequence[pd.DatetimeIndex]) -> pd.DatetimeIndex:
+def split(domains: Sequence[Domain], validation: DateLike | None = None) -> list[Domain]:
+    """Split them all at one date, so that no domain trains on another's validation period."""
+    first = validation
+    if first is None:
+        dates = all_dates([domain.panel.dates[domain.rows] for domain in domains])
+        first = dates[-max(1, round(VALIDATION_SHARE * len(dates)))]
+    parts = [
+        replace(each, train=known_by(each, first), validation=each.rows[each.rows >= bars_before(each.panel, first)])
+        for each in domains
+    ]
+    if not any(len(domain.train) for domain in parts) or not any(len(domain.validation) for domain in parts):
+        raise TooLittleDataError(_too_short(parts, validation))
+    return parts
+
+
+def known_by(domain: Domain, date: DateLike) -> np.ndarray:
+    """The rows whose labels are complete at the close of that date."""
+    return purged(domain.rows, bars_before(domain.panel, date, inclusive=True), domain.reach)
+
+
+def all_dates(indexes: Sequence[pd.DatetimeIndex]) -> pd.DatetimeIndex:
     """The dates of any of them in order, as local times without a zone if only some have one."""
     zoned = all(index.tz is not None for index in indexes)
     alike = [index.tz_convert(indexes[0].tz) if zoned else index.tz_localize(None) for index in indexes]
@@ -190,12 +209,6 @@ def label_weights(counts: Mapping[str, int], target: str | None, share: float | 
         return dict.fromkeys(counts, 1.0)
     own, foreign = share * total / counts[target], (1 - share) * total / (total - counts[target])
     return {name: own if name == target else foreign for name in counts}
-
-
-def _rank_labels(panel: Panel, horizon: int, fill: str) -> np.ndarray:
-    labels = centred_ranks(np.where(scorable(panel), label_array(panel, horizon=horizon, fill=fill), np.nan))
-    labels[~(np.abs(labels) > 0).any(axis=1)] = np.nan  # one name alone, or all tied: nothing to rank
-    return readonly(labels)
 
 
 def _no_labels(subject: str, panel: Panel, reach: int) -> str:

@@ -22,9 +22,10 @@ from quantgen.core.display import Result, View
 from quantgen.data.panel import Panel, describe_time
 from quantgen.errors import DataError, InputError, MissingExtraError, listing
 from quantgen.models.codec import PART_NAME, MissingCodeError, Reader, Writer, settings
+from quantgen.models.migrations import migrated
 
 MANIFEST = "model.json"
-_KIND, _VERSION = "quantgen model", 1
+_KIND, _VERSION = "quantgen model", 2
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -43,6 +44,11 @@ class Model(Result):
     def fitted(self) -> bool:
         """Whether this came from `fit` or `load`."""
         return self._learned is not None
+
+    @property
+    def storable(self) -> bool:
+        """Whether all that it learns can be saved."""
+        return True
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the fitted model to the folder `path`, replacing any model there. `qg.models.load` reads it."""
@@ -86,16 +92,14 @@ class Model(Result):
     def __repr__(self) -> str:
         defaults = {each.name: each.default for each in dataclasses.fields(self)}
         changed = [
-            f"{name}={_brief(value)}"
-            for name, value in settings(self).items()
-            if _brief(defaults[name]) != _brief(value)
+            f"{name}={brief(value)}" for name, value in settings(self).items() if brief(defaults[name]) != brief(value)
         ]
         return f"{type(self).__name__}({', '.join(changed)})"
 
     def view(self) -> View:
         """In a notebook: every setting, or once it is fitted its summary."""
         if not self.fitted:
-            shown = pd.DataFrame({"setting": {name: _brief(value) for name, value in settings(self).items()}})
+            shown = pd.DataFrame({"setting": {name: brief(value) for name, value in settings(self).items()}})
             return type(self).__name__, shown, ["Not fitted: fit() returns a new, fitted model."]
         facts = {name: _readable(value) for name, value in cast(Any, self).summary().items()}
         caveat = "Validation figures are flattered by the choices made on them. Test on later data."
@@ -122,7 +126,7 @@ def load(path: str | PathLike[str], *, code: Iterable[Callable] | Mapping[str, C
         raise DataError(f"{folder / MANIFEST} is damaged or was edited: its checksum does not match.")
     given = code if isinstance(code, Mapping) else {describe_signal(each): each for each in _several(code)}
     try:
-        model = Reader(folder, given).decode(manifest["model"])
+        model = Reader(folder, given).decode(migrated(manifest["model"], manifest["version"]))
     except DataError:
         if storage.read_versioned(folder / MANIFEST, _KIND, _VERSION) != manifest:
             return load(folder, code=given)  # another process replaced the model while it was being read
@@ -148,12 +152,12 @@ def _several(code: Any) -> Iterable[Callable]:
     return items
 
 
-def _brief(value: object) -> str:
+def brief(value: object) -> str:
     """A setting on one short line, without memory addresses."""
     if isinstance(value, Panel | pd.DataFrame):
         return "{} of {:,} x {:,}".format(type(value).__name__, *value.shape)
     if isinstance(value, Mapping | tuple | list) and (len(value) > 4 or any(map(_is_bulky, _values(value)))):
-        return f"[{listing((_brief(item) for item in value), 3)}]"
+        return f"[{listing((brief(item) for item in value), 3)}]"
     text = " ".join(repr(value).split())
     return describe_signal(value) if callable(value) and " at 0x" in text else text
 

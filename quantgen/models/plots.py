@@ -39,6 +39,27 @@ def importances(shares: pd.Series, title: str) -> go.Figure:
     return styled(figure, title, height=50 + 18 * len(shown))
 
 
+def members(table: pd.DataFrame, whole: float) -> go.Figure:
+    """An ensemble's columns `weight` and `validation_rank_ic`, with a line at the RankIC of the whole."""
+    figure = make_subplots(1, 2, shared_yaxes=True, subplot_titles=["Weight", "Validation RankIC"])
+    _add_bars(figure, table["weight"], MAIN, row=1, col=1)
+    _add_bars(figure, table["validation_rank_ic"], sign_colours(table["validation_rank_ic"]), row=1, col=2)
+    figure.add_vline(whole, line=DOTTED | {"color": INK}, row=1, col=2).update_xaxes(tickformat=".0%", row=1, col=1)
+    note = f"The dotted line is the ensemble's {whole:.3f}. These dates set the weights, so they flatter it."
+    return styled(figure, "The ensemble's members", [note], height=70 + 26 * len(table))
+
+
+def candidates(folds: pd.DataFrame, title: str) -> go.Figure:
+    """RankIC of the first candidates x folds: a bar for each one's mean, and a dot for each fold."""
+    shown, figure = folds.head(_MOST_BARS), go.Figure()
+    names = [text(name) for name in shown.index]
+    figure.add_bar(x=shown.mean(axis=1), orientation="h", marker_color=MAIN, hovertext=names, hoverinfo="x+text")
+    for first, values in shown.items():
+        figure.add_scatter(x=values, mode="markers", marker_color=INK, name=f"From {first}", hoverinfo="x+name")
+    figure.update_xaxes(title_text="RankIC").update_yaxes(ticks(labels(shown.index, 48)), autorange="reversed")
+    return styled(figure, title, ["Bars are means, and dots are folds."], height=60 + 26 * len(shown))
+
+
 def transfer_map(means: pd.DataFrame, margins: pd.DataFrame, title: str, notes: Sequence[str]) -> go.Figure:
     """RankIC, trained on x tested on, with each cell's margin."""
     cells = [

@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ import pandas as pd
 
 from quantgen.alpha.formula.engine import check_panel
 from quantgen.alpha.in_sample import trainings
-from quantgen.alpha.labels import FILLS, comparable
+from quantgen.alpha.labels import FILLS, comparable, label_reach
 from quantgen.alpha.lookahead import refuse_inputs_lookahead
 from quantgen.alpha.signals import Training
 from quantgen.data import Panel
@@ -19,14 +20,19 @@ from quantgen.errors import InputError, check_choice, check_number
 from quantgen.models.domains import (
     TARGET_WEIGHTS,
     Domain,
+    TooLittleDataError,
     as_domains,
     checked_target_weights,
     common_fill,
-    scorable,
-    split_domains,
+    labelled_domains,
+    split,
+    target_domain,
     trained_span,
 )
 from quantgen.models.in_sample import PanelModel
+from quantgen.models.labels import Labels, scorable
+
+SHARED_SETTINGS = ("horizon", "fill", "labels", "target", "target_weights")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -40,12 +46,14 @@ class ReturnModel(PanelModel, ABC):
     Args:
         horizon: bars that the return spans.
         fill: where it starts: "next_open" (the default), "next_close" (the default without opens) or "same_close".
+        labels: more horizons, what to neutralise, and weights. By default it leaves out fills at a price limit.
         target: among several domains, the one to do well on. By default they are pooled.
         target_weights: the target's shares of the loss to try, with a fit for each. Its validation dates choose one.
     """
 
     horizon: int = 1
     fill: str | None = None
+    labels: Labels = field(default=Labels())
     target: str | None = None
     target_weights: Sequence[float] = TARGET_WEIGHTS
 
@@ -53,6 +61,8 @@ class ReturnModel(PanelModel, ABC):
         check_number("horizon", self.horizon, at_least=1, whole=True)
         if self.fill is not None:
             check_choice("fill", self.fill, FILLS)
+        if not isinstance(self.labels, Labels):
+            raise InputError(f"labels must be a qg.models.Labels(...), not {type(self.labels).__name__}.")
         object.__setattr__(self, "target_weights", checked_target_weights(self.target, self.target_weights))
 
     def fit(
@@ -76,7 +86,7 @@ class ReturnModel(PanelModel, ABC):
             if date is not None:
                 to_timestamp(date, role)
         for panel in as_domains(data).values() if check else ():
-            refuse_inputs_lookahead(self.input_signals, panel)
+            refuse_inputs_lookahead(self.signals_to_check(panel), panel)
             for feature in self.input_signals:
                 if isinstance(feature, PanelModel) and (error := feature.unscored(panel, slice(-1))):
                     raise InputError(f"Among the features: {error}")
@@ -106,13 +116,41 @@ class ReturnModel(PanelModel, ABC):
         """The last bar that any label used, validation included. Its scores start there."""
         return max(comparable([span.last for span in self.trainings()]), default=None)
 
+    @property
+    def longest_horizon(self) -> int:
+        """The most bars that a label spans, its parts' included."""
+        return max([self.horizon, *self.labels.horizons, *(part.longest_horizon for part in self.parts)])
+
+    @property
+    def parts(self) -> tuple["ReturnModel", ...]:
+        """The user's models that it fits."""
+        return ()
+
+    @property
+    def storable(self) -> bool:
+        return all(part.storable for part in self.parts)
+
+    def handing_down(self, parts: Sequence["ReturnModel"]) -> list["ReturnModel"]:
+        """The parts with its own horizon, fill, labels and target, for each of those that none of them sets."""
+        usual = {name: ReturnModel.__dataclass_fields__[name].default for name in SHARED_SETTINGS}
+        free = [name for name, value in usual.items() if all(getattr(part, name) == value for part in parts)]
+        return [replace(part, **{name: getattr(self, name) for name in free}) for part in parts]
+
+    def judges(self, domains: list[Domain]) -> list[Domain]:
+        """The domains whose validation dates choose: the target, or else all."""
+        return domains if self.target is None else [target_domain(domains, self.target)]
+
     @abstractmethod
     def learn(self, domains: list[Domain]) -> Mapping[str, Any]:
         """Train on each domain's `train` rows, choose on its `validation` rows, and return what `learned` will hold."""
 
+    def retrain(self, domains: list[Domain], learned: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Go on from what `learn` chose to train on all `rows`. It is called where the user held out no dates."""
+        return learned
+
     def learn_all(self, domains: list[Domain]) -> Mapping[str, Any]:
-        """The same where the user held out no dates, so that a model may go on to train on all `rows`."""
-        return self.learn(domains)
+        """Both steps, for a model that can share work between them."""
+        return self.retrain(domains, self.learn(domains))
 
     @abstractmethod
     def score_rows(self, panel: Panel, rows: np.ndarray) -> np.ndarray:
@@ -135,12 +173,29 @@ class ReturnModel(PanelModel, ABC):
         """`fit` for a caller that has checked the inputs for look-ahead. With `dates`, it learns from those alone."""
         panels = as_domains(data)
         fill = common_fill(panels, self.fill)
-        domains = split_domains(panels, self.horizon, fill, start, validation, dates)
+        labeller, reach = partial(self.labels.arrays, horizon=self.horizon), label_reach(self.longest_horizon, fill)
+        domains = split(labelled_domains(panels, labeller, fill, reach, start, dates), validation)
+        return self.having_learned(self.learn_all(domains) if validation is None else self.learn(domains), domains)
+
+    def having_learned(self, learned: Mapping[str, Any], domains: Sequence[Domain]) -> Self:
+        """The fitted model, which knows the dates and symbols that it learned from."""
         first, last = trained_span(domains)
-        learned = self.learn_all(domains) if validation is None else self.learn(domains)
-        symbols = {symbol for panel in panels.values() for symbol in panel.symbols[scorable(panel).any(axis=0)]}
-        facts = {"fill": fill, "trained_from": first, "trained_until": last, "symbols": tuple(sorted(symbols))}
+        symbols = {symbol for each in domains for symbol in each.panel.symbols[scorable(each.panel).any(axis=0)]}
+        facts = {
+            "fill": domains[0].fill,
+            "trained_from": first,
+            "trained_until": last,
+            "symbols": tuple(sorted(symbols)),
+        }
         return self.with_learned({**learned, **facts})
+
+    def own_labels(self, domains: Sequence[Domain]) -> list[Domain]:
+        """Another model's domains, with the labels of this one."""
+        labeller = partial(self.labels.arrays, horizon=self.horizon)
+        own = [each for domain in domains if len((each := domain.relabelled(labeller)).rows)]
+        if not (any(len(each.train) for each in own) and any(len(each.validation) for each in own)):
+            raise TooLittleDataError(f"{self!r} has no labels on the training dates, or none on the validation dates.")
+        return own
 
     def masked_scores(self, panel: Panel, rows: np.ndarray) -> np.ndarray:
         """`score_rows`, NaN where a symbol cannot be scored. Nothing is withheld, so the caller picks later rows."""
@@ -151,14 +206,3 @@ class ReturnModel(PanelModel, ABC):
         own = [Training(self.learned["trained_from"], self.learned["trained_until"])] if self.fitted else []
         spans = own + [span for signal in self.input_signals for span in trainings(signal)]
         return [span._replace(withheld=True) for span in spans] if self.withholds else spans
-
-
-def check_model(model: object, user: str) -> None:
-    """Refuse anything but a return model. `user` names the function that needs one."""
-    if isinstance(model, type) and issubclass(model, ReturnModel):
-        raise InputError(f"{user} takes a model, not its class: write {model.__name__}().")
-    if not isinstance(model, ReturnModel):
-        raise InputError(
-            f"{user} takes a model to fit, such as qg.models.Ridge(), not {type(model).__name__}. Wrap a scikit-learn "
-            "regressor in qg.models.Sklearn. A formula needs no fitting: qg.evaluate scores it."
-        )

@@ -4,7 +4,18 @@ from quantgen.data import Panel
 from quantgen.data.index_weights import INDEX_WEIGHT
 
 LONGEST_WINDOW = 252
-_CAPITALISATIONS = f"market_cap marketcap mktcap total_mv market_value float_mv circ_mv float_cap cap {INDEX_WEIGHT}"
+CAPITALISATIONS = (
+    "market_cap",
+    "marketcap",
+    "mktcap",
+    "total_mv",
+    "market_value",
+    "float_mv",
+    "circ_mv",
+    "float_cap",
+    "cap",
+)
+"""Fields that give a company's size, the best first."""
 
 
 def year_of(panel: Panel) -> int:
@@ -20,7 +31,7 @@ def default_styles(panel: Panel) -> dict[str, str]:
     def over(window: int) -> str:
         return f"{window}, min_periods={max(min(window, quarter) // 3, 2)}"
 
-    size = next((f"field({name!r})" for name in _CAPITALISATIONS.split() if name in panel), None)
+    size = next((f"field({name!r})" for name in (*CAPITALISATIONS, INDEX_WEIGHT) if name in panel), None)
     if "volume" in panel:
         size = size or f"ts_mean(volume * raw_close, {over(year)})"
     styles = {

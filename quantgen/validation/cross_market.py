@@ -21,12 +21,14 @@ from quantgen.alpha.signals import BuiltinSignal, Signal, describe_signal, score
 from quantgen.core.display import Result, View
 from quantgen.data import Panel
 from quantgen.data.markets import DateLike, to_timestamp
-from quantgen.data.panel import adopt, describe_time
+from quantgen.data.panel import adopt, describe_time, without_sectors
 from quantgen.errors import DataError, InputError, check_choice, check_number, listing
 from quantgen.metrics.shift import Shift, domain_shift
 from quantgen.metrics.significance import mean_test
-from quantgen.models.domains import TooLittleDataError, as_domains, centred_ranks, common_fill, scorable
-from quantgen.models.return_model import ReturnModel, check_model
+from quantgen.models.custom import as_model
+from quantgen.models.domains import TooLittleDataError, as_domains, common_fill
+from quantgen.models.labels import centred_ranks, scorable
+from quantgen.models.return_model import ReturnModel
 from quantgen.validation.fold_cache import Learned, learned_or_refused
 
 if TYPE_CHECKING:
@@ -135,7 +137,10 @@ def with_common_fields(panels: Mapping[str, Panel]) -> tuple[dict[str, Panel], l
     def without(by_field: Mapping) -> dict:
         return {name: values for name, values in by_field.items() if name not in dropped}
 
-    return {name: adopt(p, without(p.arrays), without(p.computed)) for name, p in panels.items()}, dropped
+    panels = {name: adopt(p, without(p.arrays), without(p.computed)) for name, p in panels.items()}
+    if len({panel.sectors is None for panel in panels.values()}) == 1:
+        return panels, dropped
+    return {name: without_sectors(panel) for name, panel in panels.items()}, [*dropped, "sector"]
 
 
 def _groups(panel: Panel, by: Grouping) -> pd.Series:
@@ -293,7 +298,7 @@ def generalization(
         check: raise `LookaheadError` if the baseline or a feature is your own function and looks ahead.
         executor: a dask.distributed Client, to fit and score the cells on its workers. See docs/guide/scaling.md.
     """
-    check_model(model, "generalization")
+    model = as_model(model, "generalization")
     parallel.check_executor(executor)
     first = to_timestamp(split, "split")
     panels, notes = domains_of(domains, by)
@@ -316,7 +321,7 @@ def generalization(
             simple[name] = checked_scores(baseline, panel, check=check, rows=tested)[rows]
         notes += filter(None, (source.caveat(panel, tested) for source in (*sources, *_sources_of(model))))
     for panel in (past | {name: panel for name, (panel, _) in future.items()}).values() if check else ():
-        refuse_inputs_lookahead(model.input_signals, panel)
+        refuse_inputs_lookahead(model.unfitted().signals_to_check(panel), panel)
 
     cells = Cells(model, future, past, simple, fill)
 

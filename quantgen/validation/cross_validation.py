@@ -15,7 +15,8 @@ from quantgen.data import Panel
 from quantgen.data.panel import describe_time
 from quantgen.errors import InputError
 from quantgen.metrics.significance import mean_test
-from quantgen.models.return_model import ReturnModel, check_model
+from quantgen.models.custom import as_model
+from quantgen.models.return_model import ReturnModel
 
 
 def cross_validate(
@@ -40,15 +41,15 @@ def cross_validate(
     Returns:
         A row for each split: the mean test `rank_ic`, its 95% `margin`, and the test dates' `first`, `last` and number.
     """
-    check_model(model, "cross_validate")
+    model = as_model(model, "cross_validate")
     check_panel(panel)
     if (seen := model.unfitted().trained_until) is not None and bars_before(panel, seen, inclusive=True):
         raise InputError(f"A feature was itself fitted up to {describe_time(seen)}, so the splits would be in sample.")
     splits = purged_splits(
-        panel, groups=groups, test_groups=test_groups, horizon=model.horizon, fill=model.fill, embargo=embargo
+        panel, groups=groups, test_groups=test_groups, horizon=model.longest_horizon, fill=model.fill, embargo=embargo
     )
     if check:
-        refuse_inputs_lookahead(model.input_signals, panel)
+        refuse_inputs_lookahead(model.unfitted().signals_to_check(panel), panel)
 
     def tested(
         split: tuple[pd.DatetimeIndex, pd.DatetimeIndex],

@@ -81,7 +81,7 @@ class FoldCache:
             for window, key in keys.items():
                 if key in self._memory:
                     found[window] = self._memory[key]
-                elif shelf and (fold := shelf.find(panel.days[window.bars - 1], key)):
+                elif shelf and model.storable and (fold := shelf.find(panel.days[window.bars - 1], key)):
                     found[window], stored[window] = self._remembered(key, fold.model), fold
             missing = [window for window in windows if window not in found]
             executor = executor if missing else None  # a client that has closed since is then no obstacle
@@ -95,7 +95,7 @@ class FoldCache:
                     if shelf:
                         name = shelf.name(panel.days[window.bars - 1], keys[window])
                         stored[window] = StoredFold(name, fitted, refitted=True, revised=False)
-                        if self._writes:
+                        if self._writes and model.storable:
                             fitted.save(shelf.root / name)
             self.used.extend(stored[window] for window in windows if window in stored)
         return [found[window] for window in windows]
@@ -175,6 +175,9 @@ class _Describer(Writer):
             return super().encode(value, key)
         except InputError:  # such as a training callback, which is not saved either
             return source_text(value)
+
+    def portable(self, instance: Any) -> Any:
+        return instance
 
     def encode_estimator(self, estimator: Any) -> Any:
         kind = type(estimator)

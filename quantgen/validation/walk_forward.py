@@ -17,8 +17,9 @@ from quantgen.alpha.signals import BuiltinSignal, Signal, Training
 from quantgen.data import Panel
 from quantgen.data.panel import describe_time
 from quantgen.errors import InputError, listing, warn
+from quantgen.models.custom import as_model
 from quantgen.models.domains import TooLittleDataError
-from quantgen.models.return_model import ReturnModel, check_model
+from quantgen.models.return_model import ReturnModel
 from quantgen.validation.fold_cache import FoldCache, Window
 
 _UNITS = {"y": "years", "m": "months", "w": "weeks", "d": "days"}
@@ -70,7 +71,8 @@ class WalkForward(BuiltinSignal):
     early stopping happen inside each fit. There are no scores before the first period with `train` of history.
 
     Args:
-        model: a return model. Only its settings are used, even if it is fitted.
+        model: a return model, of which only the settings are used, even if it is fitted. Or a scikit-learn regressor,
+            or any object whose `fit(panel)` returns a signal or an object with `predict(panel)`.
         train: the calendar span that each fit learns from: a number and "y", "m", "w" or "d".
         retrain: the period, in the same form. "6m" starts in January and July, wherever the data starts.
         expanding: learn from all earlier dates, so that `train` is only the least history.
@@ -88,7 +90,9 @@ class WalkForward(BuiltinSignal):
     _folds: FoldCache = field(init=False)
 
     def __post_init__(self) -> None:
-        check_model(self.model, "WalkForward")
+        object.__setattr__(self, "model", as_model(self.model, "WalkForward"))
+        if self.cache is not None and not self.model.storable:
+            raise InputError(f"cache= saves each fit, and what {self.model!r} learns cannot be saved. Leave it out.")
         Span.parse(self.train, "train"), Span.parse(self.retrain, "retrain")
         if not isinstance(self.cache, str | PathLike | None):
             raise InputError(f"cache= is the path of a folder, not {self.cache!r}.")
@@ -132,6 +136,9 @@ class WalkForward(BuiltinSignal):
     def input_signals(self) -> tuple[Signal, ...]:
         return self.model.input_signals
 
+    def signals_to_check(self, panel: Panel) -> tuple[Signal, ...]:
+        return self.model.unfitted().signals_to_check(panel)
+
     def __repr__(self) -> str:
         expanding = ", expanding=True" if self.expanding else ""
         return f"WalkForward({self.model!r}, train={self.train!r}, retrain={self.retrain!r}{expanding})"
@@ -145,7 +152,7 @@ class WalkForward(BuiltinSignal):
     def _check(self, panel: Panel, check: bool) -> None:
         check_panel(panel)
         if check:
-            refuse_inputs_lookahead(self.input_signals, panel)
+            refuse_inputs_lookahead(self.signals_to_check(panel), panel)
 
     def with_folds(self, folds: FoldCache) -> "WalkForward":
         """A copy that keeps its fits there."""

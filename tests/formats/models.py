@@ -53,6 +53,17 @@ MODELS = {
         lambda: models.MTMD(lookback=3, width=4, slots=3, training=TRAINING).fit(spring()),
         lambda model: scores(model) | {"curves": model.curves.epochs},
     ),
+    "Ensemble": (
+        lambda: models.Ensemble(
+            [models.Ridge(features=FEATURES), models.Network(Scorer, lookback=2, training=TRAINING), "signal"],
+            labels=models.Labels(horizons=[3], neutralize="sector", weights="volume"),
+        ).fit(spring()),
+        lambda model: scores(model) | {"table": model.table},
+    ),
+    "Search": (
+        lambda: models.Search(models.Ridge(features=FEATURES), {"penalty": [0.1, 10]}, folds=2).fit(spring()),
+        lambda model: scores(model) | {"trials": model.trials},
+    ),
     "Forecaster": (
         lambda: models.Forecaster(horizon=2, quantiles=[0.1, 0.5]).fit(volumes()),
         lambda model: {"forecasts": model.predict()},

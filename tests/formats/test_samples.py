@@ -84,7 +84,7 @@ def test_a_newer_version_is_refused(name, pattern, tmp_path):
 
 def test_every_format_and_model_has_a_sample_of_its_current_version():
     assert {each for form in FORMATS.values() for each in form.declared} == declared_versions().keys()
-    assert MODELS.keys() == CLASSES.keys() - {"Training"}
+    assert MODELS.keys() == CLASSES.keys() - {"Labels", "Training"}
     lacking = {f"{name}/{version_of(form)}" for name, form in FORMATS.items()} - set(STORED)
     assert not lacking, "Run: python -m tests.formats.write"
 

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from quantgen.models.mtmd.network import ConceptNetwork, Memory
+from quantgen.models.mtmd import revised
+from quantgen.models.mtmd.released import ConceptNetwork, Memory
 from tests.naive import mtmd as naive
 
 
@@ -75,3 +76,45 @@ def test_banks_are_written_only_in_training_and_only_if_learned(training, learne
     changed = [not torch.equal(*pair) for pair in zip(before, model.buffers(), strict=True)]
     assert changed == [training and learned] * 2
     assert not any(bank.requires_grad for bank in model.buffers())
+
+
+def revised_network(neighbours=None, learned=True):
+    torch.manual_seed(0)
+    encoder = revised.JoinedEncoder([False, False, True], [True, False, True, False], width=4, layers=1)
+    model = revised.ConceptNetwork(encoder, neighbours=neighbours, slots=5, learned=learned).double().eval()
+    for parameter in model.parameters():
+        torch.nn.init.normal_(parameter, std=0.5)  # many start at 0, which would hide a wrong equation
+    factors = torch.randn(14, 4, dtype=torch.float64)
+    factors[:, ::2] = factors[0, ::2]
+    return model, factors
+
+
+@pytest.mark.parametrize("neighbours", [None, 3])
+def test_the_revised_form_follows_its_equations(neighbours):
+    (model, factors), (windows, shares, members, sizes) = revised_network(neighbours), day()
+    weights = {name: value.numpy() for name, value in model.state_dict().items()}
+    expected = naive.revised_scores(
+        weights, model.encoder(windows, factors).detach().numpy(), members, sizes, neighbours
+    )
+    np.testing.assert_allclose(model(windows, factors, shares).detach(), expected, atol=1e-8)
+
+
+def test_the_revised_memory_reads_the_market_alone():
+    (model, factors), (windows, shares, _, _) = revised_network(), day()
+    expected = naive.softmax(model.encoder.memory.bank.detach().numpy() @ factors[0, ::2].numpy())
+    np.testing.assert_allclose(model.trace(windows, factors, shares).slots["market"].detach(), [expected] * 14)
+
+
+def test_noise_in_training_keeps_a_dates_stocks_comparable():
+    (model, factors), (windows, *_) = revised_network(), day()
+    windows[1], factors[1] = windows[0], factors[0]
+    first, second = (model.train().encoder(windows, factors) for _ in range(2))
+    torch.testing.assert_close(first[0], first[1])
+    assert not torch.allclose(first, second)
+
+
+@pytest.mark.parametrize(("stocks", "concepts"), [(1, 4), (2, 4), (14, 0)])
+def test_the_revised_form_takes_a_lone_stock_or_no_concept(stocks, concepts):
+    (model, factors), (windows, shares, _, _) = revised_network(neighbours=2), day(stocks)
+    model.train()(windows, factors[:stocks], shares[:, :concepts]).sum().backward()
+    assert all(parameter.grad.isfinite().all() for parameter in model.parameters())

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from pytorch_lightning import Callback
 import quantgen as qg
 from quantgen.errors import DataError, InputError, QuantgenWarning
 from quantgen.models import MTMD, Network, Training
+from quantgen.models.neural.task import correlation_loss
 
 PANEL = qg.datasets.simulate(symbols=30, days=220, signal=0.5, seed=3)
 PAST, LATER = PANEL.until(PANEL.dates[99]), PANEL.dates[100]
@@ -49,9 +51,10 @@ def fitted():
     return SMALL.fit(SHORT).in_sample()
 
 
+@pytest.mark.parametrize("form", ["revised", "released"])
 @pytest.mark.parametrize("variant", ["mtmd", "frozen", "hist", "gru"])
-def test_a_planted_signal_is_recovered(variant):
-    found = later_rank_ic(replace(PLANTED, variant=variant).fit(PAST))
+def test_a_planted_signal_is_recovered(variant, form):
+    found = later_rank_ic(replace(PLANTED, variant=variant, form=form).fit(PAST, validation=PAST.dates[80]))
     assert found["rank_ic"] > 0.8 * later_rank_ic("signal")["rank_ic"] > 0.2
 
 
@@ -69,13 +72,14 @@ def test_the_same_seed_gives_the_same_scores(fitted):
     assert not SMALL.fitted
 
 
-def test_memory_is_learned_saved_and_untouched_by_prediction(fitted, tmp_path):
+@pytest.mark.parametrize("form", ["revised", "released"])
+def test_memory_is_learned_saved_and_untouched_by_prediction(form, tmp_path):
     def banks(model):
-        return torch.stack(list(model.network.buffers()))
+        return torch.stack([value for name, value in model.network.state_dict().items() if name.endswith("bank")])
 
-    torch.manual_seed(0)
-    start = torch.stack(list(SMALL.build_network(len(fitted.feature_names)).buffers()))
-    assert torch.equal(banks(replace(SMALL, variant="frozen").fit(SHORT)), start)
+    fitted = replace(SMALL, form=form).fit(SHORT).in_sample()
+    frozen = [replace(SMALL, form=form, variant="frozen").fit(panel) for panel in (SHORT, PAST)]
+    assert torch.equal(start := banks(frozen[0]), banks(frozen[1]))
     learned, scores = banks(fitted), fitted(PAST)
     assert ((learned - start).abs().amax(dim=(1, 2)) > 0.05).all()
     assert torch.equal(banks(fitted), learned)
@@ -141,12 +145,14 @@ def test_closes_alone_will_do(fitted):
     closes = rebuilt(SHORT, ["close"])
     with pytest.warns(QuantgenWarning, match="hidden ones only"):
         model = SMALL.fit(closes)
-    assert model.feature_names == ("return", "trend")
+    assert model.feature_names == ("return", "market", "halted")
     assert model.in_sample()(closes).iloc[2:].notna().all(axis=None)
-    with pytest.raises(DataError, match="need the fields open, high, low, volume"):
+    with pytest.raises(DataError, match="need the fields high, low, open, volume"):
         fitted(closes)
-    with pytest.warns(QuantgenWarning, match="sectors="):
+    with pytest.raises(DataError, match="need the fields sector"):
         fitted(rebuilt(SHORT))
+    with pytest.warns(QuantgenWarning, match="sectors="):
+        PLANTED.fit(SHORT)(rebuilt(PAST))
 
 
 def test_the_papers_inputs_are_scaled_on_training_dates(tmp_path):
@@ -180,9 +186,10 @@ def test_an_explanation_adds_up_to_the_scores(fitted):
     assert shown.summary().index.tolist() == scores.index.tolist()
     np.testing.assert_allclose(shown.summary()["score"], scores, atol=1e-6)
     assert shown.concepts.columns.tolist() == sorted(set(SHORT.sectors))
-    for attention in (shown.concepts, shown.hidden_concepts, shown.slots["predefined"], shown.slots["hidden"]):
+    for attention in (shown.concepts, shown.hidden_concepts, shown.slots["market"]):
         np.testing.assert_allclose(attention.sum(axis=1), 1, atol=1e-6)
-    assert len(shown.plot("SIM0004").data) == 5
+    assert len(shown.plot("SIM0004").data) == 4
+    assert len(replace(SMALL, form="released").fit(SHORT).explain(SHORT).plot().data) == 5
     assert "Simulated" in repr(shown) and "Simulated" in shown._repr_html_()
     assert len(replace(SMALL, variant="hist").fit(SHORT).explain(SHORT).plot().data) == 3
     with pytest.raises(InputError, match="Did you mean 'SIM0004'"):
@@ -191,7 +198,8 @@ def test_an_explanation_adds_up_to_the_scores(fitted):
         fitted.explain(SHORT, SHORT.dates[0])
 
 
-def test_a_dated_table_of_concepts_is_used_and_saved(fitted, tmp_path):
+def test_a_dated_table_of_concepts_is_used_and_saved(tmp_path):
+    fitted = replace(SMALL, factors=False).fit(SHORT).in_sample()
     table = SHORT.sectors.rename("concept").reset_index().assign(date="2015-01-01")
     assert_frame_equal(fitted.with_concepts(table)(rebuilt(SHORT)), fitted(SHORT))
     merged = pd.concat([table, table.assign(date="2015-02-02", concept="All")])
@@ -229,7 +237,7 @@ def test_a_ready_module_is_copied_and_not_changed():
 
 def test_a_resumed_fit_carries_its_memory_on(tmp_path):
     def fit(**options):
-        return replace(SMALL, training=replace(QUICK, **options)).fit(SHORT)
+        return replace(SMALL, training=replace(QUICK, **options)).fit(SHORT, validation=SHORT.dates[23])
 
     fit(checkpoint=tmp_path)
     resumed, whole = fit(checkpoint=tmp_path, epochs=2), fit(epochs=2)
@@ -252,7 +260,7 @@ def test_a_checkpoint_is_not_resumed_after_a_short_trial_or_an_edit(tmp_path):
 
     def checkpoints_after(**trainer):
         training = replace(QUICK, checkpoint=tmp_path, trainer=trainer)
-        qg.models.Network(Scorer, lookback=2, training=training).fit(SHORT)
+        qg.models.Network(Scorer, lookback=2, training=training).fit(SHORT, validation=SHORT.dates[23])
         return len(list(tmp_path.iterdir()))
 
     assert [checkpoints_after(limit_train_batches=2), checkpoints_after(), checkpoints_after(devices=1)] == [1, 2, 2]
@@ -268,7 +276,7 @@ def test_a_network_has_a_summary_and_a_plot():
 
 def test_a_checkpoint_is_not_resumed_on_other_data(tmp_path):
     for panel in (SHORT, SHORT, SHORT.assign(signal=-SHORT["signal"])):
-        own(checkpoint=tmp_path).fit(panel)
+        own(checkpoint=tmp_path).fit(panel, validation=SHORT.dates[23])
     assert len(list(tmp_path.iterdir())) == 2
 
 
@@ -301,6 +309,75 @@ def test_mixed_precision_needs_only_a_trainer_option():
     assert model.in_sample()(SHORT).iloc[2:].notna().all(axis=None)
 
 
+def test_the_default_inputs_keep_the_shape_of_the_bars(fitted):
+    moves = np.log1p(SHORT["returns"])
+    excess = moves.sub(moves.mean(axis=1), axis=0)
+    spread = 1.4826 * np.median(excess.iloc[2:21].abs())  # the training dates
+    windows = fitted.fitted_feed(SHORT)(25)[1][0]
+    np.testing.assert_allclose(windows[:, :, 0], np.arcsinh(excess.iloc[23:26].T / spread), atol=1e-5)
+
+
+def test_factors_are_read_at_the_last_bar_and_checked_for_look_ahead():
+    model = replace(PLANTED, features=["volume"], factors=["signal"]).fit(PAST)
+    assert later_rank_ic(model)["rank_ic"] > 0.2
+    with pytest.raises(qg.errors.LookaheadError):
+        replace(SMALL, factors=[lambda panel: panel["returns"].shift(-2)]).fit(PAST)
+
+
+def test_memory_learns_a_signal_whose_sign_follows_the_market():
+    sign = np.random.default_rng(0).choice([-1.0, 1.0], (len(PANEL.dates), 1)) * np.ones(30)
+    panel = PANEL.assign(turned=PANEL["signal"] * sign, regime=PANEL.frame(sign))
+    model = replace(PLANTED, features=["volume"], factors=["turned", "cs_mean(regime)"]).fit(
+        panel.until(PAST.dates[-1])
+    )
+    assert later_rank_ic(model, panel)["rank_ic"] > 0.2
+    usage = model.slot_usage(panel, start=LATER)
+    assert usage.sum().tolist() == pytest.approx([1, 1])
+    recalled = [model.explain(panel, panel.dates[100:][sign[100:, 0] == side][0]).slots.iloc[0] for side in (1, -1)]
+    assert (recalled[0] - recalled[1]).abs().sum() > 0.3
+
+
+def test_the_parts_shares_are_those_of_the_explanation(fitted):
+    parts = fitted.explain(SHORT).parts.drop(columns="bias")
+    expected = parts.apply(parts.sum(axis=1).cov) / parts.sum(axis=1).var()
+    np.testing.assert_allclose(fitted.part_shares(SHORT, start=SHORT.dates[-1]), expected, atol=1e-6)
+
+
+def test_without_held_out_dates_it_goes_on_to_learn_from_all():
+    late = PANEL["signal"].where(PANEL.frame((PANEL.dates >= PAST.dates[80])[:, None] & np.ones(30, bool)), 0.0)
+    panel, model = PANEL.assign(late=late), own(["late", "volume"], learning_rate=0.2, average=0)
+    past = panel.until(PAST.dates[-1])
+    held_out, whole = model.fit(past, validation=PAST.dates[78]), model.fit(past)
+    start = held_out.network.layer[1].weight[0, 0]  # it never saw that input move
+    assert whole.network.layer[1].weight[0, 0] > start + 0.5
+
+
+def test_the_correlation_loss_is_one_less_the_weighted_correlation():
+    scores, labels, weights = np.random.default_rng(0).random((3, 20))
+    cov = np.cov(scores, labels, aweights=weights)
+    expected = weights.mean() * (1 - cov[0, 1] / np.sqrt(cov[0, 0] * cov[1, 1]))
+    assert correlation_loss(*map(torch.tensor, (scores, labels, weights))).item() == pytest.approx(expected)
+
+
+def test_an_own_loss_and_optimiser_are_used_saved_by_name_and_resumed(tmp_path):
+    def contrary(scores, labels, weights):
+        return (weights * (scores + labels) ** 2).mean()
+
+    def fit(epochs, **options):
+        model = replace(own(optimizer=partial(torch.optim.SGD, momentum=0.5), epochs=epochs, **options), loss=contrary)
+        return model.fit(PAST, validation=PAST.dates[80])
+
+    model = fit(2)
+    assert later_rank_ic(model)["rank_ic"] < -0.2
+    fit(1, checkpoint=tmp_path / "fits")
+    assert_frame_equal(fit(2, checkpoint=tmp_path / "fits").curves.epochs, model.curves.epochs, check_exact=True)
+    model.save(tmp_path / "model")
+    loaded = qg.models.load(tmp_path / "model", code=[Linear, contrary, torch.optim.SGD])
+    assert_frame_equal(loaded(PANEL), model(PANEL), check_exact=True)
+    still = own(optimizer=lambda parameters, lr: torch.optim.SGD(parameters, 0.0), epochs=2).fit(SHORT)
+    assert still.curves.epochs["validation_loss"].nunique() == 1
+
+
 def test_a_changed_feature_list_is_refused():
     names = ["signal", "returns"]
     model = own(lambda panel: {name: panel[name] for name in names}).fit(SHORT)
@@ -320,6 +397,12 @@ def test_a_changed_feature_list_is_refused():
         (lambda _: SMALL(SHORT), "not fitted"),
         (lambda _: SMALL.explain(SHORT), "not fitted"),
         (lambda _: MTMD(variant="hsit"), "Did you mean 'hist'"),
+        (lambda _: MTMD(form="released", factors=True), "reads no factors"),
+        (lambda _: MTMD(loss="corelation"), "Did you mean 'correlation'"),
+        (lambda _: MTMD(loss=torch.nn.MSELoss()), "scores, labels and weights"),
+        (lambda _: replace(own(), loss=lambda s, y, w: (s - y) ** 2).fit(SHORT), r"one number.*shape \(30,\)"),
+        (lambda _: Training(optimizer="adamw"), "such as torch.optim.AdamW"),
+        (lambda _: own(optimizer=lambda parameters, lr: None).fit(SHORT), "must return an Optimizer"),
         (lambda _: MTMD(width=0), "width"),
         (lambda _: MTMD(target="cn", training=Training(across="fish")), "Choose one"),
         (lambda _: MTMD(target=SHORT), "name of a domain"),

@@ -24,7 +24,7 @@ from pytorch_lightning import Callback
 import quantgen as qg
 from quantgen.errors import DataError, InputError, QuantgenError
 from quantgen.models import MTMD, Training
-from quantgen.models.mtmd.network import Memory
+from quantgen.models.mtmd.released import Memory
 from quantgen.models.training import batches, processes, worker
 from quantgen.models.training import learner as learning
 from quantgen.models.training.learner import read_checkpoint, write_checkpoint

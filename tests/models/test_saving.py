@@ -131,7 +131,7 @@ def test_only_known_classes_plain_arrays_and_own_files_are_read(folder):
 
 def test_a_later_format_is_refused(folder):
     manifest = json.loads((folder / "model.json").read_text())
-    (folder / "model.json").write_text(json.dumps(manifest | {"version": 2}))
+    (folder / "model.json").write_text(json.dumps(manifest | {"version": 99}))
     with pytest.raises(DataError, match="Upgrade"):
         load(folder)
 

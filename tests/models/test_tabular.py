@@ -90,11 +90,9 @@ def test_scores_are_the_same_to_the_bit_without_later_bars(model, panel, past):
         assert fitted(panel.until(panel.dates[row])).equals(scores.iloc[: row + 1])
 
 
-def test_default_features_are_alpha158_across_stretches(panel, past):
-    with pytest.warns(qg.QuantgenWarning, match="vwap"):
-        whole = Ridge(features=qg.alpha.alpha158, scaling="robust").fit(past)
-        expected = whole(panel)
-    default = Ridge(scaling="robust").fit(past)
+def test_default_features_are_their_formulas_across_stretches(panel, past):
+    whole = Ridge(features=qg.models.default_features(past), scaling="robust").fit(past)
+    default, expected = Ridge(scaling="robust").fit(past), whole(panel)
     assert list(default.coefficients.index) == list(whole.coefficients.index)
     np.testing.assert_allclose(default(panel), expected, atol=1e-6)
 
@@ -161,7 +159,7 @@ def test_new_symbols_gaps_and_the_universe(panel, past):
     members = close.notna() | True
     members.iloc[400:, 27] = False
     fields = {name: panel[name].where(close.notna()) for name in ("open", "high", "low", "close", "volume")}
-    scores = fitted(qg.Panel(fields, universe=members))
+    scores = fitted(qg.Panel(fields, universe=members, sectors=panel.sectors.iloc[:30]))
     assert scores.notna().equals(close.notna() & members)
 
 
@@ -230,7 +228,7 @@ def test_a_changed_feature_list_is_refused(past):
 
 def test_a_missing_field_is_named(past):
     closes = qg.Panel({"close": past["close"]})
-    with pytest.raises(DataError, match="need the fields high, low, open, volume"):
+    with pytest.raises(DataError, match="need the fields high, low, open, sector, volume"):
         Ridge().fit(past.until("2015-03-01"))(closes)
     with pytest.raises(FormulaError, match="no field 'signal'"):
         MODELS["ridge"].fit(closes)

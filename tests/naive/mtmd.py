@@ -64,3 +64,26 @@ def written(bank, recalled):
         slot = match[i].argmax()
         new[slot] += np.exp(match[i, slot] - match[:, slot].max()) * row
     return new / np.linalg.norm(new, axis=1, keepdims=True)
+
+
+def revised_scores(weights, states, members, sizes, neighbours):
+    def affine(name, vector, pace=1.0):
+        return pace * weights[f"{name}.weight"] @ vector + weights[f"{name}.bias"]
+
+    def leaky(values):
+        return np.where(values > 0, values, 0.01 * values)
+
+    def module(name, states, drawn):
+        backcasts, forecasts = np.split(np.array([affine(f"{name}.maps", each, 0.15) for each in drawn]), 2, axis=1)
+        return states - backcasts, leaky(forecasts)
+
+    concepts = np.array([blend(column * sizes / (column @ sizes), states) for column in members.T])
+    own = [concepts[row].mean(axis=0) if row.any() else 0 * states[0] for row in members]
+    rest, first = module("predefined", states, own)
+    drawn, mean = [], rest.mean(axis=0)
+    for i, state in enumerate(rest):
+        others = sorted(np.delete(rest, i, axis=0), key=lambda other: -cosine(state - mean, other - mean))[:neighbours]
+        drawn.append(blend(softmax([8 * cosine(state - mean, other - mean) for other in others]), others))
+    left, second = module("hidden", rest, drawn)
+    third = np.array([leaky(affine("individual", each)) for each in left])
+    return np.array([affine("output", total)[0] for total in first + second + third])

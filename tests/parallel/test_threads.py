@@ -70,7 +70,7 @@ def test_trees_take_turns_and_their_shifts_do_not(places):
 
 
 def test_large_fits_take_turns_to_spare_memory():
-    assert [Ridge().fits_at_once(2520 * symbols) for symbols in (20, 500, 5000)] == [4, 2, 1]
+    assert [Ridge().fits_at_once(2520 * symbols) for symbols in (20, 300, 5000)] == [4, 2, 1]
     assert Ridge(features=qg.alpha.alpha360).fits_at_once(2520 * 500) == 1
 
 

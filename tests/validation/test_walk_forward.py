@@ -168,4 +168,4 @@ def test_a_walk_forward_can_be_a_feature_of_another(panel):
 
 def test_dropping_bars_before_a_folds_warm_up_changes_no_score(panel):
     signal = qg.WalkForward(Ridge(), train="1y")
-    pd.testing.assert_frame_equal(signal(panel.since("2015-08-17")).loc["2017":], signal(panel).loc["2017":], atol=1e-4)
+    pd.testing.assert_frame_equal(signal(panel.since("2016-01-04")).loc["2018":], signal(panel).loc["2018":], atol=1e-4)

@@ -3,6 +3,7 @@
 import hashlib
 import math
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -60,6 +61,26 @@ class Program:
     def needed(self) -> list[tuple[int, Step]]:
         """The steps that the results depend on, in order, with their numbers."""
         return [(number, step) for number, step in enumerate(self.steps) if number in self.last_use]
+
+
+def lookback(program: Program) -> int:
+    """The sum of the windows and lags along its longest path: no result reads further back, unless it is recursive."""
+    bars: dict[int, int] = {}
+    for number, step in program.needed():
+        own = step.constants[0] if step.inputs and step.constants and OPERATORS[step.operator].axis == "time" else 0
+        bars[number] = own + max((bars[source] for source in step.inputs), default=0)
+    return max(bars.values())
+
+
+def shared_results(program: Program, references: Collection[str]) -> list[bool]:
+    """Whether each result is the same for all symbols, as are the fields named in `references`."""
+    shared: dict[int, bool] = {}
+    for number, step in program.needed():
+        if step.operator == FIELD:
+            shared[number] = step.constants[0] in references
+        else:
+            shared[number] = step.operator.startswith("cs_") or all(shared[source] for source in step.inputs)
+    return [shared[result] for result in program.results]
 
 
 def last_uses(steps: tuple[Step, ...], results: tuple[int, ...]) -> dict[int, int]:

@@ -8,29 +8,29 @@ import numpy as np
 from quantgen.alpha import Formula, alpha360
 from quantgen.alpha.signals import Signal
 from quantgen.data import Panel
-from quantgen.errors import DataError, listing
-from quantgen.models.domains import Domain, TooLittleDataError, centred_ranks, scorable
+from quantgen.errors import listing
+from quantgen.models.domains import Domain, TooLittleDataError
+from quantgen.models.feature_library import allowed, common_fields
+from quantgen.models.labels import centred_ranks, scorable
 from quantgen.models.tabular.inputs import OwnInputs
 
 ALPHA360_BARS = 60
 _DEFAULTS = {
-    "return": "returns",
-    "trend": "close / ts_mean(close, 20, min_periods=1)",
-    "open": "open / close",
-    "gap": "open / delay(close)",
-    "high": "high / close",
-    "low": "low / close",
-    "range": "high / low",
-    "volume_20": "volume / ts_mean(volume, 20, min_periods=1)",
-    "volume_120": "volume / ts_mean(volume, 120, min_periods=1)",
+    "return": "demean(log(1 + returns))",
+    "gap": "demean(log(open / delay(close)))",
+    "high": "demean(log(high / close))",
+    "low": "demean(log(low / close))",
+    "vwap": "demean(log(vwap / close))",
+    "volume": "demean(log(volume / ts_mean(volume, 60, min_periods=1)))",
+    "market": "cs_mean(log(1 + returns))",
+    "halted": "isnan(close)",
 }
 _SCALING_WINDOWS = 20_000
 
 
-def default_features(panels: Sequence[Panel]) -> dict[str, Formula]:
+def default_inputs(panels: Sequence[Panel]) -> dict[str, Formula]:
     """The default inputs that every one of the panels has the fields for."""
-    formulas = {name: Formula(text) for name, text in _DEFAULTS.items()}
-    return {name: each for name, each in formulas.items() if not any(_lacking([each], panel) for panel in panels)}
+    return {name: Formula(text) for name, text in allowed(_DEFAULTS, common_fields(panels)).items()}
 
 
 class Windows(ABC):
@@ -69,11 +69,6 @@ class SignalWindows(Windows):
 
     def __init__(self, features: Mapping[str, Signal] | Callable, panel: Panel, lookback: int, *, ranked: bool) -> None:
         super().__init__(panel, lookback)
-        if isinstance(features, Mapping) and (lacking := _lacking(list(features.values()), panel)):
-            raise DataError(
-                f"The model's features need the fields {listing(lacking)}, which this panel lacks. "
-                "Load them, or fit a model that does without them."
-            )
         inputs = OwnInputs(features, panel)
         self.names = inputs.names
         self._values = np.empty((*panel.shape[::-1], len(self.names)), np.float32)  # a stock's window is one stretch
@@ -81,6 +76,15 @@ class SignalWindows(Windows):
             if ranked:
                 values = np.nan_to_num(centred_ranks(np.where(self._scorable[rows, None], values, np.nan)))
             self._values[:, rows] = values.transpose(2, 0, 1)
+
+    def latest(self, rows: np.ndarray) -> np.ndarray:
+        """The inputs at these bars, as cells x inputs."""
+        return self._values[:, rows][self._scorable[rows].T]
+
+    def squash(self, spreads: np.ndarray) -> None:
+        """Make each input the inverse sinh of its ratio to its spread, which tames large moves but keeps them."""
+        self._values /= spreads
+        np.nan_to_num(np.arcsinh(self._values, out=self._values), copy=False, posinf=0, neginf=0)
 
     def _windows(self, row: int, columns: np.ndarray) -> np.ndarray:
         return self._values[columns, row + 1 - self._lookback : row + 1]
@@ -110,6 +114,13 @@ def robust_scaling(domains: Sequence[Domain], windows: Mapping[str, Windows]) ->
     return np.stack([centre.filled(0), spread.filled(1)]).astype(np.float32)
 
 
+def spreads(domains: Sequence[Domain], windows: Mapping[str, SignalWindows]) -> np.ndarray:
+    """1.4826 x each input's median size on the training dates, leaving out zeros."""
+    values = np.concatenate([windows[domain.name].latest(domain.train) for domain in domains])
+    sizes = np.ma.masked_equal(np.ma.masked_invalid(np.abs(values), copy=False), 0)
+    return (1.4826 * np.ma.median(sizes, axis=0)).filled(1).astype(np.float32)
+
+
 def check_informative(windows: Windows, rows: np.ndarray) -> None:
     """Refuse to train where no input tells one stock from another."""
     if len(rows) and not any(np.ptp(windows(row)[1][0], axis=0).any() for row in rows):
@@ -117,9 +128,3 @@ def check_informative(windows: Windows, rows: np.ndarray) -> None:
             f"On the training dates the features ({listing(windows.names)}) are missing, or the same for every "
             "symbol, so there is nothing to rank by. Is a window longer than the data?"
         )
-
-
-def _lacking(signals: Sequence[Signal], panel: Panel) -> list[str]:
-    """The fields of a bar that the formulas read and the panel does not have."""
-    read = {field for signal in signals if isinstance(signal, Formula) for field in signal.fields}
-    return [field for field in ("open", "high", "low", "volume") if field in read and field not in panel]

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -14,22 +14,25 @@ from torch import nn
 from quantgen.alpha import alpha360
 from quantgen.alpha.signals import Signal
 from quantgen.data import Panel
-from quantgen.errors import InputError, check_choice, check_number, require
-from quantgen.models.domains import TARGET_WEIGHTS, Domain, TooLittleDataError, target_domain
+from quantgen.errors import InputError, check_call, check_choice, check_number, require
+from quantgen.models.domains import TARGET_WEIGHTS, Domain, TooLittleDataError
+from quantgen.models.feature_library import check_fields
+from quantgen.models.labels import z_scores
 from quantgen.models.neural.inputs import (
     ALPHA360_BARS,
     Alpha360Windows,
     SignalWindows,
     Windows,
     check_informative,
-    default_features,
+    default_inputs,
     robust_scaling,
+    spreads,
 )
-from quantgen.models.neural.task import Feed, Ranking, predict
+from quantgen.models.neural.task import LOSSES, Feed, Loss, Ranking, predict
 from quantgen.models.return_model import ReturnModel
 from quantgen.models.tabular.inputs import Features, check_names, checked_features, signals_within
 from quantgen.models.training import Training
-from quantgen.models.training.curves import stored_curves
+from quantgen.models.training.curves import restored_curves, stored_curves
 from quantgen.models.training.options import check_training
 from quantgen.models.training.portable import TrainedModel, restored_network, stored_weights
 
@@ -39,14 +42,22 @@ class NeuralModel(ReturnModel, TrainedModel):
     """A return model whose network reads the last `lookback` bars of each stock. A batch is one date's stocks."""
 
     features: Features | None = None
-    scaling: str = "rank"
+    scaling: str | None = None
     lookback: int = 20
+    loss: str | Loss = "mse"
     seed: int = 0
     training: Training = field(default=Training())
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_choice("scaling", self.scaling, ("rank", "robust"))
+        if self.scaling is not None:
+            check_choice("scaling", self.scaling, ("rank", "robust"))
+        if callable(self.loss):
+            check_call(
+                getattr(self.loss, "forward", self.loss), "loss is called with scores, labels and weights", 0, 0, 0
+            )
+        else:
+            check_choice("loss", self.loss, list(LOSSES))
         check_number("lookback", self.lookback, at_least=1, whole=True)
         check_number("seed", self.seed, at_least=0, at_most=2**63, whole=True)
         check_training(self.training, self.target)
@@ -69,12 +80,18 @@ class NeuralModel(ReturnModel, TrainedModel):
     def build_network(self, inputs: int) -> nn.Module:
         """A new network for so many inputs at each bar."""
 
-    def adapt(self, panels: list[Panel]) -> dict[str, Any]:
-        """Whatever else `feed` needs that depends on the training panels."""
-        return {}
+    def network_for(self, state: Mapping[str, Any]) -> nn.Module:
+        """The same, given all that the fit knows of its inputs."""
+        return self.build_network(len(state["names"]))
 
-    def feed(self, panel: Panel, windows: Windows, state: Mapping[str, Any]) -> Feed:
-        """The network's arguments for each date."""
+    def training_feeds(
+        self, domains: list[Domain], windows: Mapping[str, Windows], state: dict[str, Any]
+    ) -> Mapping[str, Feed]:
+        """The network's arguments for each domain. Whatever else `feed` will need goes into `state`."""
+        return windows
+
+    def feed(self, panel: Panel, windows: Windows, rows: np.ndarray) -> Feed:
+        """The fitted network's arguments for these rows."""
         return windows
 
     @property
@@ -82,67 +99,86 @@ class NeuralModel(ReturnModel, TrainedModel):
         return signals_within(self.features)  # type: ignore[arg-type]
 
     def learn(self, domains: list[Domain]) -> Mapping[str, Any]:
-        require("pytorch_lightning", extra="deep")
-        from quantgen.models.training.loop import train  # slow to import, and predicting does without it
+        return self._trained(*self._prepared(domains))
 
-        domains = self._with_full_windows(domains)
-        judges = domains if self.target is None else [target_domain(domains, self.target)]
-        panels = [domain.panel for domain in domains]
-        state = self.adapt(panels)
+    def retrain(self, domains: list[Domain], learned: Mapping[str, Any]) -> Mapping[str, Any]:
+        return self._retrained(*self._prepared(domains)[:2], learned)
+
+    def learn_all(self, domains: list[Domain]) -> Mapping[str, Any]:
+        prepared = self._prepared(domains)
+        return self._retrained(*prepared[:2], self._trained(*prepared))
+
+    def _retrained(
+        self, domains: list[Domain], feeds: Mapping[str, Feed], learned: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """From the start, for the epochs that were chosen. Going on from the chosen weights did worse."""
+        curves = restored_curves(learned["curves"])
+        chosen: dict[str, Any] = {"training": replace(self.training, epochs=curves.best_epoch)}
+        chosen["target_weights"] = self.target_weights if curves.target_weight is None else [curves.target_weight]
+        whole = [replace(domain, train=domain.rows, validation=domain.rows[:0]) for domain in domains]
+        return {**learned, "weights": replace(self, **chosen)._trained(whole, feeds, dict(learned))["weights"]}  # noqa: SLF001
+
+    def _prepared(self, domains: list[Domain]) -> tuple[list[Domain], Mapping[str, Feed], dict[str, Any]]:
+        require("pytorch_lightning", extra="deep")
+        domains, state = self._with_full_windows(domains), dict[str, Any]()
+        self.judges(domains)  # a wrong target is refused before the work
         if self.features is None:
-            state["formulas"] = default_features(panels)
+            state["formulas"] = default_inputs([domain.panel for domain in domains])
         windows = {domain.name: self._windows(domain.panel, state) for domain in domains}
         for each in windows.values():
             check_names(each.names, state.setdefault("names", each.names))
         if self.scaling == "robust" or self.features is alpha360:
             state["scaling"] = robust_scaling(domains, windows)
-        feeds = {}
+        elif self.scaling is None and self.features is None:
+            state["spreads"] = spreads(domains, cast(Any, windows))
         for domain in domains:
-            windows[domain.name].scaling = state.get("scaling")
-            check_informative(windows[domain.name], domain.train)
-            feeds[domain.name] = self.feed(domain.panel, windows[domain.name], state)
+            check_informative(_scaled(windows[domain.name], state), domain.train)
+        return domains, self.training_feeds(domains, windows, state), state
+
+    def _trained(self, domains: list[Domain], feeds: Mapping[str, Feed], state: dict[str, Any]) -> dict[str, Any]:
+        from quantgen.models.training.loop import train  # slow to import, and predicting does without it
+
+        judges = self.judges(domains) if any(len(domain.validation) for domain in domains) else []
         if self.training.across == "fish" and len(domains) == 1:
             years = _years(domains[0])
-            domains, feeds = years, feeds | {year.name: feeds[domains[0].name] for year in years}
-
+            domains, feeds = years, {**feeds, **{year.name: feeds[domains[0].name] for year in years}}
         settings = repr(replace(self, training=Training(), target_weights=TARGET_WEIGHTS))
-        task = Ranking(partial(self.build_network, len(state["names"])), domains, feeds, judges, settings)
+        loss = self.loss if callable(self.loss) else LOSSES[self.loss]
+        task = Ranking(partial(self.network_for, state), domains, feeds, judges, loss, settings)
         task.target, task.target_weights = self.target, self.target_weights
         network, curves = train(task, self.training, self.seed)
         return {**state, "weights": stored_weights(network), "curves": stored_curves(curves)}
 
     def score_rows(self, panel: Panel, rows: np.ndarray) -> np.ndarray:
-        return predict(self.network, self.fitted_feed(panel), rows, len(panel.symbols))
+        scores = predict(self.network, self.fitted_feed(panel, rows), rows, len(panel.symbols))
+        return z_scores(scores) if self.loss == "correlation" else scores  # that loss leaves their scale to chance
 
-    def fitted_feed(self, panel: Panel) -> Feed:
-        """The network's arguments for each date of a panel, scaled as in the fit."""
+    def fitted_feed(self, panel: Panel, rows: np.ndarray | None = None) -> Feed:
+        """The network's arguments for these rows of a panel, by default all, scaled as in the fit."""
         if len(panel.dates) < self.lookback:
             raise TooLittleDataError(
                 f"{type(self).__name__} reads the last {self.lookback} bars, and the panel has {len(panel.dates)}. "
                 "Give it more history, and choose the dates to score with start=."
             )
-        windows = self._windows(panel, self.learned)
+        windows = _scaled(self._windows(panel, self.learned), self.learned)
         check_names(windows.names, self.feature_names)
-        windows.scaling = self.learned.get("scaling")
-        return self.feed(panel, windows, self.learned)
+        return self.feed(panel, windows, np.arange(len(panel.dates)) if rows is None else rows)
 
     def _windows(self, panel: Panel, state: Mapping[str, Any]) -> Windows:
         if self.features is alpha360:
             return Alpha360Windows(panel, self.lookback)
-        return SignalWindows(state.get("formulas", self.features), panel, self.lookback, ranked=self.scaling == "rank")
+        check_fields([name for each in state.get("formulas", {}).values() for name in each.fields], panel)
+        ranked = self.scaling == "rank" or (self.scaling is None and self.features is not None)
+        return SignalWindows(state.get("formulas", self.features), panel, self.lookback, ranked=ranked)
 
     @cached_property
     def network(self) -> nn.Module:
         """The fitted network, on the CPU and in evaluation mode."""
-        return restored_network(partial(self.build_network, len(self.feature_names)), self.learned["weights"])
+        return restored_network(partial(self.network_for, self.learned), self.learned["weights"])
 
     def _with_full_windows(self, domains: list[Domain]) -> list[Domain]:
         """The domains without the first bars, whose windows would start before the panel does."""
-        parts = ("rows", "train", "validation")
-        cut = [
-            replace(each, **{part: (rows := getattr(each, part))[rows >= self.lookback - 1] for part in parts})
-            for each in domains
-        ]
+        cut = [each.keeping(np.arange(len(each.labels)) >= self.lookback - 1) for each in domains]
         for part, purpose in [("train", "train"), ("validation", "validate")]:
             if not any(len(getattr(each, part)) for each in cut):
                 raise TooLittleDataError(
@@ -151,6 +187,13 @@ class NeuralModel(ReturnModel, TrainedModel):
                     "bars. Load more, or shorten the look-back."
                 )
         return [each for each in cut if len(each.rows)] if self.target is None else cut
+
+
+def _scaled(windows: Windows, state: Mapping[str, Any]) -> Windows:
+    windows.scaling = state.get("scaling")
+    if "spreads" in state:
+        cast(SignalWindows, windows).squash(state["spreads"])
+    return windows
 
 
 def _years(domain: Domain) -> list[Domain]:
@@ -174,12 +217,14 @@ class Network(NeuralModel):
     Args:
         module: an `nn.Module` class, or any function, that makes the network from the number of inputs. Or a ready
             network, which is copied and trained on from its present weights.
-        horizon, fill: the return to rank by, as in `qg.evaluate`.
+        horizon, fill, labels: the return to rank by, as for every model of returns.
         target, target_weights: among several domains, the one to do well on, and its shares of the loss to try.
-        features: signals to read at each bar, or `qg.alpha.alpha360`. By default the bar's return, shape and volume, as
-            far as the panel's fields allow.
-        scaling: "rank" across each date's stocks, or "robust", by the training dates' median and deviation. Alpha360
-            is always "robust".
+        features: signals to read at each bar, or `qg.alpha.alpha360`. By default the bar's return, shape and volume
+            against the date's mean, and the market's return, as far as the panel's fields allow.
+        scaling: "rank" across each date's stocks, which is the default for your own features; or "robust", by the
+            training dates' median and deviation, which Alpha360 always has.
+        loss: "mse"; "correlation" with the labels on each date, which gives z-scores and needs a hidden layer; or a
+            function from tensors of scores, labels and weights to one number. A function is saved by name.
         lookback: bars in a window.
         seed: decides the starting weights, the order of dates and any dropout.
         training: the loop's options.

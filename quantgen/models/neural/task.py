@@ -9,9 +9,30 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from quantgen.core.hashing import source_text
 from quantgen.errors import InputError
 from quantgen.models.domains import Domain
 from quantgen.models.training.task import Task
+
+Loss = Callable[[Tensor, Tensor, Tensor], Tensor]
+"""From one date's scores, labels and weights, for the stocks that have a label, to the number to minimise."""
+
+
+def squared_error(scores: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+    """The weighted mean squared error."""
+    return (weights * (scores - labels).square()).mean()
+
+
+def correlation_loss(scores: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+    """1 less the weighted correlation, times the mean weight. Unlike squared error, it spends nothing on scale."""
+    pair = torch.stack([scores.to(labels.dtype), labels])
+    shares = weights / weights.sum()
+    pair = pair - pair @ shares[:, None]
+    moments = (pair * shares) @ pair.T
+    return weights.mean() * (1 - moments[0, 1] * (moments[0, 0] * moments[1, 1] + 1e-8).rsqrt())
+
+
+LOSSES = {"correlation": correlation_loss, "mse": squared_error}
 
 
 class Feed(Protocol):
@@ -23,13 +44,13 @@ class Feed(Protocol):
 
 @dataclass(frozen=True)
 class Days(Sequence):
-    """A batch for each of `rows`: the network's arguments, and labels.
+    """A batch for each of `rows`: the network's arguments, labels and weights.
 
     A stock without a label stays in the batch. Leaving it out would tell the others that it is about to be suspended.
     """
 
     feed: Feed
-    labels: np.ndarray
+    domain: Domain
     rows: np.ndarray
 
     def __len__(self) -> int:
@@ -38,14 +59,15 @@ class Days(Sequence):
     def __getitem__(self, position: Any) -> Any:
         row = self.rows[position]
         columns, arguments = self.feed(row)
-        return tuple(map(torch.from_numpy, arguments)), torch.from_numpy(self.labels[row, columns])
+        labels, weights = self.domain.labels[row, columns], self.domain.unit_weights[row, columns]
+        return tuple(map(torch.from_numpy, arguments)), torch.from_numpy(labels), torch.from_numpy(weights)
 
 
 class Ranking(Task):
-    """Mean squared error on each date's ranks, with the epoch chosen on mean daily RankIC.
+    """A loss on each date's ranks, with the epoch chosen on mean daily RankIC.
 
     Args:
-        judges: the domains whose validation dates choose.
+        judges: the domains whose validation dates choose. Without any, the last epoch is kept.
         settings: text that tells this model from others on the same data.
     """
 
@@ -57,36 +79,46 @@ class Ranking(Task):
         domains: Sequence[Domain],
         feeds: Mapping[str, Feed],
         judges: Sequence[Domain],
+        loss: Loss,
         settings: str,
     ) -> None:
         self._build, self._feeds, self._judges, self._settings = build, feeds, judges, settings
-        self.domains = {
-            each.name: Days(feeds[each.name], each.labels, each.train) for each in domains if len(each.train)
-        }
+        self._loss, self.chooses = loss, bool(judges)
+        self.domains = {each.name: Days(feeds[each.name], each, each.train) for each in domains if len(each.train)}
 
     def build(self) -> nn.Module:
         return self._build()
 
     def loss(self, network: nn.Module, batch: Any) -> Tensor:
-        arguments, labels = batch
-        known = labels.isfinite()
-        return (forward(network, arguments)[known] - labels[known]).square().mean()
+        arguments, labels, weights = batch
+        return self._of_known(forward(network, arguments), labels, weights)
 
+    @torch.no_grad()
     def validate(self, network: nn.Module) -> tuple[float, float]:
-        errors, rank_ics = [], []
+        losses, rank_ics = [], []
         for domain in (each for each in self._judges if len(each.validation)):
-            scores = predict(network, self._feeds[domain.name], domain.validation, len(domain.panel.symbols))
-            errors.append(np.ma.masked_invalid((scores - domain.labels[domain.validation]) ** 2).mean(1).filled(np.nan))
-            rank_ics.append(domain.rank_ic(scores, domain.validation))
+            rows = domain.validation
+            scores = predict(network, self._feeds[domain.name], rows, len(domain.panel.symbols))
+            days = zip(scores.astype(np.float32), domain.labels[rows], domain.unit_weights[rows], strict=True)
+            losses += [float(self._of_known(*map(torch.from_numpy, day))) for day in days]
+            rank_ics.append(domain.rank_ic(scores, rows))
         # Equal scores have no RankIC, and no skill.
-        return float(np.concatenate(errors).mean()), float(np.nan_to_num(np.concatenate(rank_ics)).mean())
+        return float(np.mean(losses)), float(np.nan_to_num(np.concatenate(rank_ics)).mean())
+
+    def _of_known(self, scores: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+        known = labels.isfinite().nonzero()[:, 0]
+        loss = self._loss(*(each.index_select(0, known) for each in (scores, labels, weights)))
+        if not isinstance(loss, Tensor) or loss.ndim:
+            found = f"shape {tuple(loss.shape)}" if isinstance(loss, Tensor) else f"a {type(loss).__name__}"
+            raise InputError(f"loss(scores, labels, weights) must return one number as a tensor, not {found}.")
+        return loss
 
     def fingerprint(self) -> str:
-        digest = hashlib.sha256(repr((self._settings, list(self.domains))).encode())
-        validation = [Days(self._feeds[each.name], each.labels, each.validation) for each in self._judges]
+        digest = hashlib.sha256(repr((self._settings, source_text(self._loss), list(self.domains))).encode())
+        validation = [Days(self._feeds[each.name], each, each.validation) for each in self._judges]
         for days in [*self.domains.values(), *validation]:
-            for arguments, labels in days:
-                digest.update(b"".join(tensor.numpy().tobytes() for tensor in (*arguments, labels)))
+            for arguments, *targets in days:
+                digest.update(b"".join(tensor.numpy().tobytes() for tensor in (*arguments, *targets)))
             digest.update(b"end of days")
         return digest.hexdigest()
 

@@ -248,7 +248,7 @@ class Sklearn(TabularModel):
     `features`, `scaling` and `target`: see docs/guide/models.md.
 
     Args:
-        estimator: it is cloned, and never changed. With `target` it must take `sample_weight`.
+        estimator: it is cloned, and never changed. With `target` or weighted labels it must take `sample_weight`.
         seed: for each `random_state` in it that is None.
     """
 
@@ -277,7 +277,7 @@ class Sklearn(TabularModel):
         unseeded = [name for name, value in estimator.get_params().items() if value is None]
         estimator.set_params(**{name: self.seed for name in unseeded if name.split("__")[-1] == "random_state"})
         weighting = {}
-        if self.target is not None:
+        if self.target is not None or self.labels.weights is not None:
             examples, weighting = examples[weights > 0], {_weight_argument(estimator): weights[weights > 0]}
         try:
             estimator.fit(examples.features, examples.labels, **weighting)
@@ -298,7 +298,7 @@ def _weight_argument(estimator: Any) -> str:
         name, last = estimator.steps[-1]
         return f"{name}__{_weight_argument(last)}"
     if not has_fit_parameter(estimator, "sample_weight"):
-        raise InputError(f"target= weights the domains, and {type(estimator).__name__}.fit takes no sample_weight.")
+        raise InputError(f"{type(estimator).__name__}.fit takes no sample_weight, which target= and weights= need.")
     return "sample_weight"
 
 

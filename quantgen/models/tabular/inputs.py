@@ -1,9 +1,8 @@
 """The features that a tabular model reads, computed a block of dates at a time."""
 
-import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from itertools import compress, takewhile
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,6 +11,8 @@ import pandas as pd
 from quantgen.alpha import tracing
 from quantgen.alpha.features import FeatureSet, FormulaFeatures, alpha158, alpha158_formulas, alpha360
 from quantgen.alpha.formula.engine import Formula
+from quantgen.alpha.formula.parser import parse
+from quantgen.alpha.formula.program import lookback, shared_results
 from quantgen.alpha.signals import (
     READY_MADE,
     BuiltinSignal,
@@ -23,14 +24,15 @@ from quantgen.alpha.signals import (
 )
 from quantgen.data import Panel
 from quantgen.errors import DataError, InputError, listing
-from quantgen.models.domains import Domain, TooLittleDataError, centred_ranks, scorable
+from quantgen.models.domains import Domain, TooLittleDataError
+from quantgen.models.feature_library import check_fields
+from quantgen.models.labels import centred_ranks, scorable
 
 Features: TypeAlias = Sequence[Signal] | Mapping[str, Signal] | Signal | Callable[[Panel], Mapping[str, Any]]
 Block: TypeAlias = tuple[np.ndarray, np.ndarray]
 """Rows of a panel, and float32 values of those rows x features x symbols."""
 
-_BAR_FIELDS = ("open", "high", "low", "vwap", "volume")
-_WARM_UP = 61  # bars that the longest Alpha158 feature reads
+_MOST_DEFAULTS = 270
 _STRETCH = 256
 _CELLS_PER_BLOCK = 1_000_000
 SCALINGS = ("rank", "robust")
@@ -51,38 +53,35 @@ def checked_features(features: Features | None) -> Mapping[str, Signal] | Callab
         features = [features]
     signals = {str(k): v for k, v in features.items()} if isinstance(features, Mapping) else named_signals(features)
     if not signals:
-        raise InputError("features= is empty. Leave it out for Alpha158, or list some signals.")
+        raise InputError("features= is empty. Leave it out for the default set, or list some signals.")
     for signal in signals.values():
         if not (isinstance(signal, str) or callable(signal)):
             raise InputError(f"A feature is a formula or a function of the panel, not {type(signal).__name__}.")
     return {name: Formula(signal) if isinstance(signal, str) else signal for name, signal in signals.items()}
 
 
-def default_formulas(panels: Iterable[Panel]) -> dict[str, str]:
-    """The Alpha158 features that every one of the panels allows."""
-    fields = set(_BAR_FIELDS).intersection(*(panel.fields for panel in panels))
-    return dict(_allowed_formulas(frozenset(fields)))
-
-
 class DefaultInputs:
-    """Alpha158 formulas. Their look-back is known, so memory and work grow only with the dates that are asked for."""
+    """Default formulas. Their look-back is known, so memory and work grow only with the dates that are asked for."""
 
     def __init__(self, formulas: Mapping[str, str], panel: Panel) -> None:
-        if lacking := sorted(_bar_fields(" ".join(formulas.values())) - set(panel.fields)):
-            raise DataError(
-                f"The model was fitted on features that need the fields {listing(lacking)}, which this panel lacks. "
-                "Load them, or fit on a panel that has only this one's fields."
-            )
-        self.names, self._formulas, self._panel = tuple(formulas), formulas, panel
+        self.names, self._panel = tuple(formulas), panel
+        # Alpha158 comes first. It needs less history, and no other symbol, so it is faster alone.
+        first = {name: formulas[name] for name in takewhile(alpha158_formulas().__contains__, formulas)}
+        groups = first, {name: text for name, text in formulas.items() if name not in first}
+        self._groups = [(group, parse(group.values())) for group in groups if group]
+        check_fields([field for _, program in self._groups for field in program.fields], panel)
 
     def blocks(self, rows: np.ndarray) -> Iterator[Block]:
         """The features of `rows`, in order."""
         # Stretches are counted from the first bar, so that rounding never depends on which rows are wanted.
         for wanted in np.split(rows, np.flatnonzero(np.diff(rows // _STRETCH)) + 1) if len(rows) else ():
-            first = max(0, wanted[0] // _STRETCH * _STRETCH - _WARM_UP)
-            features = FormulaFeatures(self._formulas, self._panel.cut(slice(first, wanted[-1] + 1)))
+            sets = []
+            for formulas, program in self._groups:
+                first = max(0, wanted[0] // _STRETCH * _STRETCH - lookback(program))
+                bars = self._panel.cut(slice(first, wanted[-1] + 1))
+                sets.append(FormulaFeatures(formulas, bars, skip=wanted[0] - first))
             for part in _parts(wanted, len(self.names), self._panel):
-                yield part, features.block(part - first).transpose(0, 2, 1)
+                yield part, np.concatenate([each.block(part - wanted[0]).transpose(0, 2, 1) for each in sets], axis=1)
 
 
 class OwnInputs:
@@ -116,6 +115,11 @@ class OwnInputs:
 Inputs: TypeAlias = DefaultInputs | OwnInputs
 
 
+def read_inputs(features: Any, defaults: Mapping[str, str] | None, panel: Panel) -> Inputs:
+    """The default formulas that a fit chose, if it did, or else the user's features."""
+    return OwnInputs(features, panel) if defaults is None else DefaultInputs(defaults, panel)
+
+
 def check_names(found: Sequence[str], expected: Sequence[str]) -> None:
     """Refuse features other than those that a model was fitted on."""
     if tuple(found) == tuple(expected):
@@ -141,9 +145,17 @@ def formula_count(features: Features | None) -> int | None:
     """The most features that there can be, or None if any is neither a formula nor the library's own."""
     if isinstance(features, Mapping):
         return len(features) if all(isinstance(signal, Formula) for signal in features.values()) else None
-    if features is None or features is alpha158:
-        return 158
-    return 360 if features is alpha360 else None
+    if features is None:
+        return _MOST_DEFAULTS
+    return 158 if features is alpha158 else 360 if features is alpha360 else None
+
+
+def shared_features(features: Features | None, panels: Iterable[Panel]) -> tuple[str, ...]:
+    """The names of the formulas that are the same for all of a date's symbols, and so have no ranks."""
+    given = features.items() if isinstance(features, Mapping) else ()
+    texts = {name: str(each) for name, each in given if isinstance(each, str | Formula)}
+    references = {str(name) for panel in panels for name in panel.references if name not in panel}
+    return tuple(compress(texts, shared_results(parse(texts.values()), references))) if texts else ()
 
 
 class _Digest:
@@ -161,23 +173,6 @@ class _Digest:
             digest[rows] = np.einsum("tks,k->ts", np.nan_to_num(terms, nan=np.pi), weights)
             digest[rows] += np.where(np.isnan(values).all(axis=1), np.nan, 0.0)
         return digest
-
-
-@cache
-def _allowed_formulas(fields: Collection[str]) -> dict[str, str]:
-    allowed = {}
-    for name, text in alpha158_formulas().items():
-        if "vwap" not in fields:
-            text = text.replace("vwap", "(high + low + close) / 3")
-        if "min_periods" in text and not {"high", "low"} <= set(fields):
-            text = re.sub(r"\b(high|low)\b", "close", text)  # a window of closes still has its extremes
-        if _bar_fields(text) <= set(fields):
-            allowed[name] = text
-    return allowed
-
-
-def _bar_fields(text: str) -> set[str]:
-    return set(_BAR_FIELDS).intersection(re.findall(r"\w+", text))
 
 
 def _parts(rows: np.ndarray, features: int, panel: Panel) -> Iterator[np.ndarray]:
@@ -210,8 +205,13 @@ class Examples:
         return {domain.name: int(count) for domain, count in zip(self.domains, counts, strict=True)}
 
     def per_example(self, by_domain: dict[str, float]) -> np.ndarray:
-        """Each example's domain's value."""
-        return np.array([by_domain[domain.name] for domain in self.domains], np.float32)[self.places[:, 0]]
+        """Each example's own weight times its domain's."""
+        weights = np.array([by_domain[domain.name] for domain in self.domains], np.float32)[self.places[:, 0]]
+        for position, domain in enumerate(self.domains):
+            if domain.weights is not None:
+                own = self.places[:, 0] == position
+                weights[own] *= domain.unit_weights[self.places[own, 1], self.places[own, 2]]
+        return weights
 
     def rank_ic(self, scores: np.ndarray) -> float:
         """The mean RankIC of these examples' scores over every domain's dates. Constant scores count as 0."""
@@ -228,20 +228,28 @@ class Examples:
 
 
 def cell_features(
-    inputs: Inputs, panel: Panel, rows: np.ndarray, scaling: str
+    inputs: Inputs, panel: Panel, rows: np.ndarray, ranked: np.ndarray
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Blocks of the rows, columns and features of the scorable cells that have any feature.
 
-    Ranks are taken among all symbols that can be scored, whether or not they go on to have a label.
+    The features that are `ranked` are so among all symbols that can be scored, whether or not they get a label.
     """
     present = scorable(panel)
     for part, values in inputs.blocks(rows):
-        values = np.where(present[part, None, :], values, np.float32(np.nan))
+        members = np.flatnonzero(present[part].any(axis=0))
+        values = np.where(present[part][:, None, members], values.take(members, axis=2), np.float32(np.nan))
         dates, columns = np.nonzero(~np.isnan(values).all(axis=1))
-        yield part[dates], columns, (centred_ranks(values) if scaling == "rank" else values)[dates, :, columns]
+        if len(dates) and ranked.any():
+            values = np.where(ranked[:, None], centred_ranks(values), values)
+        yield part[dates], members[columns], values[dates, :, columns]
 
 
-def gather(domains: Sequence[Domain], inputs: Sequence[Inputs], scaling: str) -> tuple[Examples, slice, slice]:
+def ranked_features(names: Sequence[str], scaling: str, shared: Sequence[str]) -> np.ndarray:
+    """True for each feature that becomes its rank. The others are scaled by `robust_scaler`."""
+    return np.array([scaling == "rank" and name not in shared for name in names])
+
+
+def gather(domains: Sequence[Domain], inputs: Sequence[Inputs], ranked: np.ndarray) -> tuple[Examples, slice, slice]:
     """All examples, yet to be passed to `finish`, and which are for training and which for validation.
 
     They are laid out as training, purged and validation examples, so that neither part needs a copy.
@@ -253,7 +261,7 @@ def gather(domains: Sequence[Domain], inputs: Sequence[Inputs], scaling: str) ->
     features = np.empty((sizes.sum(), len(inputs[0].names)), np.float32)
     labels, places = np.full(sizes.sum(), np.nan, np.float32), np.empty((sizes.sum(), 3), np.int32)
     for position, domain in enumerate(domains):
-        for rows, columns, values in cell_features(inputs[position], domain.panel, domain.rows, scaling):
+        for rows, columns, values in cell_features(inputs[position], domain.panel, domain.rows, ranked):
             block_labels = domain.labels[rows, columns]
             for section in range(3):
                 chosen = np.flatnonzero((sections[position][rows] == section) & ~np.isnan(block_labels))
@@ -280,10 +288,13 @@ def _section_of_each_bar(domain: Domain) -> np.ndarray:
     return sections
 
 
-def robust_scaler(features: np.ndarray) -> np.ndarray:
-    """Each feature's median and spread, as two rows. The spread equals the deviation for normal values."""
+def robust_scaler(features: np.ndarray, ranked: np.ndarray) -> np.ndarray | None:
+    """Each unranked feature's median and spread, as two rows. The spread equals the deviation for normal values."""
+    if ranked.all():
+        return None
     scaler = np.repeat([[0.0], [1.0]], features.shape[1], axis=1)
-    for position, column in enumerate(features[:: len(features) // _SCALER_SAMPLE + 1].T):
+    for position in np.flatnonzero(~ranked):
+        column = features[:: len(features) // _SCALER_SAMPLE + 1, position]
         if len(values := column[~np.isnan(column)].astype(np.float64)):
             centre = np.median(values)
             # A flag that is mostly 0 has no median deviation.

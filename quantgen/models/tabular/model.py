@@ -12,21 +12,21 @@ from quantgen.alpha.signals import Signal
 from quantgen.data import Panel
 from quantgen.errors import check_choice, warn
 from quantgen.models.domains import Domain, TooLittleDataError, label_weights, mixes, target_domain
+from quantgen.models.feature_library import default_features
 from quantgen.models.return_model import ReturnModel
 from quantgen.models.tabular.inputs import (
     SCALINGS,
-    DefaultInputs,
     Examples,
     Features,
-    Inputs,
-    OwnInputs,
     cell_features,
     check_names,
     checked_features,
-    default_formulas,
     finish,
     gather,
+    ranked_features,
+    read_inputs,
     robust_scaler,
+    shared_features,
     signals_within,
 )
 
@@ -49,10 +49,10 @@ class TabularModel(ReturnModel):
     model is trained again on all dates once its choices are made.
 
     Args:
-        features: by default Alpha158, or as much of it as the panel's fields allow. Otherwise a list or dict of
-            signals, or one function from a panel to a dict of DataFrames, such as `qg.alpha.alpha360`.
+        features: by default `qg.models.default_features`. Otherwise a list or dict of signals, or one function from a
+            panel to a dict of DataFrames, such as `qg.alpha.alpha158`.
         scaling: "rank" takes each date's ranks across symbols. "robust" takes the training dates' median and spread
-            and clips at 3, which keeps features that are the same for all symbols. A gap then counts as 0.
+            and clips at 3, as is always done for a formula that is the same for all symbols. A gap then counts as 0.
     """
 
     features: Features | None = None
@@ -101,58 +101,66 @@ class TabularModel(ReturnModel):
     def input_signals(self) -> tuple[Signal, ...]:
         return signals_within(cast(Any, self.features))
 
-    def learn_all(self, domains: list[Domain]) -> Mapping[str, Any]:
-        return self.learn(domains, retrain=True)
+    def learn(self, domains: list[Domain]) -> Mapping[str, Any]:
+        return self._with_warning(self._chosen(*self._examples(domains)))
 
-    def learn(self, domains: list[Domain], retrain: bool = False) -> Mapping[str, Any]:
+    def retrain(self, domains: list[Domain], learned: Mapping[str, Any]) -> Mapping[str, Any]:
+        return self._retrained(self._examples(domains)[1], learned)
+
+    def learn_all(self, domains: list[Domain]) -> Mapping[str, Any]:
+        found = self._examples(domains)
+        return self._retrained(found[1], self._chosen(*found))
+
+    def _examples(self, domains: list[Domain]) -> tuple[dict[str, Any], Examples, Examples, Examples]:
+        """How the features are made; then all examples, those to train on, and those to validate on."""
+        panels = {domain.name: domain.panel for domain in domains}
         target = None if self.target is None else target_domain(domains, self.target)
-        formulas = default_formulas(domain.panel for domain in domains) if self.features is None else None
-        inputs = [self._read(domain.panel, formulas) for domain in domains]
-        names = inputs[0].names
+        formulas = default_features(panels) if self.features is None else None
+        inputs = [read_inputs(self.features, formulas, panel) for panel in panels.values()]
+        names, shared = inputs[0].names, shared_features(formulas or self.features, panels.values())
         for other in inputs:
             check_names(other.names, names)
-        examples, training, validating = gather(domains, inputs, self.scaling)
+        ranked = ranked_features(names, self.scaling, shared)
+        examples, training, validating = gather(domains, inputs, ranked)
         del inputs
         train, validation = examples[training], examples[validating]
-        scaler = robust_scaler(train.features) if self.scaling == "robust" else None
+        scaler = robust_scaler(train.features, ranked)
         finish(examples.features, scaler)
         if target is not None:
             validation = validation[validation.places[:, 0] == domains.index(target)]
             if not len(validation) or not train.counts()[target.name]:
                 raise TooLittleDataError(f"The target {target.name!r} needs features on more of its dates.")
+        return {"names": names, "formulas": formulas, "shared": shared, "scaler": scaler}, examples, train, validation
 
+    def _chosen(self, recipe: dict[str, Any], _: Examples, train: Examples, validation: Examples) -> dict[str, Any]:
         candidates = {
             share: self.choose(train, train.per_example(weights), validation)
             for share, weights in mixes(train.counts(), self.target, self.target_weights)
         }
         share = max(candidates, key=lambda each: candidates[each].rank_ic)
         state, rank_ic = candidates[share]
-        if retrain:
-            weights = label_weights(examples.counts(), self.target, share)
-            state = self.refit(examples, examples.per_example(weights), state)
-        if not np.any(state["importances"]):
+        return state | recipe | {"examples": len(train), "validation_rank_ic": rank_ic, "target_weight": share}
+
+    def _retrained(self, examples: Examples, chosen: Mapping[str, Any]) -> dict[str, Any]:
+        weights = label_weights(examples.counts(), self.target, chosen["target_weight"])
+        state = self.refit(examples, examples.per_example(weights), chosen)
+        return self._with_warning({**chosen, **state, "examples": len(examples)})
+
+    def _with_warning(self, state: dict[str, Any]) -> dict[str, Any]:
+        if not np.any(state["importances"][~np.isin(state["names"], state["shared"])]):
             warn(
                 f"{self!r} learned nothing, so it gives every symbol the same score. Its penalty may be too strong, "
                 "or its features the same for all symbols, which ranks erase and scaling='robust' keeps."
             )
-        return state | {
-            "names": names,
-            "formulas": formulas,
-            "scaler": scaler,
-            "examples": len(examples if retrain else train),
-            "validation_rank_ic": rank_ic,
-            "target_weight": share,
-        }
+        return state
 
     def score_rows(self, panel: Panel, rows: np.ndarray) -> np.ndarray:
-        inputs = self._read(panel, self.learned["formulas"])
+        inputs = read_inputs(self.features, self.learned["formulas"], panel)
         check_names(inputs.names, self.learned["names"])
         scores = np.full((len(rows), panel.shape[1]), np.nan)
-        for cell_rows, columns, features in cell_features(inputs, panel, rows, self.scaling):
+        ranked = ranked_features(inputs.names, self.scaling, self.learned["shared"])
+        for cell_rows, columns, features in cell_features(inputs, panel, rows, ranked):
             if len(features):
                 predicted = self.score_features(finish(features, self.learned["scaler"]), cell_rows)
                 scores[np.searchsorted(rows, cell_rows), columns] = predicted
         return scores
-
-    def _read(self, panel: Panel, formulas: Mapping[str, str] | None) -> Inputs:
-        return OwnInputs(cast(Any, self.features), panel) if formulas is None else DefaultInputs(formulas, panel)

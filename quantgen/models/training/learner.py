@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from quantgen.errors import DataError, QuantgenError
+from quantgen.errors import DataError, InputError, QuantgenError
 from quantgen.models.training import batches as schedule
 from quantgen.models.training.options import Training
 from quantgen.models.training.task import Task
@@ -96,6 +97,7 @@ class Learner(LightningModule):
         self._round_start: list[Tensor] = []
         self._losses: list[Tensor] = []
         self._mean: list[Tensor] = []
+        self._trained: list[Tensor] = []
         self._round_length = schedule.fish_round_length(self.sizes) if options.across == "fish" else 1
 
     def resume(self, path: Path) -> None:
@@ -110,6 +112,8 @@ class Learner(LightningModule):
     @property
     def best_epoch(self) -> int:
         """Position in `history` of the best validation score: the first of equals, and NaN counts as the worst."""
+        if not self.task.chooses:
+            return len(self.history) - 1
         return int(np.argmax(np.nan_to_num([row["validation_score"] for row in self.history], nan=-np.inf)))
 
     @property
@@ -122,7 +126,10 @@ class Learner(LightningModule):
         rate = self.options.learning_rate / self._fish_share
         # One kernel for all parameters, which Lightning cannot combine with clipping under mixed precision.
         fused = self.device.type in ("cpu", "cuda") and not self.trainer.precision.endswith("mixed")
-        optimizer = torch.optim.Adam(self.network.parameters(), rate, fused=fused)
+        make = self.options.optimizer or partial(torch.optim.Adam, fused=fused)
+        optimizer = make(list(self.network.parameters()), lr=rate)
+        if not isinstance(optimizer, torch.optim.Optimizer):
+            raise InputError(f"optimizer(parameters, lr=...) must return an Optimizer, not {type(optimizer).__name__}.")
         if self._optimizer_state is not None:
             optimizer.load_state_dict({**optimizer.state_dict(), "state": self._optimizer_state})
         return optimizer
@@ -143,7 +150,7 @@ class Learner(LightningModule):
     def on_train_epoch_start(self) -> None:
         entropy = [self.seed, len(self.history), self.global_rank + 1]
         torch.manual_seed(int(np.random.default_rng(entropy).integers(2**63)))
-        self._losses, self._mean = [], self._parameters_now()
+        self._losses, self._mean, self._trained = [], self._parameters_now(), list(self.network.parameters())
         self.network.train()
 
     def training_step(self, batch: Any, position: int) -> Tensor:
@@ -158,10 +165,9 @@ class Learner(LightningModule):
         rounds, unfinished = divmod(position + 1, self._round_length)
         if unfinished:
             return
-        parameters = self.trainer.optimizers[0].param_groups[0]["params"]
         if self.options.across == "fish":
-            torch._foreach_lerp_(parameters, self._round_start, 1 - self._fish_share)
-        torch._foreach_lerp_(self._mean, parameters, 1 / rounds)
+            torch._foreach_lerp_(self._trained, self._round_start, 1 - self._fish_share)
+        torch._foreach_lerp_(self._mean, self._trained, 1 / rounds)
 
     def on_train_epoch_end(self) -> None:
         training_loss = float(self.trainer.strategy.reduce(torch.stack(self._losses).mean()))
@@ -174,7 +180,8 @@ class Learner(LightningModule):
         self._latest = [*self._latest, self._mean][-average:] if average else [self._parameters_now()]
         with self._averaged():
             # From one device, so that all stop together.
-            loss, score = self.trainer.strategy.broadcast(self.task.validate(self.network.eval()))
+            found = self.task.validate(self.network.eval()) if self.task.chooses else (math.nan, math.nan)
+            loss, score = self.trainer.strategy.broadcast(found)
             self.history.append({"training_loss": training_loss, "validation_loss": loss, "validation_score": score})
             if self.best_epoch == len(self.history) - 1:
                 self.best = {name: value.cpu().clone() for name, value in self.network.state_dict().items()}

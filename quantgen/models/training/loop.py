@@ -111,10 +111,11 @@ def _identity(learner: Learner, devices: int) -> str:
         if isinstance(value, str | int | float) and not name.startswith(_INCIDENTAL)
     }
     free: dict[str, Any] = {"epochs": 1, "patience": 1, "progress": False, "trainer": trainer}
-    options = astuple(replace(learner.options, checkpoint=None, **free))
+    options = astuple(replace(learner.options, checkpoint=None, optimizer=None, **free))
     start = {name: tensor.cpu().contiguous().clone() for name, tensor in learner.network.state_dict().items()}
     layers = dict.fromkeys(type(module) for module in learner.network.modules())
     code = [source_text(layer) for layer in layers if not layer.__module__.startswith("torch.")]
+    code += [source_text(optimizer)] if (optimizer := learner.options.optimizer) else []
     mix = learner.task.target, learner.weight
     text = repr((code, learner.task.fingerprint(), options, learner.seed, mix, devices, str(learner.network)))
     return hashlib.sha256(text.encode() + safetensors.torch.save(start)).hexdigest()[:24]
@@ -142,8 +143,9 @@ class _Progress(Callback):
     bar: Any = None
 
     def on_train_start(self, trainer: Trainer, learner: Any) -> None:
+        stage = "Training" if learner.task.chooses else "Training on all dates"
         self.bar = tqdm(
-            desc="Training" if learner.weight is None else f"Training, target weight {learner.weight:g}",
+            desc=stage if learner.weight is None else f"{stage}, target weight {learner.weight:g}",
             total=learner.options.epochs,
             initial=len(learner.history),
             bar_format="{l_bar}{bar}| epoch {n:.1f} of at most {total} [{elapsed}<{remaining}{postfix}]",
@@ -154,7 +156,7 @@ class _Progress(Callback):
         )
 
     def on_train_batch_start(self, trainer: Trainer, learner: Any, batch: Any, position: int) -> None:
-        if position == 0 and learner.history:
+        if position == 0 and learner.history and learner.task.chooses:
             self.bar.set_postfix_str(f"validation score {learner.history[-1]['validation_score']:.4f}", refresh=False)
         self.bar.update(len(learner.history) + position / trainer.num_training_batches - self.bar.n)
 

@@ -1,11 +1,12 @@
 """The options of the training loop."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from quantgen.errors import InputError, check_choice, check_number
+from quantgen.models.model import brief
 
 # Trainer options that the loop sets itself, and what to use instead.
 _RESERVED = {
@@ -25,7 +26,9 @@ class Training:
     Attributes:
         epochs: the most passes over the training data.
         patience: stop after this many epochs without a better validation score. The best epoch is kept.
-        learning_rate: Adam's. Fish's inner steps are scaled so that this stays the effective rate.
+        learning_rate: the optimiser's. Fish's inner steps are scaled so that this stays the effective rate.
+        optimizer: by default Adam. Any function that is called as `optimizer(parameters, lr=rate)`, such as
+            `functools.partial(torch.optim.AdamW, weight_decay=0.1)`. It is saved by name.
         average: validate and keep the mean of the weights over every step of this many latest epochs. 0 takes the
             last step's weights, which on noisy data depend much on the last few batches.
         across: how domains are combined: "pooled" or "fish". To favour one of them, give the model a `target`.
@@ -38,6 +41,7 @@ class Training:
     epochs: int = 20
     patience: int = 3
     learning_rate: float = 2e-3
+    optimizer: Callable[..., Any] | None = None
     average: int = 1
     across: str = "pooled"
     fish_step: float = 1.0
@@ -52,6 +56,8 @@ class Training:
         check_number("learning_rate", self.learning_rate, above=0)
         check_number("fish_step", self.fish_step, above=0, at_most=1)
         check_choice("across", self.across, ("pooled", "fish"))
+        if not (self.optimizer is None or callable(self.optimizer)):
+            raise InputError(f"optimizer is a class such as torch.optim.AdamW, not a {type(self.optimizer).__name__}.")
         if not isinstance(self.trainer, Mapping):
             raise InputError(f"trainer must be a dict of Trainer options, not {type(self.trainer).__name__}.")
         for name in _RESERVED.keys() & self.trainer.keys():
@@ -63,9 +69,18 @@ class Training:
             )
         object.__setattr__(self, "trainer", dict(self.trainer))
 
+    def portable(self) -> "Training":
+        """What a saved model keeps: not the checkpoint folder, callbacks or loggers."""
+        plain = {name: value for name, value in self.trainer.items() if isinstance(value, str | int | float)}
+        return replace(self, checkpoint=None, trainer=plain)
+
     def __repr__(self) -> str:
         usual = vars(Training())
-        changed = (f"{name}={value!r}" for name, value in vars(self).items() if value != usual[name])
+        changed = (
+            f"{name}={brief(value) if callable(value) else repr(value)}"
+            for name, value in vars(self).items()
+            if value != usual[name]
+        )
         return f"Training({', '.join(changed)})"
 
 

@@ -1,9 +1,7 @@
-"""What a saved model keeps of a fit: its network's weights, and the options that mean the same on another machine."""
+"""What a saved model keeps of a fit: its network's weights and its curves."""
 
 from collections.abc import Callable
-from dataclasses import replace
-from os import PathLike
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import safetensors.torch
 from torch import nn
@@ -33,12 +31,6 @@ class TrainedModel(Model):
     def plot(self) -> "Figure":
         """The loss curves."""
         return self.curves.plot()
-
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write the fitted model to the folder `path`, without its checkpoint folder, callbacks or loggers."""
-        plain = {name: value for name, value in self.training.trainer.items() if isinstance(value, str | int | float)}
-        portable: dict[str, Any] = {"training": replace(self.training, checkpoint=None, trainer=plain)}
-        Model.save(replace(self, **portable).with_learned(self.learned), path)
 
 
 def stored_weights(network: nn.Module) -> bytes:

@@ -21,12 +21,14 @@ class Task(ABC):
         target_weights: its shares of the loss to try.
         divisible: whether several processes may share the batches. Each works on a copy of the task, of which nothing
             comes back, so `loss` must keep no records in it.
+        chooses: False trains for all the epochs and keeps the last, without calling `validate`.
     """
 
     domains: Mapping[str, Sequence[Any]]
     target: str | None = None
     target_weights: Sequence[float] = ()
     divisible: bool = False
+    chooses: bool = True
 
     @abstractmethod
     def build(self) -> nn.Module:

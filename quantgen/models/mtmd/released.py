@@ -1,4 +1,4 @@
-"""The MTMD network (Wang et al., arXiv 2212.08656). One call scores one date's stocks together."""
+"""MTMD in the form of its authors' code (Wang et al., arXiv 2212.08656). One call scores one date's stocks together."""
 
 from typing import NamedTuple
 
@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import leaky_relu
 
+from quantgen.models.neural.gru import Encoder
 from quantgen.models.training.task import SharedState
 
 
@@ -16,14 +17,14 @@ class Trace(NamedTuple):
         parts: the predefined, hidden and individual forecasts. With the output's bias they sum to the score.
         concepts: attention over the predefined concepts that have members.
         hidden: attention over the hidden concepts, and `anchors` the stock around which each formed.
-        slots: attention over each bank's slots; empty without memory.
+        slots: attention over each bank's slots, by its name; empty without memory.
     """
 
     parts: Tensor
     concepts: Tensor
     hidden: Tensor
     anchors: Tensor
-    slots: list[Tensor]
+    slots: dict[str, Tensor]
 
 
 class Memory(SharedState):
@@ -75,23 +76,12 @@ class ConceptModule(nn.Module):
         return self.backcast(recalled), leaky_relu(self.forecast(recalled)), attention, queries
 
 
-class Encoder(nn.Module):
-    """The last state of a GRU over windows of stocks x bars x inputs."""
-
-    def __init__(self, inputs: int, width: int, layers: int) -> None:
-        super().__init__()
-        self.gru = nn.GRU(inputs, width, layers, batch_first=True)
-
-    def forward(self, windows: Tensor) -> Tensor:
-        return self.gru(windows)[1][-1]
-
-
 class PlainGRU(nn.Module):
     """The encoder and one affine map: each stock is scored alone."""
 
     def __init__(self, inputs: int, *, width: int, layers: int) -> None:
         super().__init__()
-        self.encoder, self.output = Encoder(inputs, width, layers), nn.Linear(width, 1)
+        self.encoder, self.output = Encoder(inputs, width, layers, compiled=False), nn.Linear(width, 1)
 
     def forward(self, windows: Tensor) -> Tensor:
         return self.output(self.encoder(windows))[:, 0]
@@ -102,7 +92,7 @@ class ConceptNetwork(nn.Module):
 
     def __init__(self, inputs: int, *, width: int, layers: int, neighbours: int, slots: int, learned: bool) -> None:
         super().__init__()
-        self.encoder, self.output = Encoder(inputs, width, layers), nn.Linear(width, 1)
+        self.encoder, self.output = Encoder(inputs, width, layers, compiled=False), nn.Linear(width, 1)
         self.predefined, self.hidden = ConceptModule(width), ConceptModule(width)
         self.individual = nn.Linear(width, width)
         self.neighbours = neighbours
@@ -117,8 +107,8 @@ class ConceptNetwork(nn.Module):
     def trace(self, windows: Tensor, shares: Tensor) -> Trace:
         """The same pass, opened up."""
         forecasts, (concepts, hidden, anchors), queries = self._run(windows, shares)
-        banks = zip((self.predefined.memory, self.hidden.memory), queries, strict=True)
-        slots = [bank.attention(query) for bank, query in banks if isinstance(bank, Memory)]
+        banks = zip(("predefined", "hidden"), (self.predefined.memory, self.hidden.memory), queries, strict=True)
+        slots = {name: bank.attention(query) for name, bank, query in banks if isinstance(bank, Memory)}
         return Trace(torch.stack(forecasts, dim=1) @ self.output.weight[0], concepts, hidden, anchors, slots)
 
     def _run(self, windows: Tensor, shares: Tensor) -> tuple[list[Tensor], list[Tensor], list[Tensor]]:

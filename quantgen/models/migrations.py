@@ -1,0 +1,19 @@
+"""Earlier versions of a saved model's tree, as today's."""
+
+from typing import Any
+
+_TABULAR = ("Ridge", "Sklearn", "XGBoost")
+
+
+def migrated(tree: Any, version: int) -> Any:
+    """The tree with the settings and learned values that its version took for granted."""
+    if version >= 2 or not isinstance(tree, dict | list):
+        return tree
+    if isinstance(tree, list):
+        return [migrated(item, version) for item in tree]
+    tree = {name: migrated(item, version) for name, item in tree.items()}
+    if tree.get("class") in _TABULAR and "learned" in tree:
+        tree["learned"]["shared"] = []
+    if tree.get("class") == "MTMD":
+        tree["settings"] |= {"form": "released", "loss": "mse"}
+    return tree
