@@ -1,4 +1,4 @@
-"""Peak memory of a whole process that fits the tabular models on Alpha158 of 500 symbols x 2,520 simulated days."""
+"""Peak memory of a whole process that fits the default tabular models on 500 symbols x 2,520 simulated days."""
 
 import subprocess
 import sys

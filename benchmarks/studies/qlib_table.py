@@ -41,10 +41,19 @@ SPLITS = {"cn": {"start": TRAIN, "validation": VALIDATION}, "us": {"validation":
 GRID = {"per_risk": (0, 1), "half_life": (0.5, 1, 2), "ic": (0.02, 0.05)}
 FITS = [
     *(("cn", "ensemble", seed) for seed in SEEDS),
-    *((market, kind, seed) for market, kind in [("cn", "hist"), ("us", "ensemble"), ("cn", "gru")] for seed in SEEDS),
+    *(
+        (market, kind, seed)
+        for market, kind in [("cn", "hist"), ("cn", "mtmd"), ("us", "ensemble"), ("cn", "gru")]
+        for seed in SEEDS
+    ),
     ("cn", "alpha158", 0),
 ]
-TITLES = {"hist": "MTMD without memory", "gru": "MTMD without memory or concepts", "alpha158": "Ridge on Alpha158"}
+TITLES = {
+    "mtmd": "MTMD",
+    "hist": "MTMD without memory",
+    "gru": "MTMD without memory or concepts",
+    "alpha158": "Ridge on Alpha158",
+}
 
 
 @cache
@@ -56,7 +65,7 @@ def as_china_knows_it(us: qg.Panel) -> qg.Panel:
     """The American bars have no VWAP, size or sectors. They get the typical price, no size, and one sector."""
     fields = {name: us[name] for name in ("open", "high", "low", "close", "volume")}
     fields |= {"vwap": (us["high"] + us["low"] + us["close"]) / 3, CAPITALISATION: us["close"] * np.nan}
-    return qg.Panel(fields, market=us.market, universe=us.universe, sectors=pd.Series("all", us.symbols))
+    return qg.Panel(fields, market=us.market, universe=us.universe, sectors=pd.Series("all", us.symbols), rescaled=True)
 
 
 def unfitted(kind: str, seed: int) -> "qg.models.ReturnModel":
@@ -113,12 +122,17 @@ def active(result: "qg.backtesting.BacktestResult") -> pd.Series:
     return (result.returns - result.benchmark.pct_change()).dropna()
 
 
+def members(model: "qg.models.Ensemble", market: str) -> dict[str, "qg.models.ReturnModel"]:
+    """China's MTMD is fitted apart, on the very dates of its variants."""
+    return {name: each for name, each in model.models.items() if (market, name) != ("cn", "MTMD")}
+
+
 def score(data: Path, out: Path, choice: dict[str, float], job: tuple[str, str, int]) -> pd.DataFrame:
     """One fit's figures on each test date, by `table` and `model`."""
     (market, kind, seed), folder = job, out / "-".join(map(str, job))
     if not (path := folder / "test.parquet").exists():
         model, panel, found = qg.models.load(folder), market_panel(data, market).since("2015"), {}
-        signals = {"Ensemble": model, **model.models} if kind == "ensemble" else {TITLES[kind]: model}
+        signals = {"Ensemble": model, **members(model, market)} if kind == "ensemble" else {TITLES[kind]: model}
         for name, signal in (signals | ({"5-day reversal": REVERSAL} if kind == "ensemble" else {})).items():
             found[market, name] = daily_figures(scores := signal(panel), panel)
             if (market, name) == ("cn", "Ensemble"):
@@ -171,7 +185,7 @@ def report(figures: pd.DataFrame, data: Path, out: Path) -> None:
     for seed in SEEDS:
         folder = out / f"cn-ensemble-{seed}"
         model = qg.models.load(folder)
-        network, later = model.models["MTMD"], china.since("2015")
+        network, later = qg.models.load(out / f"cn-mtmd-{seed}"), china.since("2015")
         usage, shares = network.slot_usage(later, start=TEST), network.part_shares(later, start=TEST)
         print(f"Seed {seed}: {(folder / 'minutes.txt').read_text()} CPU minutes", model.weights.round(2).to_dict())
         print("  slots", (usage > 0.01).sum().to_dict(), usage.max().round(2).to_dict(), shares.round(3).to_dict())

@@ -130,10 +130,7 @@ def labelled_domains(
 
 def split(domains: Sequence[Domain], validation: DateLike | None = None) -> list[Domain]:
     """Split them all at one date, so that no domain trains on another's validation period."""
-    first = validation
-    if first is None:
-        dates = all_dates([domain.panel.dates[domain.rows] for domain in domains])
-        first = dates[-max(1, round(VALIDATION_SHARE * len(dates)))]
+    first = last_fifth(domains) if validation is None else validation
     parts = [
         replace(each, train=known_by(each, first), validation=each.rows[each.rows >= bars_before(each.panel, first)])
         for each in domains
@@ -141,6 +138,12 @@ def split(domains: Sequence[Domain], validation: DateLike | None = None) -> list
     if not any(len(domain.train) for domain in parts) or not any(len(domain.validation) for domain in parts):
         raise TooLittleDataError(_too_short(parts, validation))
     return parts
+
+
+def last_fifth(domains: Sequence[Domain]) -> pd.Timestamp:
+    """The first of the dates that are held out by default."""
+    dates = all_dates([domain.panel.dates[domain.rows] for domain in domains])
+    return dates[-max(1, round(VALIDATION_SHARE * len(dates)))]
 
 
 def known_by(domain: Domain, date: DateLike) -> np.ndarray:

@@ -44,7 +44,7 @@ class Ensemble(ReturnModel):
 
     Args:
         members: a list, or a dict by name. Unfitted models and other objects with `fit` are fitted; each takes the
-            ensemble's `horizon`, `fill`, `labels` and `target` unless a member sets its own. Formulas, functions and
+            ensemble's `horizon`, `fill`, `labels` and `target` unless it has its own. Formulas, functions and
             fitted models stay as they are. By default Ridge, XGBoost and, with the `deep` extra and 250 dates to train
             on, two networks.
         seed: of the default members.
@@ -68,8 +68,10 @@ class Ensemble(ReturnModel):
             object.__setattr__(self, "fill", fills.pop())
         if any(each.fill not in (None, self.fill) for each in self.parts):
             raise InputError("The members and the ensemble must share one fill. Set it on the ensemble alone.")
-        if self.horizon == 1 and len(horizons := {each.horizon for each in self.parts}) == 1:
+        if not self.states("horizon") and len(horizons := {each.horizon for each in self.parts}) == 1:
             object.__setattr__(self, "horizon", horizons.pop())
+        ready = {name: self.handed_down(each) if _is_unfitted(each) else each for name, each in self._given.items()}
+        object.__setattr__(self, "members", ready)
 
     @property
     def parts(self) -> tuple[ReturnModel, ...]:
@@ -87,7 +89,7 @@ class Ensemble(ReturnModel):
     @cached_property
     def models(self) -> dict[str, Any]:
         """The members by name, each fitted and a signal of its own."""
-        members, learned = self.learned["defaults"] or self._ready(self._given), self.learned["members"]
+        members, learned = self.learned["defaults"] or self._given, self.learned["members"]
         return {name: each.with_learned(learned[name]) if name in learned else each for name, each in members.items()}
 
     @property
@@ -122,7 +124,7 @@ class Ensemble(ReturnModel):
 
     def learn(self, domains: list[Domain]) -> Mapping[str, Any]:
         defaults = None if self._given else self._defaults(domains)
-        members = defaults or self._ready(self._given)
+        members = defaults or self._given
         fixed = {name: each for name, each in members.items() if not _is_unfitted(each)}
         judges = [_unseen(domain, fixed) for domain in self.judges(domains) if len(domain.validation)]
         fitted = {
@@ -130,7 +132,7 @@ class Ensemble(ReturnModel):
             for name, each in members.items()
             if name not in fixed
         }
-        members = members | fitted
+        members = {**members, **fitted}
         scores = [
             np.stack(
                 [
@@ -163,7 +165,7 @@ class Ensemble(ReturnModel):
         return state | {"validation_rank_ic": rank_ic(weights)}
 
     def retrain(self, domains: list[Domain], learned: Mapping[str, Any]) -> Mapping[str, Any]:
-        members, states = learned["defaults"] or self._ready(self._given), {}
+        members, states = learned["defaults"] or self._given, {}
         for name, state in learned["members"].items():
             states[name] = {**state, **members[name].retrain(members[name].own_labels(domains), state)}
         return {**learned, "members": states}
@@ -182,10 +184,6 @@ class Ensemble(ReturnModel):
     def _given(self) -> Mapping[str, Any]:
         return cast("Mapping[str, Any]", self.members or {})
 
-    def _ready(self, members: Mapping[str, Any]) -> dict[str, Any]:
-        names = [name for name, each in members.items() if _is_unfitted(each)]
-        return {**members, **dict(zip(names, self.handing_down([members[name] for name in names]), strict=True))}
-
     def _defaults(self, domains: list[Domain]) -> dict[str, ReturnModel]:
         from quantgen.models.tabular import Ridge, XGBoost
 
@@ -194,9 +192,10 @@ class Ensemble(ReturnModel):
         if extra and sum(len(domain.train) for domain in domains) >= _LEAST_NETWORK_DATES:
             from quantgen.models.mtmd import MTMD
 
-            members["MTMD"] = MTMD(seed=self.seed)
+            classified = all(domain.panel.sectors is not None for domain in domains)
+            members["MTMD"] = MTMD(concepts=None if classified else False, seed=self.seed)
             members["GRU"] = MTMD(variant="gru", factors=False, seed=self.seed)
-        members = self._ready(members)
+        members = {name: self.handed_down(each) for name, each in members.items()}
         if self.horizon < _SLOW_HORIZON and not self.labels.horizons:
             members["XGBoost"] = replace(members["XGBoost"], labels=replace(self.labels, horizons=[_SLOW_HORIZON]))
         return members

@@ -22,7 +22,16 @@ def default_features(data: Panel | Mapping[str, Panel]) -> dict[str, str]:
 
     >>> Ridge(features=default_features(panel) | {"mine": "-ts_mean(returns, 3)"})
     """
-    return dict(_default_features(common_fields(as_domains(data).values())))
+    panels = as_domains(data).values()
+    formulas = dict(_default_features(common_fields(panels)))
+    if any(panel.rescaled for panel in panels):
+        del formulas["PRICE"]
+    return formulas
+
+
+def known_in(formulas: Mapping[str, str], panel: Panel) -> Mapping[str, str]:
+    """Default formulas without the price's level, where it was adjusted for later splits and so foretells them."""
+    return {**formulas, "PRICE": "close / 0"} if panel.rescaled and "PRICE" in formulas else formulas
 
 
 def alpha158_features(panel: Panel) -> dict[str, str]:

@@ -29,7 +29,7 @@ class Labels:
             lacks one has no label.
         weights: a formula for each example's weight in the loss, such as "sqrt(market_cap)" or a field of your own.
             Only ratios matter. An example whose weight is missing or 0 has no label.
-        tradable: leave out each example whose fill is at a price limit, by the rules of the panel's market. Such
+        tradable: leave out each example whose fill is in a halt, or at a price limit of the panel's market. Such
             returns are easy to predict and cannot be earned.
     """
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-_TABULAR = ("Ridge", "Sklearn", "XGBoost")
+_READ_FEATURES = ("MTMD", "Network", "Ridge", "Sklearn", "XGBoost")
 
 
 def migrated(tree: Any, version: int) -> Any:
@@ -12,7 +12,7 @@ def migrated(tree: Any, version: int) -> Any:
     if isinstance(tree, list):
         return [migrated(item, version) for item in tree]
     tree = {name: migrated(item, version) for name, item in tree.items()}
-    if tree.get("class") in _TABULAR and "learned" in tree:
+    if tree.get("class") in _READ_FEATURES and "learned" in tree:
         tree["learned"]["shared"] = []
     if tree.get("class") == "MTMD":
         tree["settings"] |= {"form": "released", "loss": "mse"}

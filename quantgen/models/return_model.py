@@ -35,6 +35,10 @@ from quantgen.models.labels import Labels, scorable
 SHARED_SETTINGS = ("horizon", "fill", "labels", "target", "target_weights")
 
 
+class _Unstated(int):
+    """The default horizon. Unlike a 1 that the user wrote, it gives way to that of an ensemble or a member."""
+
+
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class ReturnModel(PanelModel, ABC):
     """A model that ranks symbols by their coming return. Once fitted it is a signal.
@@ -51,7 +55,7 @@ class ReturnModel(PanelModel, ABC):
         target_weights: the target's shares of the loss to try, with a fit for each. Its validation dates choose one.
     """
 
-    horizon: int = 1
+    horizon: int = _Unstated(1)
     fill: str | None = None
     labels: Labels = field(default=Labels())
     target: str | None = None
@@ -130,11 +134,15 @@ class ReturnModel(PanelModel, ABC):
     def storable(self) -> bool:
         return all(part.storable for part in self.parts)
 
-    def handing_down(self, parts: Sequence["ReturnModel"]) -> list["ReturnModel"]:
-        """The parts with its own horizon, fill, labels and target, for each of those that none of them sets."""
-        usual = {name: ReturnModel.__dataclass_fields__[name].default for name in SHARED_SETTINGS}
-        free = [name for name, value in usual.items() if all(getattr(part, name) == value for part in parts)]
-        return [replace(part, **{name: getattr(self, name) for name in free}) for part in parts]
+    def states(self, setting: str) -> bool:
+        """Whether one of the `SHARED_SETTINGS` was given."""
+        if setting == "horizon":
+            return not isinstance(self.horizon, _Unstated)
+        return bool(getattr(self, setting) != ReturnModel.__dataclass_fields__[setting].default)
+
+    def handed_down(self, part: "ReturnModel") -> "ReturnModel":
+        """The part with this model's horizon, fill, labels and target, but for those that it states itself."""
+        return replace(part, **{name: getattr(self, name) for name in SHARED_SETTINGS if not part.states(name)})
 
     def judges(self, domains: list[Domain]) -> list[Domain]:
         """The domains whose validation dates choose: the target, or else all."""

@@ -13,10 +13,11 @@ import pandas as pd
 from quantgen.alpha.labels import bars_before
 from quantgen.alpha.signals import Signal
 from quantgen.data import Panel
+from quantgen.data.panel import describe_time
 from quantgen.errors import InputError, check_number, suggestion
 from quantgen.models.codec import settings
 from quantgen.models.custom import as_model
-from quantgen.models.domains import Domain, TooLittleDataError, all_dates, known_by, split
+from quantgen.models.domains import Domain, TooLittleDataError, all_dates, known_by, last_fifth, split
 from quantgen.models.model import brief
 from quantgen.models.return_model import SHARED_SETTINGS, ReturnModel
 
@@ -33,9 +34,9 @@ class Search(ReturnModel):
     >>> model = Search(XGBoost(horizon=5), {"depth": [3, 5, 7], "learning_rate": [0.03, 0.1]}).fit(past)
     >>> model.trials, model.best
 
-    The later half of the dates is cut into `folds` runs. Each candidate is fitted on the dates before a run, less those
-    whose labels reach into it, and scored by its RankIC there. All are judged on one label: the search's, which is by
-    default its model's. Fitted, it is a signal.
+    The later half of the dates, less any held out by `validation=` or an ensemble, is cut into `folds` runs. Each
+    candidate is fitted on what was known before a run, and scored by its RankIC there. All are judged on one label: the
+    search's, which is by default its model's. Fitted, it is a signal.
 
     Args:
         model: a return model, or a scikit-learn regressor.
@@ -51,9 +52,9 @@ class Search(ReturnModel):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_number("folds", self.folds, at_least=1, whole=True)
-        object.__setattr__(self, "model", self.handing_down([as_model(self.model, "Search").unfitted()])[0])
+        object.__setattr__(self, "model", self.handed_down(as_model(self.model, "Search").unfitted()))
         for name in SHARED_SETTINGS:
-            if getattr(self, name) == ReturnModel.__dataclass_fields__[name].default:
+            if not self.states(name):
                 object.__setattr__(self, name, getattr(self.model, name))
         lists = isinstance(self.grid, Mapping) and self.grid.values()
         if not lists or not all(isinstance(each, list | tuple | range | np.ndarray) and len(each) for each in lists):
@@ -85,7 +86,7 @@ class Search(ReturnModel):
     @property
     def trials(self) -> pd.DataFrame:
         """A row for each candidate, best first: its settings, its mean `rank_ic`, and each fold's by first date."""
-        scores = pd.DataFrame(self.learned["scores"], columns=[f"{day:%Y-%m-%d}" for day in self.learned["starts"]])
+        scores = pd.DataFrame(self.learned["scores"], columns=list(map(describe_time, self.learned["starts"])))
         shown = [[each if np.isscalar(each) else brief(each) for each in values] for values in self.grid.values()]
         table = pd.DataFrame(itertools.product(*shown), columns=list(self.grid)).assign(rank_ic=scores.mean(axis=1))
         return table.join(scores).sort_values("rank_ic", ascending=False, kind="stable").rename_axis("candidate")
@@ -113,15 +114,26 @@ class Search(ReturnModel):
         return tuple({id(signal): signal for part in parts for signal in part.signals_to_check(panel)}.values())
 
     def learn(self, domains: list[Domain]) -> Mapping[str, Any]:
-        dates = all_dates([domain.panel.dates[domain.rows] for domain in domains])
+        searched = self._searched([replace(domain, rows=domain.train) for domain in domains if len(domain.train)])
+        best = self.parts[searched["choice"]]
+        return searched | {"best": best.having_learned(best.learn(best.own_labels(domains)), domains).learned}
+
+    def learn_all(self, domains: list[Domain]) -> Mapping[str, Any]:
+        best = self.parts[(searched := self._searched(domains))["choice"]]
+        return searched | {"best": best.having_learned(best.learn_all(best.own_labels(domains)), domains).learned}
+
+    def _searched(self, domains: list[Domain]) -> dict[str, Any]:
+        judges = [domain for domain in domains if self.target in (None, domain.name)] or self.judges(domains)
+        dates = all_dates([domain.panel.dates[domain.rows] for domain in judges])
         if len(dates) < 2 * self.folds:
             raise TooLittleDataError(f"{len(dates)} labelled dates are too few for {self.folds} folds. Load more.")
         starts = [run[0] for run in np.array_split(dates[len(dates) // 2 :].astype(object), self.folds)]
         runs = list(zip(starts, [*starts[1:], None], strict=True))
-        scores = np.array([[self._tested(part, domains, *run) for run in runs] for part in self.parts])
-        best = self.parts[choice := int(scores.mean(axis=1).argmax())]
-        learned = best.having_learned(best.learn(best.own_labels(domains)), domains).learned
-        return {"scores": scores, "starts": tuple(starts), "choice": choice, "best": learned}
+        try:
+            scores = np.array([[_tested(part, domains, judges, *run) for run in runs] for part in self.parts])
+        except TooLittleDataError as error:
+            raise TooLittleDataError(f"A search's first fold is fitted on half of the dates. There: {error}") from error
+        return {"scores": scores, "starts": tuple(starts), "choice": int(scores.mean(axis=1).argmax())}
 
     def retrain(self, domains: list[Domain], learned: Mapping[str, Any]) -> Mapping[str, Any]:
         best = self.parts[learned["choice"]]
@@ -130,23 +142,31 @@ class Search(ReturnModel):
     def score_rows(self, panel: Panel, rows: np.ndarray) -> np.ndarray:
         return self.best.score_rows(panel, rows)
 
-    def _tested(
-        self, candidate: ReturnModel, domains: list[Domain], first: pd.Timestamp, following: pd.Timestamp | None
-    ) -> float:
-        earlier = [replace(domain, rows=rows) for domain in domains if len(rows := known_by(domain, first))]
-        if not earlier:
-            raise TooLittleDataError(f"No label ends before the first fold of {self!r}. Load more history.")
-        own = candidate.own_labels(split(earlier))
-        model, daily = candidate.having_learned(candidate.learn_all(own), own), []
-        for domain in self.judges(domains):
-            rows = domain.rows[domain.rows >= bars_before(domain.panel, first)]
-            if len(rows := rows if following is None else rows[rows < bars_before(domain.panel, following)]):
-                daily += list(domain.rank_ic(model.masked_scores(domain.panel, rows), rows))
-        return float(np.nan_to_num(daily).mean()) if daily else 0.0
+
+def _tested(
+    candidate: ReturnModel,
+    domains: list[Domain],
+    judges: list[Domain],
+    first: pd.Timestamp,
+    following: pd.Timestamp | None,
+) -> float:
+    earlier = [replace(domain, rows=rows) for domain in domains if len(rows := known_by(domain, first))]
+    if not earlier:
+        raise TooLittleDataError("No label ends within them. Load more history.")
+    targets = [domain for domain in earlier if domain.name == candidate.target]
+    own = candidate.own_labels(split(earlier, last_fifth(targets) if targets else None))
+    model, daily = candidate.having_learned(candidate.learn_all(own), own), []
+    for domain in judges:
+        rows = domain.rows[domain.rows >= bars_before(domain.panel, first)]
+        if len(rows := rows if following is None else rows[rows < bars_before(domain.panel, following)]):
+            daily += list(domain.rank_ic(model.masked_scores(domain.panel, rows), rows))
+    return float(np.nan_to_num(daily).mean()) if daily else 0.0
 
 
 def _with_setting(owner: Any, path: str, value: Any) -> Any:
     name, _, rest = str(path).partition(".")
+    if isinstance(owner, Mapping | None):
+        return {**(owner or {}), path: value}
     is_ours = hasattr(owner, "__dataclass_fields__")
     known = settings(owner) if is_ours else owner.get_params() if hasattr(owner, "get_params") else {}
     if name not in known:

@@ -116,7 +116,9 @@ def read_store():
 
 def resumable(folder, **options):
     training = replace(TRAINING, checkpoint=folder, **options)
-    return qg.models.Network(Scorer, features=FEATURES, lookback=3, training=training).fit(spring(), validation="2023-04-04")
+    return qg.models.Network(Scorer, features=FEATURES, lookback=3, training=training).fit(
+        spring(), validation="2023-04-04"
+    )
 
 
 def write_checkpoint():

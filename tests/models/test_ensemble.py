@@ -97,14 +97,16 @@ def test_members_train_on_validation_dates_only_if_none_were_held_out():
     assert member(PAST).equals(replace(LINEAR, penalty=1).fit(PAST).coefficients)
 
 
-def test_members_take_the_ensembles_label_unless_one_has_its_own():
+def test_members_take_the_ensembles_label_unless_they_have_their_own():
     def horizons(*members, **options):
         model = Ensemble(members, **options).fit(PAST)
         return model.horizon, [each.horizon for each in model.models.values()], model.longest_horizon
 
     assert horizons(LINEAR, horizon=3) == (3, [3], 3)
     assert horizons(replace(LINEAR, horizon=3)) == (3, [3], 3)
-    assert horizons(LINEAR, replace(LINEAR, horizon=8), horizon=2) == (2, [1, 8], 8)
+    assert horizons(LINEAR, replace(LINEAR, horizon=8), horizon=2) == (2, [2, 8], 8)
+    assert horizons(replace(LINEAR, horizon=1), LINEAR, horizon=4) == (4, [1, 4], 4)
+    assert horizons(replace(LINEAR, horizon=3), horizon=1) == (1, [3], 3)
 
 
 @pytest.mark.parametrize("flattered", [False, True])
@@ -145,7 +147,7 @@ def test_later_data_changes_no_score():
 
 
 def test_the_default_members_follow_the_data_and_the_extras(monkeypatch):
-    few = PANEL.select(PANEL.symbols[:6]).until(PANEL.dates[39])
+    few = qg.Panel({"close": PANEL["close"].iloc[:40, :6]})
     with monkeypatch.context() as patch:
         assert list(Ensemble(horizon=5).fit(few).weights.index) == ["Ridge", "XGBoost"]
         patch.setattr("quantgen.models.ensemble._LEAST_NETWORK_DATES", 10)
@@ -194,10 +196,21 @@ def test_each_fold_of_a_search_is_a_fit_on_the_bars_before_it():
     assert trials.iloc[0, -2] == pytest.approx(daily[daily.index < second].mean())
 
 
+def test_a_search_never_reads_held_out_dates():
+    search = Search(LINEAR, {"features": [["a"], ["b"]]})
+    assert_frame_equal(*(search.fit(panel, validation=FIRST).trials for panel in (PAST, shaken(121))))
+
+
+def test_a_search_folds_the_dates_of_a_target_that_starts_late():
+    domains = {"old": PAST, "new": PAST.since(PAST.dates[130])}
+    assert Search(replace(LINEAR, target="new"), {"penalty": [1]}).fit(domains).trials["rank_ic"].item() > 0.1
+
+
 def test_a_search_reaches_inside_a_setting():
     model = Search(Sklearn(ElasticNet(), features=["a", "b"]), {"estimator.alpha": np.array([0.001, 0.1])}).fit(PAST)
     assert model.best.estimator.alpha == model.trials["estimator.alpha"].iloc[0]
     assert [each.training.epochs for each in Search(own(), {"training.epochs": [2, 3]}).parts] == [2, 3]
+    assert Search(XGBoost(), {"options.max_bin": [8]}).parts[0].options == {"max_bin": 8}
 
 
 def test_an_own_object_is_copied_and_sees_only_its_window():

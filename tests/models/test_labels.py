@@ -149,3 +149,15 @@ def test_a_formula_that_all_symbols_share_is_not_ranked_away():
         panel.until(panel.dates[99])
     )
     assert qg.evaluate(model, panel).summary()["rank_ic"] > 0.25
+
+
+def test_back_adjusted_levels_never_reach_a_default_model():
+    """A symbol that will split has a low adjusted price."""
+    closes = qg.datasets.sp500().since("2019").until("2019-06-30")
+    closes = closes.assign(close=closes["close"])  # without the first bar's return, as below
+    assert closes.rescaled and "PRICE" not in default_features(closes)
+    traded = Ridge().fit(qg.Panel({"close": closes["close"]}))
+    split = closes.assign(close=closes["close"] * np.where(np.arange(closes.shape[1]) % 3, 1, 1 / 16))
+    assert "PRICE" in traded.importances
+    for model in (Ridge().fit(closes), traded):
+        assert_frame_equal(model.in_sample()(split), model.in_sample()(closes))

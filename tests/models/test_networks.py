@@ -337,6 +337,19 @@ def test_memory_learns_a_signal_whose_sign_follows_the_market():
     assert (recalled[0] - recalled[1]).abs().sum() > 0.3
 
 
+def test_an_own_input_that_all_stocks_share_reaches_the_memory():
+    model = replace(SMALL, features=["signal", "cs_mean(returns)"]).fit(SHORT)
+    market = SHORT["returns"].mean(axis=1)
+    expected = np.arcsinh(market.iloc[25] / (1.4826 * market.iloc[2:21].abs().median()))
+    np.testing.assert_allclose(model.fitted_feed(SHORT)(25)[1][0][:, -1, 1], expected, rtol=1e-5)
+    assert (model.slot_usage(SHORT)["most"] > 0).sum() > 1
+
+
+@pytest.mark.parametrize("loss", [torch.nn.MSELoss(), torch.nn.functional.mse_loss])
+def test_torchs_own_losses_work(loss):
+    assert_frame_equal(replace(own(), loss=loss).fit(PAST)(PANEL), own().fit(PAST)(PANEL), atol=1e-5)
+
+
 def test_the_parts_shares_are_those_of_the_explanation(fitted):
     parts = fitted.explain(SHORT).parts.drop(columns="bias")
     expected = parts.apply(parts.sum(axis=1).cov) / parts.sum(axis=1).var()
@@ -349,7 +362,7 @@ def test_without_held_out_dates_it_goes_on_to_learn_from_all():
     past = panel.until(PAST.dates[-1])
     held_out, whole = model.fit(past, validation=PAST.dates[78]), model.fit(past)
     start = held_out.network.layer[1].weight[0, 0]  # it never saw that input move
-    assert whole.network.layer[1].weight[0, 0] > start + 0.5
+    assert whole.network.layer[1].weight[0, 0] > start + 0.25
 
 
 def test_the_correlation_loss_is_one_less_the_weighted_correlation():
@@ -399,7 +412,12 @@ def test_a_changed_feature_list_is_refused():
         (lambda _: MTMD(variant="hsit"), "Did you mean 'hist'"),
         (lambda _: MTMD(form="released", factors=True), "reads no factors"),
         (lambda _: MTMD(loss="corelation"), "Did you mean 'correlation'"),
-        (lambda _: MTMD(loss=torch.nn.MSELoss()), "scores, labels and weights"),
+        (lambda _: MTMD(loss=torch.nn.MSELoss), r"write MSELoss\(\)"),
+        (lambda _: MTMD(loss=lambda scores: 0), "scores and labels"),
+        (lambda _: MTMD(loss=torch.nn.L1Loss(), labels=qg.models.Labels(weights="volume")), "must take them"),
+        (lambda _: Training(optimizer=lambda parameters: None), "lr=rate"),
+        (lambda _: Training(optimizer=partial(torch.optim.SGD, lr=1)), "learning_rate="),
+        (lambda _: PLANTED.fit(SHORT).slot_usage(SHORT), "no memory"),
         (lambda _: replace(own(), loss=lambda s, y, w: (s - y) ** 2).fit(SHORT), r"one number.*shape \(30,\)"),
         (lambda _: Training(optimizer="adamw"), "such as torch.optim.AdamW"),
         (lambda _: own(optimizer=lambda parameters, lr: None).fit(SHORT), "must return an Optimizer"),

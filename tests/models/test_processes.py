@@ -34,7 +34,15 @@ from tests.models.means import Mean
 PANEL = qg.datasets.simulate(symbols=20, days=30, signal=0.5, seed=3)
 VALIDATION, DATES, STEPS = PANEL.dates[20], 17, 9
 TRAINING = Training(epochs=9, patience=1, learning_rate=0.05, average=0)
-MODEL = MTMD(features={"own": lambda panel: panel["signal"]}, lookback=3, width=8, slots=6, training=TRAINING)
+MODEL = MTMD(
+    form="released",
+    loss="mse",
+    features={"own": lambda panel: panel["signal"]},
+    lookback=3,
+    width=8,
+    slots=6,
+    training=TRAINING,
+)
 
 
 def fit(*callbacks, devices=2, **options):

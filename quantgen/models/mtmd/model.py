@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self, cast
+from typing import Any, Literal, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -16,13 +16,13 @@ from quantgen.data.panel import describe_time
 from quantgen.errors import DataError, InputError, check_choice, check_number, listing, warn
 from quantgen.models.domains import Domain
 from quantgen.models.mtmd import released, revised
-from quantgen.models.mtmd.concepts import Concepts, read_concepts, size_field
+from quantgen.models.mtmd.concepts import NO_CONCEPTS, Concepts, read_concepts, size_field
 from quantgen.models.mtmd.explanation import Explanation
 from quantgen.models.neural.factors import Factors, fitted_factors
 from quantgen.models.neural.inputs import Windows
 from quantgen.models.neural.model import NeuralModel
 from quantgen.models.neural.task import Feed, Loss
-from quantgen.models.tabular.inputs import Features, checked_features, shared_features, signals_within
+from quantgen.models.tabular.inputs import Features, checked_features, signals_within
 from quantgen.tables import Source
 
 _PARTS = ["predefined", "hidden", "individual"]
@@ -40,7 +40,7 @@ class MTMD(NeuralModel):
             "gru" has no concepts either.
         form: "revised", or "released" for the network of the authors' code, which reads no factors.
         concepts: a dated table (a file or a DataFrame) of symbol and concept, with start and end, or with the date of
-            each whole snapshot. By default the panel's sectors.
+            each whole snapshot. By default the panel's sectors; False is none.
         horizon, fill, labels: the return to rank by, as for every model of returns.
         target, target_weights: among several domains, the one to do well on, and its shares of the loss to try.
         features: signals to read at each bar, or `qg.alpha.alpha360`. By default the bar's return, shape and volume
@@ -61,7 +61,7 @@ class MTMD(NeuralModel):
     loss: str | Loss = "correlation"
     variant: str = "mtmd"
     form: str = "revised"
-    concepts: "Source | None" = None
+    concepts: "Source | Literal[False] | None" = None
     factors: Features | bool | None = None
     width: int = 32
     layers: int = 1
@@ -78,7 +78,7 @@ class MTMD(NeuralModel):
             object.__setattr__(self, "factors", checked_features(self.factors))
         if self.form == "released" and self.factors:
             raise InputError("form='released' reads no factors. Leave out one of the two.")
-        if self.concepts is not None:
+        if self.concepts is not None and self.concepts is not False:
             object.__setattr__(self, "concepts", read_concepts(self.concepts))
 
     @property
@@ -123,9 +123,11 @@ class MTMD(NeuralModel):
         check_panel(panel)
         days = []
         for *_, trace in self._traces(panel, np.arange(len(panel.dates))[panel.rows(start, end)]):
+            if not trace.slots:
+                raise InputError("It has no memory: that needs variant='mtmd', and an input such as cs_mean(returns).")
             values, slots = _slots(trace)
             most = [torch.eye(bank.shape[1])[bank.argmax(dim=1)] for bank in trace.slots.values()]
-            days.append(torch.stack([values, torch.cat([values[:, :0], *most], dim=1)], dim=2).mean(dim=0).numpy())
+            days.append(torch.stack([values, torch.cat(most, dim=1)], dim=2).mean(dim=0).numpy())
         return pd.DataFrame(np.mean(days, axis=0, dtype=float), slots, ["attention", "most"])
 
     def _traces(self, panel: Panel, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, released.Trace]]:
@@ -169,7 +171,6 @@ class MTMD(NeuralModel):
         panels, factors = [domain.panel for domain in domains], dict[str, Factors]()
         state["size"] = size_field(panels)
         state["has_concepts"] = self.concepts is not None or any(panel.sectors is not None for panel in panels)
-        state["shared"] = shared_features(state.get("formulas", self.features), panels)
         if self.factors or (self.factors is None and self.features is None and self.form == "revised"):
             state["factors"], factors = fitted_factors(self._own_factors, domains)
         return {
@@ -199,9 +200,11 @@ class MTMD(NeuralModel):
                 f"The model weighs a concept's members by the field {state['size']!r}, which this panel lacks. "
                 "Load it, or fit on a panel that has only this one's fields."
             )
-        table = None if self.concepts is None else read_concepts(self.concepts)
+        table = (
+            None if self.concepts is None else read_concepts(NO_CONCEPTS if self.concepts is False else self.concepts)
+        )
         concepts = Concepts(panel, table, state["size"])
-        if not len(concepts.names) and (state["has_concepts"] or not self.fitted):
+        if not len(concepts.names) and (state["has_concepts"] or not self.fitted) and self.concepts is not False:
             remedy = "Load the panel with sectors=, or pass concepts="
             if table is not None:
                 remedy = f"The table is for {listing(dict.fromkeys(table['symbol']), 3)}"

@@ -67,14 +67,24 @@ class Windows(ABC):
 class SignalWindows(Windows):
     """Windows of any features. Ranked across each date's stocks, they need no fitting and suit any market."""
 
-    def __init__(self, features: Mapping[str, Signal] | Callable, panel: Panel, lookback: int, *, ranked: bool) -> None:
+    def __init__(
+        self,
+        features: Mapping[str, Signal] | Callable,
+        panel: Panel,
+        lookback: int,
+        *,
+        ranked: bool,
+        but: Sequence[str] = (),
+    ) -> None:
         super().__init__(panel, lookback)
         inputs = OwnInputs(features, panel)
         self.names = inputs.names
+        self._ranked = np.array([ranked and name not in but for name in self.names])
         self._values = np.empty((*panel.shape[::-1], len(self.names)), np.float32)  # a stock's window is one stretch
         for rows, values in inputs.blocks(np.arange(len(panel.dates))):
             if ranked:
-                values = np.nan_to_num(centred_ranks(np.where(self._scorable[rows, None], values, np.nan)))
+                ranks = np.nan_to_num(centred_ranks(np.where(self._scorable[rows, None], values, np.nan)))
+                values = np.where(self._ranked[:, None], ranks, values)
             self._values[:, rows] = values.transpose(2, 0, 1)
 
     def latest(self, rows: np.ndarray) -> np.ndarray:
@@ -82,9 +92,9 @@ class SignalWindows(Windows):
         return self._values[:, rows][self._scorable[rows].T]
 
     def squash(self, spreads: np.ndarray) -> None:
-        """Make each input the inverse sinh of its ratio to its spread, which tames large moves but keeps them."""
-        self._values /= spreads
-        np.nan_to_num(np.arcsinh(self._values, out=self._values), copy=False, posinf=0, neginf=0)
+        """Make each unranked input the inverse sinh of its ratio to its spread, which tames large moves."""
+        for position in np.flatnonzero(~self._ranked):
+            self._values[..., position] = np.nan_to_num(np.arcsinh(self._values[..., position] / spreads[position]))
 
     def _windows(self, row: int, columns: np.ndarray) -> np.ndarray:
         return self._values[columns, row + 1 - self._lookback : row + 1]

@@ -14,7 +14,7 @@ from torch import nn
 from quantgen.alpha import alpha360
 from quantgen.alpha.signals import Signal
 from quantgen.data import Panel
-from quantgen.errors import InputError, check_call, check_choice, check_number, require
+from quantgen.errors import InputError, check_choice, check_number, require
 from quantgen.models.domains import TARGET_WEIGHTS, Domain, TooLittleDataError
 from quantgen.models.feature_library import check_fields
 from quantgen.models.labels import z_scores
@@ -28,9 +28,9 @@ from quantgen.models.neural.inputs import (
     robust_scaling,
     spreads,
 )
-from quantgen.models.neural.task import LOSSES, Feed, Loss, Ranking, predict
+from quantgen.models.neural.task import LOSSES, Feed, Loss, Ranking, predict, weighing
 from quantgen.models.return_model import ReturnModel
-from quantgen.models.tabular.inputs import Features, check_names, checked_features, signals_within
+from quantgen.models.tabular.inputs import Features, check_names, checked_features, shared_features, signals_within
 from quantgen.models.training import Training
 from quantgen.models.training.curves import restored_curves, stored_curves
 from quantgen.models.training.options import check_training
@@ -52,12 +52,8 @@ class NeuralModel(ReturnModel, TrainedModel):
         super().__post_init__()
         if self.scaling is not None:
             check_choice("scaling", self.scaling, ("rank", "robust"))
-        if callable(self.loss):
-            check_call(
-                getattr(self.loss, "forward", self.loss), "loss is called with scores, labels and weights", 0, 0, 0
-            )
-        else:
-            check_choice("loss", self.loss, list(LOSSES))
+        if weighing(self.loss) is not LOSSES.get(str(self.loss), self.loss) and self.labels.weights is not None:
+            raise InputError("With weighted labels, the loss must take them: loss(scores, labels, weights).")
         check_number("lookback", self.lookback, at_least=1, whole=True)
         check_number("seed", self.seed, at_least=0, at_most=2**63, whole=True)
         check_training(self.training, self.target)
@@ -124,12 +120,14 @@ class NeuralModel(ReturnModel, TrainedModel):
         self.judges(domains)  # a wrong target is refused before the work
         if self.features is None:
             state["formulas"] = default_inputs([domain.panel for domain in domains])
+        signals, panels = state.get("formulas", self.features), [domain.panel for domain in domains]
+        state["shared"] = () if self.scaling == "rank" else shared_features(signals, panels)
         windows = {domain.name: self._windows(domain.panel, state) for domain in domains}
         for each in windows.values():
             check_names(each.names, state.setdefault("names", each.names))
         if self.scaling == "robust" or self.features is alpha360:
             state["scaling"] = robust_scaling(domains, windows)
-        elif self.scaling is None and self.features is None:
+        elif self.scaling is None and (self.features is None or state["shared"]):
             state["spreads"] = spreads(domains, cast(Any, windows))
         for domain in domains:
             check_informative(_scaled(windows[domain.name], state), domain.train)
@@ -143,8 +141,7 @@ class NeuralModel(ReturnModel, TrainedModel):
             years = _years(domains[0])
             domains, feeds = years, {**feeds, **{year.name: feeds[domains[0].name] for year in years}}
         settings = repr(replace(self, training=Training(), target_weights=TARGET_WEIGHTS))
-        loss = self.loss if callable(self.loss) else LOSSES[self.loss]
-        task = Ranking(partial(self.network_for, state), domains, feeds, judges, loss, settings)
+        task = Ranking(partial(self.network_for, state), domains, feeds, judges, self.loss, settings)
         task.target, task.target_weights = self.target, self.target_weights
         network, curves = train(task, self.training, self.seed)
         return {**state, "weights": stored_weights(network), "curves": stored_curves(curves)}
@@ -169,7 +166,8 @@ class NeuralModel(ReturnModel, TrainedModel):
             return Alpha360Windows(panel, self.lookback)
         check_fields([name for each in state.get("formulas", {}).values() for name in each.fields], panel)
         ranked = self.scaling == "rank" or (self.scaling is None and self.features is not None)
-        return SignalWindows(state.get("formulas", self.features), panel, self.lookback, ranked=ranked)
+        signals = state.get("formulas", self.features)
+        return SignalWindows(signals, panel, self.lookback, ranked=ranked, but=state["shared"])
 
     @cached_property
     def network(self) -> nn.Module:

@@ -1,8 +1,10 @@
 """The task that every network of returns is trained on: a date's windows in, its ranked returns out."""
 
 import hashlib
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from quantgen.core.hashing import source_text
-from quantgen.errors import InputError
+from quantgen.errors import InputError, check_call, check_choice
 from quantgen.models.domains import Domain
 from quantgen.models.training.task import Task
 
@@ -33,6 +35,26 @@ def correlation_loss(scores: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
 
 
 LOSSES = {"correlation": correlation_loss, "mse": squared_error}
+
+
+def weighing(loss: str | Callable) -> Loss:
+    """A loss by its name, or the user's. One that needs only scores and labels, as torch's do, gets no weights."""
+    if not callable(loss):
+        check_choice("loss", loss, list(LOSSES))
+        return LOSSES[loss]
+    if isinstance(loss, type):
+        raise InputError(f"loss takes an instance, not its class: write {loss.__name__}().")
+    function = getattr(loss, "forward", loss)
+    parameters = list(inspect.signature(function).parameters.values())
+    if len(parameters) > 2 and (parameters[2].default is parameters[2].empty or parameters[2].name == "weights"):
+        check_call(function, "loss is called with scores, labels and weights", 0, 0, 0)
+        return loss
+    check_call(function, "loss is called with scores and labels, and weights if it takes them", 0, 0)
+    return partial(_unweighted, loss)
+
+
+def _unweighted(loss: Callable, scores: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+    return loss(scores, labels)
 
 
 class Feed(Protocol):
@@ -79,11 +101,12 @@ class Ranking(Task):
         domains: Sequence[Domain],
         feeds: Mapping[str, Feed],
         judges: Sequence[Domain],
-        loss: Loss,
+        loss: str | Callable,
         settings: str,
     ) -> None:
         self._build, self._feeds, self._judges, self._settings = build, feeds, judges, settings
-        self._loss, self.chooses = loss, bool(judges)
+        self._loss, self.chooses = weighing(loss), bool(judges)
+        self._loss_text = source_text(loss) if callable(loss) else loss
         self.domains = {each.name: Days(feeds[each.name], each, each.train) for each in domains if len(each.train)}
 
     def build(self) -> nn.Module:
@@ -110,11 +133,11 @@ class Ranking(Task):
         loss = self._loss(*(each.index_select(0, known) for each in (scores, labels, weights)))
         if not isinstance(loss, Tensor) or loss.ndim:
             found = f"shape {tuple(loss.shape)}" if isinstance(loss, Tensor) else f"a {type(loss).__name__}"
-            raise InputError(f"loss(scores, labels, weights) must return one number as a tensor, not {found}.")
+            raise InputError(f"The loss must return one number as a tensor, not {found}.")
         return loss
 
     def fingerprint(self) -> str:
-        digest = hashlib.sha256(repr((self._settings, source_text(self._loss), list(self.domains))).encode())
+        digest = hashlib.sha256(repr((self._settings, self._loss_text, list(self.domains))).encode())
         validation = [Days(self._feeds[each.name], each, each.validation) for each in self._judges]
         for days in [*self.domains.values(), *validation]:
             for arguments, *targets in days:

@@ -25,7 +25,7 @@ from quantgen.alpha.signals import (
 from quantgen.data import Panel
 from quantgen.errors import DataError, InputError, listing
 from quantgen.models.domains import Domain, TooLittleDataError
-from quantgen.models.feature_library import check_fields
+from quantgen.models.feature_library import check_fields, known_in
 from quantgen.models.labels import centred_ranks, scorable
 
 Features: TypeAlias = Sequence[Signal] | Mapping[str, Signal] | Signal | Callable[[Panel], Mapping[str, Any]]
@@ -64,7 +64,7 @@ class DefaultInputs:
     """Default formulas. Their look-back is known, so memory and work grow only with the dates that are asked for."""
 
     def __init__(self, formulas: Mapping[str, str], panel: Panel) -> None:
-        self.names, self._panel = tuple(formulas), panel
+        self.names, self._panel, formulas = tuple(formulas), panel, known_in(formulas, panel)
         # Alpha158 comes first. It needs less history, and no other symbol, so it is faster alone.
         first = {name: formulas[name] for name in takewhile(alpha158_formulas().__contains__, formulas)}
         groups = first, {name: text for name, text in formulas.items() if name not in first}

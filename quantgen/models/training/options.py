@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from quantgen.errors import InputError, check_choice, check_number
+from quantgen.errors import InputError, check_call, check_choice, check_number
 from quantgen.models.model import brief
 
 # Trainer options that the loop sets itself, and what to use instead.
@@ -56,8 +56,10 @@ class Training:
         check_number("learning_rate", self.learning_rate, above=0)
         check_number("fish_step", self.fish_step, above=0, at_most=1)
         check_choice("across", self.across, ("pooled", "fish"))
-        if not (self.optimizer is None or callable(self.optimizer)):
-            raise InputError(f"optimizer is a class such as torch.optim.AdamW, not a {type(self.optimizer).__name__}.")
+        if self.optimizer is not None:
+            if not callable(self.optimizer) or "lr" in getattr(self.optimizer, "keywords", {}):
+                raise InputError("optimizer is a class such as torch.optim.AdamW, and its rate is learning_rate=.")
+            check_call(self.optimizer, "An optimizer is called as optimizer(parameters, lr=rate)", [], lr=1.0)
         if not isinstance(self.trainer, Mapping):
             raise InputError(f"trainer must be a dict of Trainer options, not {type(self.trainer).__name__}.")
         for name in _RESERVED.keys() & self.trainer.keys():
