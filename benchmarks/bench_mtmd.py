@@ -1,4 +1,4 @@
-"""A GRU's epoch against pyqlib's, what MTMD's concepts and memory add, and a fit's peak memory. Simulated data."""
+"""A GRU's epoch against pyqlib's, what MTMD's concepts add, and a fit's peak memory. Simulated data."""
 
 import subprocess
 import tempfile
@@ -35,9 +35,9 @@ def run() -> Iterator[Row]:
     yield beside_qlib()
     panel = qg.datasets.simulate(symbols=500, days=103, sectors=70)
     # In turns, so that a slow spell of the machine falls on both.
-    turns = [[_epoch(qg.models.MTMD(variant=each), panel)[0] for each in ("mtmd", "gru")] for _ in range(2)]
+    turns = [[_epoch(qg.models.MTMD(variant=each), panel)[0] for each in ("hist", "gru")] for _ in range(2)]
     mtmd, gru = np.min(turns, axis=0)
-    yield Row("MTMD epoch, 500 symbols x 80 days", mtmd, "without concepts or memory", gru)
+    yield Row("MTMD epoch, 500 symbols x 80 days", mtmd, "without concepts", gru)
     model = "qg.models.MTMD(training=qg.models.Training(epochs=1, progress=False))"
     panel = "qg.datasets.simulate(symbols=500, days=2520), validation='2023'"
     yield Row(

@@ -39,21 +39,9 @@ from quantgen.models.labels import fillable
 
 SPLITS = {"cn": {"start": TRAIN, "validation": VALIDATION}, "us": {"validation": "2016-01-01"}}
 GRID = {"per_risk": (0, 1), "half_life": (0.5, 1, 2), "ic": (0.02, 0.05)}
-FITS = [
-    *(("cn", "ensemble", seed) for seed in SEEDS),
-    *(
-        (market, kind, seed)
-        for market, kind in [("cn", "hist"), ("cn", "mtmd"), ("us", "ensemble"), ("cn", "gru")]
-        for seed in SEEDS
-    ),
-    ("cn", "alpha158", 0),
-]
-TITLES = {
-    "mtmd": "MTMD",
-    "hist": "MTMD without memory",
-    "gru": "MTMD without memory or concepts",
-    "alpha158": "Ridge on Alpha158",
-}
+KINDS = {"cn": ("ensemble", "hist", "mtmd", "gru"), "us": ("ensemble", "hist")}
+FITS = [(market, kind, seed) for market in KINDS for kind in KINDS[market] for seed in SEEDS] + [("cn", "alpha158", 0)]
+TITLES = {"hist": "MTMD", "mtmd": "MTMD with memory", "gru": "MTMD without concepts", "alpha158": "Ridge on Alpha158"}
 
 
 @cache
@@ -122,17 +110,12 @@ def active(result: "qg.backtesting.BacktestResult") -> pd.Series:
     return (result.returns - result.benchmark.pct_change()).dropna()
 
 
-def members(model: "qg.models.Ensemble", market: str) -> dict[str, "qg.models.ReturnModel"]:
-    """China's MTMD is fitted apart, on the very dates of its variants."""
-    return {name: each for name, each in model.models.items() if (market, name) != ("cn", "MTMD")}
-
-
 def score(data: Path, out: Path, choice: dict[str, float], job: tuple[str, str, int]) -> pd.DataFrame:
     """One fit's figures on each test date, by `table` and `model`."""
     (market, kind, seed), folder = job, out / "-".join(map(str, job))
     if not (path := folder / "test.parquet").exists():
         model, panel, found = qg.models.load(folder), market_panel(data, market).since("2015"), {}
-        signals = {"Ensemble": model, **members(model, market)} if kind == "ensemble" else {TITLES[kind]: model}
+        signals = {"Ensemble": model, **model.models} if kind == "ensemble" else {TITLES[kind]: model}
         for name, signal in (signals | ({"5-day reversal": REVERSAL} if kind == "ensemble" else {})).items():
             found[market, name] = daily_figures(scores := signal(panel), panel)
             if (market, name) == ("cn", "Ensemble"):
@@ -167,7 +150,12 @@ def report(figures: pd.DataFrame, data: Path, out: Path) -> None:
     print("Through MeanVariance", *returns(whole, "optimised", china.periods_per_year), sep=" | ")
     print("Tracking error", (whole["optimised"].std() * np.sqrt(china.periods_per_year)).round(4))
     print(whole.groupby(whole["date"].dt.year)[["rank_ic", "topk", "optimised"]].mean())
-    pairs = [("MTMD", TITLES["hist"]), ("MTMD", TITLES["gru"]), (TITLES["hist"], TITLES["gru"]), ("Ensemble", "MTMD")]
+    pairs = [
+        (TITLES["mtmd"], "MTMD"),
+        ("MTMD", TITLES["gru"]),
+        (TITLES["mtmd"], TITLES["gru"]),
+        ("Ensemble", "XGBoost"),
+    ]
     pairs = [("cn", *pair) for pair in [*pairs, ("Ridge", TITLES["alpha158"])]]
     pairs += [
         ("us", name, other)

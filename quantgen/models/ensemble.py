@@ -46,7 +46,7 @@ class Ensemble(ReturnModel):
         members: a list, or a dict by name. Unfitted models and other objects with `fit` are fitted; each takes the
             ensemble's `horizon`, `fill`, `labels` and `target` unless it has its own. Formulas, functions and
             fitted models stay as they are. By default Ridge, XGBoost and, with the `deep` extra and 250 dates to train
-            on, two networks.
+            on, two GRUs.
         seed: of the default members.
     """
 
@@ -192,9 +192,8 @@ class Ensemble(ReturnModel):
         if extra and sum(len(domain.train) for domain in domains) >= _LEAST_NETWORK_DATES:
             from quantgen.models.mtmd import MTMD
 
-            classified = all(domain.panel.sectors is not None for domain in domains)
-            members["MTMD"] = MTMD(concepts=None if classified else False, seed=self.seed)
-            members["GRU"] = MTMD(variant="gru", factors=False, seed=self.seed)
+            members["GRU"] = MTMD(variant="gru", seed=self.seed)
+            members["GRU on bars"] = MTMD(variant="gru", factors=False, seed=self.seed)
         members = {name: self.handed_down(each) for name, each in members.items()}
         if self.horizon < _SLOW_HORIZON and not self.labels.horizons:
             members["XGBoost"] = replace(members["XGBoost"], labels=replace(self.labels, horizons=[_SLOW_HORIZON]))

@@ -107,7 +107,7 @@ def attention(parts: pd.Series, weights: Mapping[str, pd.Series], title: str, no
     _add_bars(figure, parts, sign_colours(parts), row=1, col=1)
     for place, values in enumerate(weights.values(), start=1):
         cell = {"row": 1 + place // 2, "col": 1 + place % 2}
-        _add_bars(figure, values.nlargest(_MOST_ATTENDED), MAIN, **cell)
+        _add_bars(figure, values[values > 0].nlargest(_MOST_ATTENDED), MAIN, **cell)
         figure.add_vline(1 / len(values), line=DOTTED | {"color": INK}, **cell).update_xaxes(tickformat=".1~%", **cell)
     return styled(figure, title, ["Dotted lines mark equal attention to all.", *notes], height=200 * rows - 40)
 

@@ -50,7 +50,7 @@ MODELS = {
         scores,
     ),
     "MTMD": (
-        lambda: models.MTMD(lookback=3, width=4, slots=3, training=TRAINING).fit(spring()),
+        lambda: models.MTMD(variant="mtmd", lookback=3, width=4, slots=3, training=TRAINING).fit(spring()),
         lambda model: scores(model) | {"curves": model.curves.epochs},
     ),
     "Ensemble": (

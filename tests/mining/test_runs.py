@@ -104,7 +104,8 @@ def test_the_report_sets_the_search_beside_three_controls_in_one_opening(panel, 
     assert report.methods.index.tolist() == ["script", "genetic", "random", "Alpha158"]
     assert report.methods["trials"].tolist()[:3] == [48, 48, 48]
     daily = qg.alpha.rank_ic(result.signal, panel, start=HOLDOUT)
-    library = qg.alpha.rank_ic(qg.models.Ridge().fit(result.study.seal(panel)), panel, start=HOLDOUT)
+    alpha158 = dict(list(qg.models.default_features(panel).items())[:158])
+    library = qg.alpha.rank_ic(qg.models.Ridge(features=alpha158).fit(result.study.seal(panel)), panel, start=HOLDOUT)
     assert report.methods["rank_ic"].iloc[[0, 3]].tolist() == pytest.approx([daily.mean(), library.mean()])
     assert report.methods.loc["Alpha158", "lead"] == pytest.approx((daily - library).mean())
     assert "training cut-off" in repr(report)

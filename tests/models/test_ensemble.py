@@ -154,7 +154,10 @@ def test_the_default_members_follow_the_data_and_the_extras(monkeypatch):
         model = Ensemble(fill="next_close", seed=3).fit(few, validation=few.dates[30])
         assert {
             name: (each.fill, each.longest_horizon, getattr(each, "seed", 3)) for name, each in model.models.items()
-        } == {name: ("next_close", 5 if name == "XGBoost" else 1, 3) for name in ("Ridge", "XGBoost", "MTMD", "GRU")}
+        } == {
+            name: ("next_close", 5 if name == "XGBoost" else 1, 3)
+            for name in ("Ridge", "XGBoost", "GRU", "GRU on bars")
+        }
         patch.setitem(sys.modules, "pytorch_lightning", None)
         assert list(Ensemble().fit(few).weights.index) == ["Ridge", "XGBoost"]
 

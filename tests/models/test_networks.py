@@ -21,7 +21,7 @@ PANEL = qg.datasets.simulate(symbols=30, days=220, signal=0.5, seed=3)
 PAST, LATER = PANEL.until(PANEL.dates[99]), PANEL.dates[100]
 SHORT = PANEL.until(PANEL.dates[29])
 QUICK = Training(epochs=1, learning_rate=0.02, progress=False)
-SMALL = MTMD(lookback=3, width=8, slots=6, training=QUICK)
+SMALL = MTMD(variant="mtmd", lookback=3, width=8, slots=6, training=QUICK)
 PLANTED = replace(SMALL, features=["signal", "returns"], training=replace(QUICK, epochs=2))
 
 

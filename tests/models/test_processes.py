@@ -35,6 +35,7 @@ PANEL = qg.datasets.simulate(symbols=20, days=30, signal=0.5, seed=3)
 VALIDATION, DATES, STEPS = PANEL.dates[20], 17, 9
 TRAINING = Training(epochs=9, patience=1, learning_rate=0.05, average=0)
 MODEL = MTMD(
+    variant="mtmd",
     form="released",
     loss="mse",
     features={"own": lambda panel: panel["signal"]},
@@ -142,7 +143,7 @@ def test_a_step_takes_the_mean_gradient_and_the_writes_of_both_dates(run, monkey
 
     for steps in zip(*(rank.steps for rank in run.ranks), strict=True):
         network.load_state_dict(before), network.zero_grad(), recalled.clear()
-        for arguments, labels in (step["batch"] for step in steps):
+        for arguments, labels, _ in (step["batch"] for step in steps):
             ((network(*arguments) - labels).square().mean() / 2).backward()
         torch.testing.assert_close(steps[0]["gradients"], [parameter.grad for parameter in network.parameters()])
         before = steps[0]["state"]

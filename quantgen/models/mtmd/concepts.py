@@ -25,10 +25,6 @@ _SIZES = {
     "market_cap": "market_cap",
     "volume": "ts_mean(raw_close * volume, 20, min_periods=1)",
 }
-NO_CONCEPTS = {
-    **dict.fromkeys(["symbol", "concept"], np.zeros(0, str)),
-    **dict.fromkeys(["start", "stop"], np.zeros(0, "datetime64[D]")),
-}
 
 
 class ConceptTable(dict[str, np.ndarray]):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from quantgen.data.panel import describe_time
 from quantgen.errors import DataError, InputError, check_choice, check_number, listing, warn
 from quantgen.models.domains import Domain
 from quantgen.models.mtmd import released, revised
-from quantgen.models.mtmd.concepts import NO_CONCEPTS, Concepts, read_concepts, size_field
+from quantgen.models.mtmd.concepts import Concepts, read_concepts, size_field
 from quantgen.models.mtmd.explanation import Explanation
 from quantgen.models.neural.factors import Factors, fitted_factors
 from quantgen.models.neural.inputs import Windows
@@ -30,17 +30,17 @@ _PARTS = ["predefined", "hidden", "individual"]
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class MTMD(NeuralModel):
-    """A network with a memory of market states, which splits what stocks share through concepts from what is their own.
+    """A network whose states are split into what stocks share through concepts and what is their own.
 
     After Wang et al., arXiv 2212.08656; docs/studies/mtmd.md says where it departs from them. A stock's score depends
     on the other stocks of its date. Fitted, it is a signal.
 
     Args:
-        variant: "mtmd" learns a memory, "frozen" keeps the random patterns that it starts with, "hist" has none, and
-            "gru" has no concepts either.
+        variant: "hist" has concepts, and "gru" has none. "mtmd" adds a memory of market states, which gained nothing
+            in our study, and "frozen" one whose states stay random.
         form: "revised", or "released" for the network of the authors' code, which reads no factors.
         concepts: a dated table (a file or a DataFrame) of symbol and concept, with start and end, or with the date of
-            each whole snapshot. By default the panel's sectors; False is none.
+            each whole snapshot. By default the panel's sectors.
         horizon, fill, labels: the return to rank by, as for every model of returns.
         target, target_weights: among several domains, the one to do well on, and its shares of the loss to try.
         features: signals to read at each bar, or `qg.alpha.alpha360`. By default the bar's return, shape and volume
@@ -59,9 +59,9 @@ class MTMD(NeuralModel):
     """
 
     loss: str | Loss = "correlation"
-    variant: str = "mtmd"
+    variant: str = "hist"
     form: str = "revised"
-    concepts: "Source | Literal[False] | None" = None
+    concepts: "Source | None" = None
     factors: Features | bool | None = None
     width: int = 32
     layers: int = 1
@@ -78,7 +78,7 @@ class MTMD(NeuralModel):
             object.__setattr__(self, "factors", checked_features(self.factors))
         if self.form == "released" and self.factors:
             raise InputError("form='released' reads no factors. Leave out one of the two.")
-        if self.concepts is not None and self.concepts is not False:
+        if self.concepts is not None:
             object.__setattr__(self, "concepts", read_concepts(self.concepts))
 
     @property
@@ -200,11 +200,9 @@ class MTMD(NeuralModel):
                 f"The model weighs a concept's members by the field {state['size']!r}, which this panel lacks. "
                 "Load it, or fit on a panel that has only this one's fields."
             )
-        table = (
-            None if self.concepts is None else read_concepts(NO_CONCEPTS if self.concepts is False else self.concepts)
-        )
+        table = None if self.concepts is None else read_concepts(self.concepts)
         concepts = Concepts(panel, table, state["size"])
-        if not len(concepts.names) and (state["has_concepts"] or not self.fitted) and self.concepts is not False:
+        if not len(concepts.names) and (state["has_concepts"] or not self.fitted):
             remedy = "Load the panel with sectors=, or pass concepts="
             if table is not None:
                 remedy = f"The table is for {listing(dict.fromkeys(table['symbol']), 3)}"
