@@ -111,20 +111,15 @@ def labelled_domains(
         rows = np.arange(len(panel.dates) - reach)
         rows = rows if only is None else rows[panel.dates[rows].isin(only)]
         subject = "The panel" if len(panels) == 1 else f"Domain {name!r}"
-        if not len(
-            (
-                whole := Domain(name, panel, np.empty(0), fill, reach, rows, rows, rows, whole=only is None).relabelled(
-                    labeller
-                )
-            ).rows
-        ):
+        unlabelled = Domain(name, panel, np.empty(0), fill, reach, rows, rows, rows, whole=only is None)
+        labelled = unlabelled.relabelled(labeller)
+        if not len(labelled.rows):
             raise TooLittleDataError(_no_labels(subject, panel, reach))
-        domains.append(
-            whole.keeping(np.arange(len(panel.dates)) >= (0 if start is None else bars_before(panel, start)))
-        )
-        if not len(domains[-1].rows):
-            last = describe_time(panel.dates[whole.rows[-1]])
+        first = 0 if start is None else bars_before(panel, start)
+        if labelled.rows[-1] < first:
+            last = describe_time(panel.dates[labelled.rows[-1]])
             raise TooLittleDataError(f"{subject} has no labels from {start} on: its last labelled date is {last}.")
+        domains.append(labelled.keeping(np.arange(len(panel.dates)) >= first))
     return domains
 
 

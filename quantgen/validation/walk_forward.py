@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from quantgen import parallel
+from quantgen.alpha import tracing
 from quantgen.alpha.formula.engine import check_panel
 from quantgen.alpha.lookahead import refuse_inputs_lookahead
 from quantgen.alpha.signals import BuiltinSignal, Signal, Training
@@ -151,7 +152,7 @@ class WalkForward(BuiltinSignal):
 
     def _check(self, panel: Panel, check: bool) -> None:
         check_panel(panel)
-        if check:
+        if check and not tracing.is_nested():  # the caller checks then, and a user's object would be fitted for nothing
             refuse_inputs_lookahead(self.signals_to_check(panel), panel)
 
     def with_folds(self, folds: FoldCache) -> "WalkForward":

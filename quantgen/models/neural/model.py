@@ -28,7 +28,7 @@ from quantgen.models.neural.inputs import (
     robust_scaling,
     spreads,
 )
-from quantgen.models.neural.task import LOSSES, Feed, Loss, Ranking, predict, weighing
+from quantgen.models.neural.task import Feed, Loss, Ranking, predict, weighing
 from quantgen.models.return_model import ReturnModel
 from quantgen.models.tabular.inputs import Features, check_names, checked_features, shared_features, signals_within
 from quantgen.models.training import Training
@@ -52,7 +52,8 @@ class NeuralModel(ReturnModel, TrainedModel):
         super().__post_init__()
         if self.scaling is not None:
             check_choice("scaling", self.scaling, ("rank", "robust"))
-        if weighing(self.loss) is not LOSSES.get(str(self.loss), self.loss) and self.labels.weights is not None:
+        weighted = weighing(self.loss)  # a user's loss comes back wrapped if it takes no weights
+        if callable(self.loss) and weighted is not self.loss and self.labels.weights is not None:
             raise InputError("With weighted labels, the loss must take them: loss(scores, labels, weights).")
         check_number("lookback", self.lookback, at_least=1, whole=True)
         check_number("seed", self.seed, at_least=0, at_most=2**63, whole=True)
@@ -118,9 +119,10 @@ class NeuralModel(ReturnModel, TrainedModel):
         require("pytorch_lightning", extra="deep")
         domains, state = self._with_full_windows(domains), dict[str, Any]()
         self.judges(domains)  # a wrong target is refused before the work
+        panels = [domain.panel for domain in domains]
         if self.features is None:
-            state["formulas"] = default_inputs([domain.panel for domain in domains])
-        signals, panels = state.get("formulas", self.features), [domain.panel for domain in domains]
+            state["formulas"] = default_inputs(panels)
+        signals = state.get("formulas", self.features)
         state["shared"] = () if self.scaling == "rank" else shared_features(signals, panels)
         windows = {domain.name: self._windows(domain.panel, state) for domain in domains}
         for each in windows.values():
