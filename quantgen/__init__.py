@@ -11,6 +11,7 @@ from quantgen.backtesting import Blend, Strategy, backtest
 from quantgen.data import Market, Panel, datasets, load
 from quantgen.errors import LookaheadError, QuantgenError, QuantgenWarning
 from quantgen.ledger.costs import Costs
+from quantgen.ledger.orders import Order
 from quantgen.ledger.stops import Stops
 from quantgen.portfolio.entries import OnChange
 from quantgen.portfolio.mean_variance import MeanVariance
@@ -18,7 +19,7 @@ from quantgen.portfolio.optimizers import Optimized
 from quantgen.portfolio.ranked import AsWeights, LongShort, Proportional, TopK, TopkDropout
 from quantgen.portfolio.risk import RiskModel
 from quantgen.portfolio.rule import Bar, Rule
-from quantgen.validation import Study, WalkForward, generalization, sweep
+from quantgen.validation import Study, Tuned, WalkForward, generalization, sweep
 
 if TYPE_CHECKING:
     from quantgen import book, live, llm, mining, reasoning, traders
@@ -36,6 +37,7 @@ __all__ = [
     "MeanVariance",
     "OnChange",
     "Optimized",
+    "Order",
     "Panel",
     "Proportional",
     "QuantgenError",
@@ -48,6 +50,7 @@ __all__ = [
     "Study",
     "TopK",
     "TopkDropout",
+    "Tuned",
     "WalkForward",
     "alpha",
     "backtest",

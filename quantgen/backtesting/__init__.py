@@ -4,6 +4,7 @@ from quantgen.backtesting.engine import backtest
 from quantgen.backtesting.result import BacktestResult
 from quantgen.backtesting.strategy import Blend, Strategy
 from quantgen.ledger.costs import Costs
+from quantgen.ledger.orders import Order
 from quantgen.ledger.stops import Stops
 from quantgen.portfolio.entries import OnChange
 from quantgen.portfolio.optimizers import Optimized
@@ -19,6 +20,7 @@ __all__ = [
     "LongShort",
     "OnChange",
     "Optimized",
+    "Order",
     "Proportional",
     "Rule",
     "Stops",

@@ -14,12 +14,15 @@ from quantgen.alpha.signals import BuiltinSignal, describe_signal
 from quantgen.backtesting.benchmark import Benchmark, describe_weights
 from quantgen.backtesting.strategy import Blend, Strategy, rule_of, tracked_fields
 from quantgen.data import Market, Panel
+from quantgen.data.instruments import derivatives, has_instruments
 from quantgen.data.panel import describe_time
 from quantgen.errors import listing
 from quantgen.ledger.costs import Costs, Rate, describe_rate
+from quantgen.ledger.events import pays_dividends
 from quantgen.ledger.market import BLIND_STOPS, Venue
 from quantgen.ledger.plan import Decisions
 from quantgen.ledger.result import SHORTS_REFUSED, Run
+from quantgen.ledger.run import Ledger
 from quantgen.ledger.stops import Stops
 from quantgen.portfolio.entries import SignalFrames
 from quantgen.portfolio.optimizers import FAILURE
@@ -35,13 +38,10 @@ _FILLS = {
 class Setup:
     """The settled inputs of one backtest. `strategy` is None for ready weights, and `scores` also for a blend."""
 
-    venue: Venue
+    ledger: Ledger
     bars: slice  # the venue's, from the first decision on
     strategy: Strategy | Blend | None
     rebalance: str | None  # where it overrides the strategy's
-    fill: str
-    costs: Costs
-    stops: Stops | None
     benchmark: Benchmark
     risk_free: Rate | None  # None for just what cash earns, night by night
     scores: np.ndarray | None
@@ -49,6 +49,22 @@ class Setup:
     check_skipped: bool
     sources: Sequence[BuiltinSignal] = ()  # the fitted models and ready-made scores that its signals and rules drew on
     decide: Callable[[Costs, float], Decisions] | None = None  # anew, where they depend on the costs and the capital
+
+    @property
+    def venue(self) -> Venue:
+        return self.ledger.venue
+
+    @property
+    def fill(self) -> str:
+        return self.ledger.fill
+
+    @property
+    def costs(self) -> Costs:
+        return self.ledger.costs
+
+    @property
+    def stops(self) -> Stops | None:
+        return self.ledger.stops
 
     @property
     def panel(self) -> Panel:
@@ -84,8 +100,21 @@ class Setup:
             "Market": _describe_market(panel.market),
             "Data": f"{len(panel.symbols):,} symbols, {panel.periods_per_year:,g} bars a year. "
             "Holdings earn the adjusted close's return; a missing price freezes a position at its last one.",
+            **self._account(),
             "Benchmark": self.benchmark.describe(self.bars),
         }
+
+    def _account(self) -> dict[str, str]:
+        panel, words = self.panel, {}
+        if derivatives(panel).any():
+            words["Contracts"] = "They cost no cash, and settle at each close. A roll is two fills, with their costs."
+        if has_instruments(panel) and panel.currency:
+            words["Currency"] = f"{panel.currency}. Each trade and settlement is exchanged at its day's rate, for free."
+        if self.ledger.dividends == "cash":
+            words["Dividends"] = "Paid in cash on their ex-dates."
+        if self.ledger.deposits is not None:
+            words["Deposits"] = "Returns are time-weighted. The benchmark's curve takes the same deposits."
+        return words
 
     def _source(self) -> dict[str, str]:
         if self.strategy is None:
@@ -132,6 +161,8 @@ def notes(setup: Setup, run: Run) -> list[str]:
         {describe_weights(field) for field in tracked_fields(setup.strategy)} - {setup.benchmark.name}
     ):
         found.append(f"The rule tracks {tracked}, so its target is not for the tracking error against this benchmark.")
+    if len(run.records.flows):
+        found += _account_notes(setup, run)
     if run.ruined:
         found.append(f"Ruined on {describe_time(panel.dates[run.bars.stop - 1])}: equity fell to zero or below.")
     if not run.fill_count:
@@ -139,6 +170,28 @@ def notes(setup: Setup, run: Run) -> list[str]:
     if len(frozen := run.frozen_columns):
         symbols = listing(panel.symbols[frozen])
         found.append(f"Held without a price at the end, and valued at the last known one: {symbols}.")
+    return found
+
+
+def _account_notes(setup: Setup, run: Run) -> list[str]:
+    panel, ledger, found = setup.panel, setup.ledger, []
+    if (calls := np.flatnonzero(run.booked("calls"))).size:
+        more = f", and on {len(calls) - 1:,} later bars" * (len(calls) > 1)
+        found.append(f"Liquidated for want of margin on {describe_time(panel.dates[run.bars][calls[0]])}{more}.")
+    if derivatives(panel).any():
+        table = panel.instruments
+        if len(names := table.index[(table["kind"] == "future") & table[["margin", "maintenance"]].isna().all(axis=1)]):
+            found.append(f"No margin is stated for {listing(names)}, so nothing limits their leverage or calls it.")
+        if len(names := table.index[table["kind"] == "perpetual"].difference(panel.funding["symbol"])):
+            found.append(f"No funding is recorded for {listing(names)}, so none is paid.")
+    if ledger.dividends == "cash" and (unrecorded := ~pays_dividends(panel) & ~derivatives(panel)).any():
+        found.append(
+            f"No dividend is recorded for {listing(panel.symbols[unrecorded])}; any in their prices is reinvested."
+        )
+    if ledger.deposits is not None and not np.isclose(ledger.deposits.sum(), paid := run.booked("deposits").sum()):
+        found.append(
+            f"Deposits of {ledger.deposits.sum() - paid:,.2f} are dated outside these bars, and were left out."
+        )
     return found
 
 

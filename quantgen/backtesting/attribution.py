@@ -11,6 +11,7 @@ from quantgen.backtesting.kernels import TRIP_COLUMNS, round_trips
 from quantgen.data import Panel
 from quantgen.data.alignment import compounded_between, days_of, paired_closes
 from quantgen.data.bar_ends import PeriodEnds, has_weekends, usual_spacing
+from quantgen.data.instruments import derivatives
 from quantgen.data.panel import last_days
 from quantgen.errors import DataError, InputError, check_choice, listing
 from quantgen.ledger.result import FILL_REASONS, Run
@@ -21,12 +22,18 @@ Factors: TypeAlias = pd.DataFrame | pd.Series | Panel
 
 
 def trades_table(run: Run, panel: Panel) -> pd.DataFrame:
-    trips = dict(zip(TRIP_COLUMNS, round_trips(run.details.fills, len(panel.symbols)).T, strict=True))
+    width, roll = len(panel.symbols), list(FILL_REASONS.values()).index("roll")
+    trips = dict(zip(TRIP_COLUMNS, round_trips(run.details.fills, width, roll).T, strict=True))
     columns, entered, exited = (trips[name].astype(np.intp) for name in ("column", "entry_bar", "exit_bar"))
     closed = exited >= 0
     until = np.where(closed, exited, run.bars.stop - 1)
     proceeds = trips["exit_value"] + np.where(closed, 0.0, np.abs(run.values[-1, columns]))
-    profit = trips["side"] * (proceeds - trips["entry_value"]) - trips["fees"]
+    gain = np.where(derivatives(panel)[columns], -trips["slippage"], trips["side"] * (proceeds - trips["entry_value"]))
+    fills = run.fills
+    since_last_fill = run.income - np.bincount(
+        fills["column"].astype(np.intp), fills.get("income", 0 * fills["fee"]), width
+    )
+    profit = gain + trips["income"] + np.where(closed, 0.0, since_last_fill[columns]) - trips["fees"]
     reasons = pd.Index([*FILL_REASONS.values(), "open"])
     return pd.DataFrame(
         {
@@ -63,7 +70,7 @@ def trade_figures(trades: pd.DataFrame) -> pd.Series:
 
 
 def attribution_table(run: Run, panel: Panel, trades: pd.DataFrame, by: str) -> pd.DataFrame:
-    check_choice("by", by, ("sector", "leg", "symbol"))
+    check_choice("by", by, ("sector", "leg", "symbol", "currency"))
     if by == "sector" and panel.sectors is None:
         raise DataError("The panel has no sectors. Pass them as qg.load(..., sectors=), or use by='leg' or 'symbol'.")
     cells = pd.MultiIndex.from_product([["long", "short"], panel.symbols], names=["leg", "symbol"])
@@ -80,10 +87,15 @@ def attribution_table(run: Run, panel: Panel, trades: pd.DataFrame, by: str) -> 
         cells,
     )
     codes, labels = sector_codes(panel)
-    keys = labels.take(np.tile(codes[run.bars.stop - 1], 2)) if by == "sector" else cells.get_level_values(by)
+    if by == "currency":
+        keys = pd.Index(np.tile(panel.instruments["currency"].fillna(panel.currency or "unstated"), 2), name=by)
+        table.insert(1, "exchange", np.r_[run.exchange_gains, nothing])
+        table.insert(1, "local", table["profit"] - table["exchange"])
+    else:
+        keys = labels.take(np.tile(codes[run.bars.stop - 1], 2)) if by == "sector" else cells.get_level_values(by)
     table = table.groupby(keys).sum()
     if interest := run.booked("interest").sum():
-        table.loc[INTEREST_ROW] = [interest, 0.0, 0.0, 0.0]
+        table.loc[INTEREST_ROW] = interest * table.columns.isin(["profit", "local"])
     return table
 
 

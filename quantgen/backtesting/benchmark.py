@@ -14,6 +14,7 @@ from quantgen.data.bar_ends import DAY, BarEnds, bar_ends, usual_spacing
 from quantgen.data.delistings import delistings_of, new_listings
 from quantgen.data.index_weights import benchmark_weights
 from quantgen.data.ingest.pipeline import series_of
+from quantgen.data.instruments import derivatives, exchange_rates
 from quantgen.data.panel import describe_time, last_days
 from quantgen.data.price_vetoes import suspects_of
 from quantgen.data.references import own_ends, reference_records, with_details
@@ -123,7 +124,7 @@ def check_weights(benchmark: Benchmark, panel: Panel, bars: slice) -> None:
 
 def _counted(panel: Panel) -> tuple[np.ndarray, np.ndarray]:
     """Closes and members, in which a delisting counts once, and a move that may not be a return is left out."""
-    close, members = panel.array("close"), membership(panel)
+    close, members = _in_account_currency(panel), membership(panel)
     if len(panel.delistings):
         close = close.copy()
         for bar, column, change, until in zip(*delistings_of(panel), strict=True):
@@ -136,6 +137,12 @@ def _counted(panel: Panel) -> tuple[np.ndarray, np.ndarray]:
         for row, column in unclear:
             members[row - 1, column] &= row == 0
     return readonly(close), readonly(members)
+
+
+def _in_account_currency(panel: Panel) -> np.ndarray:
+    """Closes whose returns are the account's. Only a contract's profit is exchanged, and not its value."""
+    rates, close = exchange_rates(panel), panel.array("close")
+    return close if rates is None else np.where(derivatives(panel), close, close * rates)
 
 
 def _fresh(prices: np.ndarray) -> np.ndarray:
@@ -166,7 +173,7 @@ def _prices(benchmark: object, panel: Panel) -> tuple[str, np.ndarray, BarEnds]:
                 raise InputError(
                     f"The benchmark {name!r} is neither a symbol nor a reference of the panel, nor a field.{hint}"
                 )
-            records = reference_records(panel["close"][[name]], panel.stamped)
+            records = reference_records(panel.frame(_in_account_currency(panel))[[name]], panel.stamped)
         series = with_details(records[records["name"] == name])
     elif isinstance(benchmark, pd.Series):
         name = "benchmark" if benchmark.name is None else str(benchmark.name)

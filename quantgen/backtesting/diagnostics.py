@@ -16,11 +16,10 @@ from quantgen.errors import DataError, InputError, check_number, suggestion
 from quantgen.ledger.costs import BASIS_POINT, MOST_BPS, Costs
 from quantgen.ledger.plan import REBALANCE
 from quantgen.ledger.result import Run
-from quantgen.ledger.run import Ledger
 
 ASSUMED_IMPACT = 1.0
 _SHOWN = ["sharpe", "information_ratio", "cagr", "max_drawdown", "gross_exposure", "costs_paid"]
-_STOPS = ("stop loss", "trailing stop", "take profit")
+_STOPS = ("stop loss", "trailing stop", "take profit", "time stop")
 
 
 def by_cost(setup: Setup, run: Run, levels: Iterable[float]) -> pd.DataFrame:
@@ -43,7 +42,7 @@ def by_capital(setup: Setup, run: Run, multiples: Iterable[float]) -> pd.DataFra
         check_number("A multiple of the capital", multiple, above=0)
         capital = float(run.capital * multiple)
         plan = setup.decide(costs, capital) if setup.decide else run.plan
-        runs[capital] = Ledger(setup.venue, setup.fill, costs, setup.stops).run(plan, capital, first=setup.bars.start)
+        runs[capital] = replace(setup.ledger, costs=costs).run(plan, capital, first=setup.bars.start)
     table = _table(setup, "capital", runs)
     if setup.decide:
         return table.assign(volume_share=[_volume_share(setup, each) for each in runs.values()])
@@ -57,7 +56,7 @@ def break_even_bps(setup: Setup, run: Run, over_benchmark: bool) -> float:
     low, high, bps = 0.0, float(MOST_BPS), 0.0
     for _ in range(40):
         trial = _again(setup, run, replace(setup.costs, bps=bps))
-        growth, traded = trial.equity[-1] / trial.capital, 2 * trial.booked("turnover").sum()
+        growth, traded = trial.growth[-1] / trial.capital, 2 * trial.booked("turnover").sum()
         margin = math.log(growth / hurdle) if growth > 0 else -math.inf
         if bps == 0 and (margin <= 0 or traded == 0):
             return math.nan
@@ -75,7 +74,7 @@ def _listed(values: Iterable[Any] | float) -> Iterable[Any]:
 
 
 def _again(setup: Setup, run: Run, costs: Costs, *, delay: int = 0) -> Run:
-    ledger = Ledger(setup.venue, setup.fill, costs, setup.stops, delay=delay)
+    ledger = replace(setup.ledger, costs=costs, delay=delay)
     return ledger.run(run.plan, run.capital, first=setup.bars.start)
 
 

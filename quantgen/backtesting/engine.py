@@ -19,15 +19,19 @@ from quantgen.backtesting.result import BacktestResult
 from quantgen.backtesting.strategy import Blend, Strategy, blend_decisions, parts_and_shares, rule_of, tracked_fields
 from quantgen.data import Panel
 from quantgen.data.markets import DateLike
+from quantgen.data.panel import describe_time
 from quantgen.data.price_vetoes import refuse_if_changed, suspects_of
-from quantgen.errors import InputError, warn
+from quantgen.errors import DataError, InputError, warn
 from quantgen.ledger.costs import NO_COSTS, Costs, Rate, costs_in_force
+from quantgen.ledger.events import over_holidays, pays_dividends
 from quantgen.ledger.market import Venue
 from quantgen.ledger.plan import Decisions, frame_decisions
+from quantgen.ledger.result import RATE_MISSING, Run
 from quantgen.ledger.run import Ledger
 from quantgen.ledger.stops import Stops
 from quantgen.portfolio.entries import SignalFrames
 from quantgen.portfolio.rule import Rule, decisions_of
+from quantgen.tables import Source
 
 Tradable: TypeAlias = Strategy | Blend | Signal | Rule | Mapping[str, float] | pd.DataFrame | pd.Series
 
@@ -45,20 +49,25 @@ def backtest(
     end: DateLike | None = None,
     benchmark: str | pd.Series | None = None,
     risk_free: Rate | None = None,
+    deposits: "pd.Series | Source | None" = None,
+    dividends: str = "reinvest",
     check: bool = True,
 ) -> BacktestResult:
-    """Trade a strategy through a cash-and-shares ledger, from its first decision on.
+    """Trade a strategy through the ledger, from its first decision on.
 
     Args:
         strategy: a `Strategy` or `Blend`; a bare signal, traded long-short; a bare `Rule`; a dict of fixed weights; or
             target weights by decision date and symbol, where an all-NaN row means no rebalance and other NaNs mean 0.
-        capital: starting cash, in the currency of the prices.
+        capital: starting cash, in the panel's currency.
         costs, fill, rebalance, stops: override the strategy's own. Where neither states costs, the market's usual ones
             apply (`Costs.usual`). `Costs()` is free.
         start, end: first and last bar, inclusive. The signal still sees the bars before `start`.
         benchmark: a symbol or reference of the panel, a field that weights its members (such as a capitalisation), or
             a Series of prices. By default the one that a `MeanVariance` tracks, or else equal weights in all symbols.
         risk_free: the yearly rate behind Sharpe and alpha, as a number or a dated Series. By default what cash earns.
+        deposits: amounts by date, or a table of them; negative to withdraw. Each comes just before the fills of the
+            first bar from its date on. Returns are then time-weighted, and the summary also has the money-weighted one.
+        dividends: "reinvest", or "cash" where they are recorded. A short pays recorded ones in cash either way.
         check: recompute a user's function without its future at a few dates, and raise `LookaheadError` on a leak.
             A rule is also refused if it keeps state outside `bar.state`.
     """
@@ -77,7 +86,13 @@ def scores_of(signal: Signal, panel: Panel, *, check: bool, rows: slice | None =
     """The scores that a rule is given. With `check`, a function that looks ahead is refused."""
     if isinstance(signal, SignalFrames):
         return masked(signal.scores(panel), members(panel))
-    return checked_scores(signal, panel, check=check, rows=rows)
+    return held_over(checked_scores(signal, panel, check=check, rows=rows), panel)
+
+
+def held_over(scores: np.ndarray, panel: Panel) -> np.ndarray:
+    """The scores with each member's last one while its market is shut."""
+    carried = over_holidays(scores, panel)
+    return scores if carried is scores else masked(carried, members(panel))
 
 
 class Backtester:
@@ -90,6 +105,11 @@ class Backtester:
         self._venue = Venue(visible, panel.rows(options.start, options.end))
         self._benchmark = find_benchmark(options.benchmark, self._venue)
         self._latest: Ledger | None = None
+        if options.dividends == "cash" and not pays_dividends(panel).any():
+            raise DataError(
+                "dividends='cash' needs their dates and amounts, and the panel has none. Load them with actions=, or "
+                "as a column of the prices."
+            )
 
     def run(self, strategy: Tradable, *, check: bool) -> BacktestResult:
         """Backtest one strategy, unless a likely split would change the result. Safe to call from several threads."""
@@ -112,12 +132,15 @@ class Backtester:
         options, is_table = self._options, isinstance(strategy, pd.DataFrame | pd.Series)
         given: Any = strategy
         own: Any = None if is_table else given if isinstance(given, Strategy | Blend) else Strategy(given)
+        own = own.under(options) if isinstance(own, Strategy) else own
         fill = resolve_fill(self._venue.panel, options.fill or (own and own.fill))
         costs = costs_in_force(options.costs or (own and own.costs), self._venue.panel)
         stops = options.stops or (own and own.stops)
         ledger = self._latest  # most of a sweep's strategies trade on the same terms
         if ledger is None or (ledger.fill, ledger.costs, ledger.stops) != (fill, costs, stops):
-            ledger = self._latest = Ledger(self._venue, fill, costs, stops)
+            ledger = self._latest = Ledger(
+                self._venue, fill, costs, stops, dividends=options.dividends, deposits=options.deposits
+            )
 
         scores, sources, decide = list[np.ndarray](), list[BuiltinSignal](), None
         if own is not None:
@@ -139,18 +162,16 @@ class Backtester:
             bars = slice(first, bars.stop)
         check_weights(benchmark, self._venue.panel, bars)
         run = ledger.run(decisions, self._capital, first=bars.start)
+        _refuse_impossible(run)
 
         risk_free = options.risk_free if options.risk_free is not None or costs.cash_rate is not None else 0.0
-        fallbacks = decisions.fallbacks + (self._venue.stop_fallbacks if stops else [])
+        fallbacks = decisions.fallbacks + (self._venue.stop_fallbacks if stops and stops.watches_bars else [])
         unchecked = not check and needs_check(strategy)
         setup = Setup(
-            venue=self._venue,
+            ledger=ledger,
             bars=bars,
             strategy=own,
             rebalance=options.rebalance,
-            fill=fill,
-            costs=costs,
-            stops=stops,
             benchmark=benchmark,
             risk_free=risk_free,
             scores=scores[0] if isinstance(own, Strategy) else None,
@@ -183,6 +204,26 @@ class Backtester:
         if self._options.benchmark is None and len(tracked) == 1:
             return weighted_benchmark(tracked.pop(), self._venue)
         return self._benchmark
+
+
+def _refuse_impossible(run: Run) -> None:
+    """A trade without an exchange rate, or a withdrawal of more than there is."""
+    if not len(run.records.flows):
+        return
+    panel = run.panel
+    if RATE_MISSING in run.blocked_counts:
+        blocked = run.blocked_table().loc[lambda table: table["reason"] == RATE_MISSING]
+        (first, symbol), last = blocked.iloc[0][["date", "symbol"]], blocked["date"].max()
+        raise DataError(
+            f"{symbol} is to be traded on {describe_time(first)}, before fx has a rate for "
+            f"{panel.instruments.loc[symbol, 'currency']}. Give earlier rates, or a start= after {describe_time(last)}."
+        )
+    if (grown := run.booked("grown")[-1]) <= -1:
+        amount, date = -run.booked("deposits")[-1], describe_time(panel.dates[run.bars.stop - 1])
+        raise InputError(
+            f"The money runs out on {date}: {amount:,.2f} is to be withdrawn, and the account has "
+            f"{-amount / grown:,.2f}. Withdraw less, or give an earlier end=."
+        )
 
 
 def _decisions(

@@ -82,6 +82,11 @@ def exposure(table: pd.DataFrame) -> go.Figure:
     return _over_time(traces, "Exposure", {"tickformat": ".0%"})
 
 
+def margin(share: pd.Series) -> go.Figure:
+    """The margin in use, as a share of equity."""
+    return _over_time([line(share, "margin", MAIN)], "Margin over equity", {"tickformat": ".0%"})
+
+
 def sector_exposure(table: pd.DataFrame) -> go.Figure:
     """Net position of each sector over time, as a share of equity."""
     shown = table.iloc[:: len(table) // 1500 + 1]

@@ -12,6 +12,7 @@ from quantgen.backtesting.attribution import Factors
 from quantgen.backtesting.diagnostics import ASSUMED_IMPACT
 from quantgen.backtesting.summary import is_relative
 from quantgen.core.display import show_figure, template
+from quantgen.data.instruments import exchange_rates
 from quantgen.data.panel import describe_time
 from quantgen.portfolio.mean_variance import MeanVariance
 
@@ -42,9 +43,11 @@ def write_outputs(result: Any, folder: Path, factors: Factors | None) -> Path:
     }
     document = {"format_version": SUMMARY_VERSION, "name": result.setup.title} | summary
     curves = pd.concat([result.equity, result.benchmark.rename("benchmark"), result.cash, result.drawdown], axis=1)
+    flows = result.flows.assign(margin=result.margin)
     files = {
-        "equity.csv": curves.reset_index(),
+        "equity.csv": curves.join(flows.loc[:, flows.any()]).reset_index(),
         **{f"{name}.csv": getattr(result, name) for name in ("fills", "blocked", "trades")},
+        **({"orders.csv": result.orders} if len(result.orders) else {}),
         "report.html": report_html(result, factors),
         "summary.json": json.dumps(document, indent=2, ensure_ascii=False) + "\n",
     }
@@ -61,7 +64,7 @@ def report_html(result: Any, factors: Factors | None) -> str:
     figures = [
         plots.equity(result.equity, result.benchmark),
         plots.drawdown(result.drawdown),
-        plots.monthly_returns(result.equity, capital),
+        plots.monthly_returns(result.growth, capital),
         plots.rolling_sharpe(
             result.returns - setup.riskless_returns(len(result.returns)), setup.panel.periods_per_year
         ),
@@ -69,7 +72,9 @@ def report_html(result: Any, factors: Factors | None) -> str:
         plots.turnover(result.turnover),
     ]
     if relative := is_relative(setup, result.run):
-        figures.insert(2, plots.against_benchmark(result.equity, result.benchmark, result.active_drawdown))
+        figures.insert(2, plots.against_benchmark(result.growth, result.benchmark_growth, result.active_drawdown))
+    if result.run.needs_margin:
+        figures.append(plots.margin(result.margin / result.run.solvent_equity))
     if setup.panel.sectors is not None:
         figures.append(plots.sector_exposure(result.sector_exposure))
     traded = result.turnover.gt(0)
@@ -97,7 +102,16 @@ def _sections(result: Any, factors: Factors | None) -> list[_Section]:
         and result.run.fill_count
     ):
         sections.append(_by_factor(result.attribution(rule.risk)))
-    for by in ("leg", "sector") if setup.panel.sectors is not None else ("leg",):
+    if len(choices := result.choices):
+        words = "Each from the dates before it. deflated_sharpe allows for the trials; sharpe_after is what followed."
+        shown = choices.astype(dict.fromkeys(choices.columns[:choices.columns.get_loc("score")], str))
+        sections.append(_section("Choices", words, shown.rename(index=describe_time)))
+    splits = {
+        "leg": True,
+        "sector": setup.panel.sectors is not None,
+        "currency": exchange_rates(setup.panel) is not None,
+    }
+    for by in filter(splits.get, splits):
         table = result.attribution(by)
         table.loc["Total"] = table.sum()
         sections.append(_section(f"Profit by {by}", "After costs, with the mean exposure.", table))
@@ -118,6 +132,9 @@ def _sections(result: Any, factors: Factors | None) -> list[_Section]:
             "Of the fills, 95% stay under volume_share of their bar's volume."
         )
         sections.append(_section("Capacity", words, result.capacity()))
+    if len(result.orders):
+        table = pd.crosstab(result.orders["type"], result.orders["status"]).map("{:,}".format)
+        sections.append(_section("Orders", "orders.csv lists each one.", table))
     if blocked := result.run.blocked_counts:
         table = pd.Series(blocked, name="blocked_orders").rename_axis("reason").to_frame()
         sections.append(_section("Blocked orders", "blocked.csv lists each one.", table))

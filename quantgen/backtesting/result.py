@@ -14,6 +14,7 @@ from quantgen.backtesting import assumptions, attribution, diagnostics
 from quantgen.backtesting.assumptions import Setup
 from quantgen.backtesting.attribution import Factors, factor_regression
 from quantgen.backtesting.risk_attribution import factor_attribution
+from quantgen.backtesting.strategy import Strategy
 from quantgen.backtesting.summary import key_figures
 from quantgen.backtesting.to_vectorbt import portfolio_of
 from quantgen.core.display import Result, View, show_figure
@@ -39,18 +40,23 @@ class BacktestResult(Result):
 
     @property
     def equity(self) -> pd.Series:
-        """Cash plus positions, in currency."""
+        """Cash plus shares, in currency. Futures and perpetuals have settled their profit into the cash."""
         return self._series(self.run.equity, "equity")
 
     @property
+    def growth(self) -> pd.Series:
+        """The starting capital compounded at `returns`: equity, had there been no deposits or withdrawals."""
+        return self._series(self.run.growth, "growth")
+
+    @property
     def returns(self) -> pd.Series:
-        """Simple returns after costs, from the second bar on. They compound to the total return."""
+        """Simple, time-weighted returns after costs, from the second bar on. They compound to the total return."""
         return pd.Series(self.run.returns, self._dates[1:], name="returns")
 
     @property
     def drawdown(self) -> pd.Series:
         """Fall from the highest equity so far, or from the starting capital; negative."""
-        equity = self.run.equity
+        equity = self.run.growth
         return self._series(equity / np.maximum(np.maximum.accumulate(equity), self.run.capital) - 1.0, "drawdown")
 
     @property
@@ -60,14 +66,20 @@ class BacktestResult(Result):
 
     @property
     def benchmark(self) -> pd.Series:
-        """The starting capital, had it followed the benchmark."""
+        """The starting capital and any deposits, had they followed the benchmark."""
+        growth = self.benchmark_growth
+        return growth * (1 + np.cumsum(self.run.booked("deposits") / growth.to_numpy()))
+
+    @property
+    def benchmark_growth(self) -> pd.Series:
+        """Likewise for the starting capital alone."""
         name, returns, *_ = self.setup.benchmark
         return self._series(self.run.capital * np.cumprod(np.r_[1.0, 1.0 + returns[: len(self._dates) - 1]]), name)
 
     @property
     def active_drawdown(self) -> pd.Series:
         """Fall of equity over the benchmark from that ratio's highest so far; negative."""
-        lead = self.run.equity / self.benchmark.to_numpy()
+        lead = self.run.growth / self.benchmark_growth.to_numpy()
         return self._series(lead / np.maximum(np.maximum.accumulate(lead), 1.0) - 1.0, "active_drawdown")
 
     @property
@@ -93,6 +105,28 @@ class BacktestResult(Result):
         """Interest at each bar, in currency: positive on cash, and negative on margin."""
         return self._series(self.run.booked("interest"), "interest")
 
+    @property
+    def flows(self) -> pd.DataFrame:
+        """At each bar, in currency and positive when received: deposits, dividends in cash, and funding."""
+        received = {name: self.run.booked(name) for name in ("deposits", "dividends", "funding")}
+        return pd.DataFrame(received, self._dates.view())
+
+    @property
+    def margin(self) -> pd.Series:
+        """The margin that the positions need at each close, in currency."""
+        return self._series(self.run.booked("margin"), "margin")
+
+    @property
+    def choices(self) -> pd.DataFrame:
+        """What a `Tuned` strategy chose at each date. Empty for any other."""
+        strategy = self.setup.strategy
+        return strategy.choices(self.setup.panel) if isinstance(strategy, Strategy) else pd.DataFrame()
+
+    @cached_property
+    def orders(self) -> pd.DataFrame:
+        """One row per `qg.Order`, by the date of its decision: its terms, the shares `filled`, and its `status`."""
+        return self.run.orders_table()
+
     @cached_property
     def targets(self) -> pd.DataFrame:
         """Target weights, indexed by the date on whose close they were decided."""
@@ -102,7 +136,7 @@ class BacktestResult(Result):
 
     @cached_property
     def positions(self) -> pd.DataFrame:
-        """Real shares held, to be priced at `raw_close`. Reinvested dividends add fractions of a share."""
+        """Real shares or contracts held, to be priced at `raw_close`. Reinvested dividends add fractions of a share."""
         return self._frame(self.run.shares(self.run.bars))
 
     @cached_property
@@ -115,7 +149,8 @@ class BacktestResult(Result):
         """One row per fill: date, symbol, side, shares, price, value, fee, slippage and reason.
 
         Shares and value are negative for sales. The price is on the scale of `raw_close` and includes the slippage,
-        so cash changes by `-value - fee`.
+        so cash changes by `-value - fee`; for a future or a perpetual, whose `contract` is named, by `-slippage - fee`.
+        Prices are in the symbol's currency, and amounts in the account's.
         """
         return self.run.fills_table()
 
@@ -128,8 +163,8 @@ class BacktestResult(Result):
     def trades(self) -> pd.DataFrame:
         """One row per round trip, from flat to flat: symbol, side, entry and exit, bars held, profit and exit reason.
 
-        Prices are means over the trip's fills. Profit is after fees and slippage, and `return` is profit over all that
-        was put in. A trip that is still open is valued at the last price.
+        Prices are means over the trip's fills. Profit is after fees and slippage, with dividends in cash, funding and
+        rolls, and `return` is profit over all that was put in. A trip that is still open is valued at the last price.
         """
         return attribution.trades_table(self.run, self.setup.panel)
 
@@ -181,7 +216,8 @@ class BacktestResult(Result):
     def attribution(self, by: str | RiskModel = "sector") -> pd.DataFrame:
         """Profit after costs, in currency, and mean exposure, by "sector", "leg" or "symbol"; or by a risk model.
 
-        Interest has a row of its own, and the profits add up to the final equity less the capital.
+        By "currency", the profit is also split into its `local` part and what the `exchange` rate did to shares held.
+        Interest has a row of its own, and the profits add up to the final equity less the capital and deposits.
 
         With a `RiskModel`, rows are by kind and factor, from the holdings at each close. `return` adds up to the mean
         return a year, `risk` to its deviation, and `forecast_risk` to the model's. A long-only or index-tracking book

@@ -10,17 +10,20 @@ from pathlib import Path
 from typing import Any, TypeGuard
 
 import numpy as np
+import pandas as pd
 
 from quantgen.alpha import Formula
 from quantgen.alpha.labels import FILLS
 from quantgen.alpha.signals import READY_MADE, Signal, describe_signal
+from quantgen.backtesting.options import RunOptions
+from quantgen.data import Panel
 from quantgen.errors import InputError, QuantgenError, check_call, check_choice, check_number, listing
 from quantgen.ledger.costs import Costs, check_costs
 from quantgen.ledger.market import Venue
 from quantgen.ledger.plan import KEEP, REBALANCE, SETTLE, Decisions
 from quantgen.ledger.result import Run
 from quantgen.ledger.run import Ledger
-from quantgen.ledger.schedule import SCHEDULES
+from quantgen.ledger.schedule import check_schedule
 from quantgen.ledger.stops import Stops, check_stops
 from quantgen.portfolio.entries import Frame, OnSignals, SignalFrames
 from quantgen.portfolio.mean_variance import MeanVariance
@@ -60,7 +63,8 @@ class Strategy:
             Series by symbol, named with the date; holdings are shares of equity at that close. It returns what
             `Rule.decide` does.
         rebalance: "bar" decides at every close. "daily", "weekly", "monthly", "quarterly" and "yearly" decide at the
-            close of each period's first bar. "week_end" and "month_end" need a market.
+            close of each period's first bar. "week_end" and "month_end" need a market. "30min", "8h" and the like
+            decide at the first close from each such time on, counted from midnight.
         costs: by default the market's usual ones, `Costs.usual(panel.market)`. `Costs()` is free.
         fill: "next_open", "next_close" or "same_close". By default the next open, or the next close without opens.
         name: a title for reports.
@@ -104,7 +108,7 @@ class Strategy:
             if type(self.rule).decide is Rule.decide:
                 raise InputError(f"{self.rule!r} must define decide(self, bar), which returns weights or None.")
             check_call(self.rule.decide, "A Rule's decide is called as decide(self, bar)", None)
-        check_choice("rebalance", self.rebalance, SCHEDULES)
+        check_schedule(self.rebalance)
         check_costs(self.costs)
         check_stops(self.stops)
         if self.fill is not None:
@@ -118,16 +122,17 @@ class Strategy:
         *,
         short_entries: Frame | None = None,
         short_exits: Frame | None = None,
-        size: float | None = None,
+        size: float | Signal | None = None,
         gross: float | None = None,
+        max_positions: int | None = None,
         **options: Any,
     ) -> "Strategy":
         """A strategy from vectorbt's tables of True and False, by date and symbol. Do not shift them: `fill` lags.
 
         An entry opens a position of weight `size` (by default, one over the number of symbols) or reverses one, and is
         ignored while that side is held. An entry and an exit on one bar cancel. Entries wait for cash, unless a
-        `gross` above 1 asks for leverage, as in `OnChange`. The tables cannot be checked for
-        look-ahead. `options` are the keywords of `Strategy`.
+        `gross` above 1 asks for leverage; that, `max_positions` and a formula for `size` are as in `OnChange`. The tables
+        cannot be checked for look-ahead. `options` are the keywords of `Strategy`.
         """
         if entries is None and short_entries is None:
             raise InputError("from_signals needs entries or short_entries.")
@@ -137,12 +142,25 @@ class Strategy:
                 "stop levels in stops=qg.Stops(...), and the starting cash in qg.backtest(..., capital=)."
             )
         frames = SignalFrames(entries=entries, exits=exits, short_entries=short_entries, short_exits=short_exits)
-        return cls(frames, OnSignals(size, gross=gross), **options)
+        return cls(frames, OnSignals(size, gross=gross, max_positions=max_positions), **options)
 
     @property
     def title(self) -> str:
         """Its name, or else its signal in words, or else its rule."""
         return self.name or (repr(rule_of(self)) if isinstance(self.signal, NoSignal) else describe_signal(self.signal))
+
+    @property
+    def candidates(self) -> "dict[str, Strategy]":
+        """The strategies that it chooses among, by name, if it is one that chooses."""
+        return {}
+
+    def choices(self, panel: Panel) -> pd.DataFrame:
+        """What it chose on this panel and when: nothing, unless it is `Tuned`."""
+        return pd.DataFrame()
+
+    def under(self, options: RunOptions) -> "Strategy":
+        """Itself, for a run with these options. One that chooses has to try its candidates under them too."""
+        return self
 
 
 def stands_alone(given: object) -> TypeGuard[Any]:
@@ -225,6 +243,8 @@ def blend_decisions(
     """The account's decisions, from each part's own and its share."""
     on_paper = Ledger(venue, fill, costs, on_paper=True)  # only the sum has to be tradable
     netted = net_decisions([(on_paper.run(part, capital * share), share) for part, share in parts], venue.bars)
+    if any(part.orders.count for part, _ in parts):
+        raise InputError("A Blend nets its parts' target weights, and one of them places orders. Run that one alone.")
     netted.fallbacks += [each for part, _ in parts for each in part.fallbacks]
     netted.weighs_costs = any(part.weighs_costs for part, _ in parts)
     return netted

@@ -9,9 +9,10 @@ from quantgen.backtesting.assumptions import Setup
 from quantgen.backtesting.strategy import tracked_fields
 from quantgen.core.jit import readonly
 from quantgen.data.alignment import compounded_between
+from quantgen.data.instruments import derivatives, exchange_rates, has_instruments
 from quantgen.ledger.result import Run
 from quantgen.metrics.kernels import compound, moments, regress
-from quantgen.metrics.returns import yearly_growth, yearly_ratio
+from quantgen.metrics.returns import money_weighted_return, yearly_growth, yearly_ratio
 
 _YEAR = np.timedelta64(365, "D")
 _INVESTED = 0.8  # mean net exposure
@@ -77,6 +78,7 @@ def excess_returns(setup: Setup, run: Run) -> np.ndarray:
 def is_relative(setup: Setup, run: Run) -> bool:
     """Whether the benchmark, and not cash, is the thing to beat: it tracks one, or picks names and stays invested."""
     is_long_only = len(setup.panel.symbols) > 1 and run.totals[4] >= _INVESTED and not run.booked("short").any()
+    is_long_only = is_long_only and not derivatives(setup.panel).any()
     return is_long_only or bool(tracked_fields(setup.strategy))
 
 
@@ -91,13 +93,13 @@ def key_figures(setup: Setup, run: Run, backdrop: Backdrop | None = None) -> dic
     returns = readonly(run.returns)
     years, benchmark_cagr, benchmark_sharpe, benchmark_drawdown = backdrop or Backdrop.of(setup, run)
 
-    final = float(run.equity[-1])
+    final, grown = float(run.equity[-1]), float(run.growth[-1]) / run.capital
     mean, spread, downside = moments(returns)
     fixed_rate = setup.fixed_risk_free
     earns = fixed_rate != 0
     excess = readonly(excess_returns(setup, run)) if earns else returns
     excess_mean, excess_spread, _ = moments(excess) if earns else (mean, spread, downside)
-    cagr = yearly_growth(final / run.capital, years)
+    cagr = yearly_growth(grown, years)
     shared, rival_cagr = _Shared.of(setup, run), cagr
     if shared.closes is not None:
         excess = shared.excess(returns)
@@ -114,7 +116,7 @@ def key_figures(setup: Setup, run: Run, backdrop: Backdrop | None = None) -> dic
         tracking = active_drawdown = math.nan
     turnover, costs, interest, gross, net, drawdown = run.totals
     figures = {
-        "total_return": final / run.capital - 1.0,
+        "total_return": grown - 1.0,
         "cagr": cagr,
         "volatility": spread * math.sqrt(per_year),
         "sharpe": yearly_ratio(excess_mean, excess_spread, per_year),
@@ -143,6 +145,29 @@ def key_figures(setup: Setup, run: Run, backdrop: Backdrop | None = None) -> dic
         "frozen_positions": len(run.frozen_columns),
         "ruined": run.ruined,
     }
+    if len(run.records.flows):
+        figures |= _flow_figures(setup, run)
     if run.ruined:  # a mean of returns says nothing once one of them is a total loss, and can even be high
         figures |= dict.fromkeys(("sharpe", "sortino", "alpha", "alpha_t_stat", "information_ratio"), math.nan)
+    return figures
+
+
+def _flow_figures(setup: Setup, run: Run) -> dict[str, float]:
+    """Those that only some accounts have. The data and the options say which, so a sweep's rows have the same."""
+    panel, ledger, figures = setup.panel, setup.ledger, {}
+    if ledger.deposits is not None:
+        deposits, times = run.booked("deposits"), _times(setup)[run.bars]
+        paid, years = np.append(run.capital, deposits), (times[-1] - np.append(times[0], times)) / _YEAR
+        figures["deposited"] = float(deposits.sum())
+        figures["money_weighted_return"] = money_weighted_return(paid, years, float(run.equity[-1]))
+    if ledger.dividends == "cash":
+        figures["dividends_received"] = float(run.booked("dividends").sum())
+    if has_instruments(panel):
+        if len(panel.funding):
+            figures["funding_paid"] = 0.0 - float(run.booked("funding").sum())
+        if exchange_rates(panel) is not None and not derivatives(panel).all():
+            figures["exchange_profit"] = float(run.exchange_gains.sum())
+        if run.needs_margin:
+            figures["peak_margin"] = float(np.nanmax(run.booked("margin") / run.solvent_equity, initial=0.0))
+            figures["liquidations"] = int(run.booked("calls").sum())
     return figures

@@ -10,7 +10,7 @@ from quantgen import backtesting
 from quantgen.backtesting import Blend, Strategy
 from quantgen.backtesting.strategy import blaming, read_strategy
 from quantgen.cli.data_options import takes_data_options
-from quantgen.cli.options import PRICES, STRATEGY, Check, Fill
+from quantgen.cli.options import PRICES, STRATEGY, Check, Deposits, Fill
 from quantgen.data import Panel, datasets, load
 from quantgen.errors import InputError, QuantgenError, check_choice
 from quantgen.ledger.costs import Costs
@@ -38,12 +38,14 @@ def backtest(
     formula: Annotated[str | None, typer.Option(help="A formula to trade, in place of a strategy file.")] = None,
     data: Annotated[str | None, typer.Option(help=f"{PRICES} Default: 20 US stocks.")] = None,
     rule: Annotated[str | None, typer.Option(help=f"{_RULE_HELP}.")] = None,
-    rebalance: Annotated[str | None, typer.Option(help="bar, daily, weekly, monthly, month_end, ...")] = None,
+    rebalance: Annotated[str | None, typer.Option(help="bar, daily, weekly, monthly, month_end, 30min, ...")] = None,
     fill: Fill = None,
     bps: Annotated[
         float | None, typer.Option(help="Basis points per side, in place of the market's usual costs.")
     ] = None,
     capital: Annotated[float, typer.Option(help="Starting cash.")] = 1e6,
+    deposits: Deposits = None,
+    dividends: Annotated[str, typer.Option(help="reinvest, or cash where they are recorded.")] = "reinvest",
     start: Annotated[str | None, typer.Option(help="First date; the signal still sees earlier ones.")] = None,
     end: Annotated[str | None, typer.Option(help="Last date.")] = None,
     benchmark: Annotated[str | None, typer.Option(help="A symbol or reference. Default: equal weights.")] = None,
@@ -63,9 +65,9 @@ def backtest(
     chosen = read_strategy(strategy) if strategy else Strategy(formula or "")
     panel = _prices(data, data_options)
     factor_returns = None if factors is None else load(factors, returns=factors_in, layout="wide")
-    if isinstance(chosen, Blend):
+    if isinstance(chosen, Blend) or chosen.candidates:
         if rule is not None:
-            raise InputError("--rule cannot apply to a blend, whose parts have their own.")
+            raise InputError("--rule cannot apply to a blend or a tuned strategy, whose parts have their own.")
     elif rule is not None:
         chosen = replace(chosen, rule=_parse_rule(rule))
     elif formula is not None and not allows_shorts(panel):
@@ -82,6 +84,8 @@ def backtest(
             end=end,
             benchmark=benchmark,
             risk_free=risk_free,
+            deposits=deposits,
+            dividends=dividends,
             check=check,
         )
     report = result.save(out, factors=factor_returns)

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from quantgen.cli.data_options import takes_data_options
-from quantgen.cli.options import Check, Data, Horizon, StrategyFile
+from quantgen.cli.options import Check, Data, Deposits, Horizon, StrategyFile
 from quantgen.data import load
 from quantgen.errors import QuantgenError
 
@@ -32,6 +32,10 @@ def signal(
     holdings: Annotated[
         str | None, typer.Option(help="A table of symbol and shares. Default: nothing is held.")
     ] = None,
+    paper: Annotated[
+        bool, typer.Option("--paper", help="Keep a paper account in --out. --cash and --holdings only start it.")
+    ] = False,
+    deposits: Deposits = None,
     asof: Annotated[str | None, typer.Option(help="A past close to replay.")] = None,
     now: Now = None,
     restricted: Annotated[list[str] | None, typer.Option(help=f"Never traded. {_NAMES}")] = None,
@@ -88,6 +92,8 @@ def signal(
             out=out,
             cash=cash,
             holdings=holdings,
+            paper=paper,
+            deposits=deposits,
             asof=asof,
             now=now,
             restrictions=live.Restrictions(**{name: given or () for name, given in lists.items()}),
@@ -100,7 +106,7 @@ def signal(
         )
         answer.update(day.summary(), exit_code=EXITS_ONLY if len(day.withheld) else 0)
         if dry_run:
-            answer["preview"] = day.orders.to_dict("records")
+            answer["preview"] = json.loads(day.orders.to_json(orient="records", double_precision=15))
 
 
 def status(
@@ -125,7 +131,11 @@ def reconcile(
     *,
     data: Data,
     runs: Annotated[Path, typer.Option(help="The folder that `quantgen signal` wrote to.")],
-    fills: Annotated[str, typer.Option(help="The broker's table of date, symbol, side, quantity, price and fee.")],
+    fills: Annotated[
+        str | None,
+        typer.Option(help="The broker's table of date, symbol, side, quantity, price and fee; not for paper."),
+    ] = None,
+    deposits: Deposits = None,
     start: Annotated[str | None, typer.Option(help="First trade date.")] = None,
     end: Annotated[str | None, typer.Option(help="Last trade date.")] = None,
     horizon: Horizon = 1,
@@ -137,7 +147,9 @@ def reconcile(
     from quantgen import live
 
     panel = load(data, **data_options)
-    result = live.reconcile(strategy, panel, runs=runs, fills=fills, start=start, end=end, horizon=horizon, check=check)
+    result = live.reconcile(
+        strategy, panel, runs=runs, fills=fills, deposits=deposits, start=start, end=end, horizon=horizon, check=check
+    )
     print(result)
     if len(result.ic) > 1:
         print(result.ic.to_string())

@@ -15,6 +15,7 @@ TABLE = "Which sheet or stacked table: a part of its title, or its number from 0
 StrategyFile = Annotated[Path, typer.Argument(help=STRATEGY)]
 Data = Annotated[str, typer.Option(help=PRICES)]
 Fill = Annotated[str | None, typer.Option(help="The price that is traded: next_open, next_close or same_close.")]
+Deposits = Annotated[str | None, typer.Option(help="A table of date and amount, negative to withdraw.")]
 Horizon = Annotated[int, typer.Option(help="Bars that the predicted return spans.")]
 Check = Annotated[bool, typer.Option(help="Check a function for look-ahead first.")]
 

@@ -18,10 +18,10 @@ _MOST_ROWS = 40
 _FORMATS = {
     "{:,.2%}": """total_return cagr volatility max_drawdown benchmark_cagr benchmark_max_drawdown excess_cagr alpha
         risk_free mean_return mean_win mean_loss volume_share r_squared excess_return tracking_error active_drawdown
-        return risk forecast_risk""",
-    "{:.1%}": "gross_exposure net_exposure long_exposure short_exposure win_rate",
+        return risk forecast_risk money_weighted_return""",
+    "{:.1%}": "gross_exposure net_exposure long_exposure short_exposure win_rate peak_margin",
     "{:,.0f}": """final_equity costs_paid interest_earned fill_count blocked_orders frozen_positions profit round_trips
-        still_open capital""",
+        still_open capital deposited dividends_received funding_paid exchange_profit liquidations local exchange trials""",
     "{:,.1f}": "mean_bars median_bars mean_days",
     "{:,.3f}": "coefficient p_value",
 }

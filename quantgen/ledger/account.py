@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from quantgen.core.jit import readonly
-from quantgen.ledger.kernels.state import Account
+from quantgen.ledger.kernels.state import MARGINED, POINT, Account
 from quantgen.ledger.kernels.valuation import value_account, weights_held
 from quantgen.ledger.stops import StopLevels
 
@@ -17,6 +17,7 @@ class Opening(NamedTuple):
         prices: the last known price of a unit; NaN before the first.
         scale: the units in one real share.
         unsettled: the names whose last order is not done.
+        specs: as `Ledger.specs` gives them for this close.
     """
 
     cash: float
@@ -25,22 +26,30 @@ class Opening(NamedTuple):
     scale: np.ndarray | float = 1.0
     unsettled: np.ndarray | bool = False
     levels: StopLevels | None = None
+    specs: np.ndarray | None = None
 
     def account(self) -> Account:
         """A copy for the kernels to change."""
-        return Account(
+        account = Account(
             cash=np.array([self.cash], float),
+            equity=np.zeros(1),
             units=self.units.astype(float),
             price=np.where(np.isnan(self.prices), 0.0, self.prices),
             scale=np.full(len(self.units), self.scale, float),
             unsettled=np.full(len(self.units), self.unsettled, bool),
+            specs=None if self.specs is None else self.specs.copy(),
         )
+        account.equity[0] = value_account(readonly(account.price), account)[1]
+        return account
 
-    def worth(self, units: np.ndarray, prices: np.ndarray | float, columns: np.ndarray | None = None) -> np.ndarray:
-        """Any units at any prices, in the account's money. The last axis is the symbols, or those at `columns`."""
-        ones = np.ones(len(self.units))
-        point = value_account(readonly(ones), self._replace(units=ones).account())[0]  # one unit at a price of 1
-        return units * prices * (point if columns is None else point[columns])
+    @property
+    def margined(self) -> np.ndarray:
+        """Which are futures or perpetuals."""
+        return np.zeros(len(self.units), bool) if self.specs is None else self.specs[MARGINED] != 0
+
+    def worth(self, units: np.ndarray, prices: np.ndarray | float) -> np.ndarray:
+        """Any units at any prices, in the account's money. The last axis is the symbols."""
+        return units * prices if self.specs is None else units * prices * self.specs[POINT]
 
     def weights(self) -> np.ndarray:
         """The positions as shares of equity, as a rule is given them."""

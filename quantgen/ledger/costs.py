@@ -12,10 +12,11 @@ from quantgen.alpha.alignment import as_dates
 from quantgen.data import Market, Panel
 from quantgen.data.alignment import days_of
 from quantgen.data.china_rules import are_funds
+from quantgen.data.instruments import derivatives
 from quantgen.data.markets import as_market
 from quantgen.data.panel import last_days
 from quantgen.errors import InputError, check_number, listing
-from quantgen.ledger.usual_costs import usual_tariff
+from quantgen.ledger.usual_costs import contract_tariff, usual_tariff
 
 Rate: TypeAlias = float | pd.Series
 
@@ -63,6 +64,14 @@ def describe_rate(rate: Rate) -> str:
 BASIS_POINT = 1e-4
 MOST_BPS = 3000
 
+_MOST_BY_SYMBOL = {
+    "bps": MOST_BPS,
+    "per_contract": None,
+    "spread_bps": MOST_BPS,
+    "spread_points": None,
+    "borrow_rate": 10,
+}
+
 BySymbol: TypeAlias = float | Mapping[str, float] | pd.Series
 
 
@@ -71,17 +80,20 @@ class Costs:
     """Trading and financing costs. Those not given are 0, so `Costs()` is free. See also `Costs.usual`.
 
     A basis point (bp) is 0.01% of the value traded. Rates are fractions a year (0.036 is 3.6%), accrued per calendar
-    night, actual/360. `spread_bps` and `borrow_rate` are a number, or one for every symbol. The taxes,
+    night, actual/360. `bps`, `spread_bps` and `borrow_rate` are a number, or one for every symbol, and
+    `per_contract` and `spread_points` one for every future and perpetual, which bear no tax and no borrow. The taxes,
     `cash_rate` and `margin_rate` are a number, or a Series by the date from which each rate holds. There is no tax
     before its first date.
 
     Args:
         bps: commission on each side, buying or selling.
-        min_fee: least commission per fill, in currency.
+        per_contract: commission for each contract, in its own currency.
+        min_fee: least commission per fill, in the account's currency.
         buy_tax_bps: tax on purchases, those that cover a short included.
         sell_tax_bps: tax on sales, short sales included.
         slippage_bps: how far every fill is from the bar's price, against the trader.
         spread_bps: the whole bid-ask spread, half of which each fill pays.
+        spread_points: likewise for contracts, in points of their price.
         impact: coefficient of the square-root law, usually 0.5 to 1. A fill is worse by `impact` x volatility x
             sqrt(value traded / mean value traded per bar), both taken from the 20 bars before it.
         max_volume_share: largest share of a bar's volume that one fill may take. The rest lapses.
@@ -90,12 +102,14 @@ class Costs:
         margin_rate: paid on borrowed cash. By default, the cash rate.
     """
 
-    bps: float = 0.0
+    bps: BySymbol = 0.0
+    per_contract: BySymbol = 0.0
     min_fee: float = 0.0
     buy_tax_bps: float | pd.Series = 0.0
     sell_tax_bps: float | pd.Series = 0.0
     slippage_bps: float = 0.0
     spread_bps: BySymbol = 0.0
+    spread_points: BySymbol = 0.0
     impact: float = 0.0
     max_volume_share: float | None = None
     borrow_rate: BySymbol = 0.0
@@ -103,27 +117,28 @@ class Costs:
     margin_rate: Rate | None = None
 
     def __post_init__(self) -> None:
-        for name in ("bps", "slippage_bps"):
-            check_number(name, getattr(self, name), at_least=0, at_most=MOST_BPS)
+        check_number("slippage_bps", self.slippage_bps, at_least=0, at_most=MOST_BPS)
         for name in ("buy_tax_bps", "sell_tax_bps"):
             object.__setattr__(self, name, _checked_tax(name, getattr(self, name)))
         for name in ("min_fee", "impact"):
             check_number(name, getattr(self, name), at_least=0)
         if self.max_volume_share is not None:
             check_number("max_volume_share", self.max_volume_share, above=0, at_most=1)
-        for name, most in {"spread_bps": MOST_BPS, "borrow_rate": 10}.items():
+        for name, most in _MOST_BY_SYMBOL.items():
             object.__setattr__(self, name, _checked_by_symbol(name, getattr(self, name), most))
         for name in ("cash_rate", "margin_rate"):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, checked_rate(name, getattr(self, name)))
 
     @staticmethod
-    def usual(market: Market | str | None = None) -> "Costs":
+    def usual(market: Market | Panel | str | None = None) -> "Costs":
         """What a backtest charges when costs are left out: a market's commission, spread, taxes, borrow and margin.
 
-        docs/reference/markets-and-costs.md lists them.
+        docs/reference/markets-and-costs.md lists them. Given a panel, they include those of its instruments.
         To change one, use `dataclasses.replace(Costs.usual("uk"), buy_tax_bps=0)`.
         """
+        if isinstance(market, Panel):
+            return costs_in_force(None, market)
         market = as_market(market)
         return _usual(market.calendar if market else None, taxed=True)
 
@@ -134,14 +149,16 @@ class Costs:
         return hash(str(self))
 
     def __str__(self) -> str:
-        spread, borrow = self.spread_bps, self.borrow_rate
+        spread, borrow, each, points = self.spread_bps, self.borrow_rate, self.per_contract, self.spread_points
         parts = [
-            self.bps and f"{self.bps:g} bp per side",
+            "commissions by symbol" if isinstance(self.bps, Mapping) else self.bps and f"{self.bps:g} bp per side",
+            "fees per contract" if isinstance(each, Mapping) else each and f"{each:g} per contract",
             self.min_fee and f"minimum fee {self.min_fee:g}",
             _describe_tax("buy", self.buy_tax_bps),
             _describe_tax("sell", self.sell_tax_bps),
             self.slippage_bps and f"{self.slippage_bps:g} bp slippage",
             "spreads by symbol" if isinstance(spread, Mapping) else spread and f"{spread:g} bp spread",
+            "spreads by contract" if isinstance(points, Mapping) else points and f"spread of {points:g} points",
             self.impact and f"square-root impact {self.impact:g}",
             self.max_volume_share and f"fills capped at {100 * self.max_volume_share:g}% of volume",
             "borrow by symbol" if isinstance(borrow, Mapping) else borrow and f"borrow at {describe_rate(borrow)}",
@@ -153,10 +170,15 @@ class Costs:
 
 def costs_in_force(given: Costs | None, panel: Panel) -> Costs:
     """The costs of trading this panel, for a strategy that states these or leaves them out."""
-    if given is not None or panel.market is None:
-        return given or Costs.usual()
-    calendar = panel.market.calendar
-    return _usual(calendar, taxed=not (calendar == "XSHG" and are_funds(panel.symbols)))
+    if given is not None:
+        return given
+    calendar = panel.market.calendar if panel.market else None
+    usual = _usual(calendar, taxed=not (calendar == "XSHG" and are_funds(panel.symbols)))
+    if not derivatives(panel).any():
+        return usual
+    if "usual costs" not in panel.memo:
+        panel.memo["usual costs"] = Costs(**contract_tariff(vars(usual), panel.instruments))
+    return panel.memo["usual costs"]
 
 
 @cache
@@ -203,7 +225,7 @@ def _describe_tax(side: str, tax: float | pd.Series) -> str | None:
     return f"{tax:g} bp {side} tax" if tax else None
 
 
-def _checked_by_symbol(name: str, values: BySymbol, most: float) -> float | dict[str, float]:
+def _checked_by_symbol(name: str, values: BySymbol, most: float | None) -> float | dict[str, float]:
     if not isinstance(values, Mapping | pd.Series):
         check_number(name, values, at_least=0, at_most=most)
         return values

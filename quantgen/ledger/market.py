@@ -1,5 +1,6 @@
 """A panel as the ledger sees it: prices, halts and frictions, each worked out once however many backtests run."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,12 +13,15 @@ from quantgen.alpha.labels import fill_lag
 from quantgen.core.jit import readonly
 from quantgen.data import Panel
 from quantgen.data.delistings import delistings_of
+from quantgen.data.instruments import derivatives, exchange_rates, has_instruments, priced, traded_prices
 from quantgen.data.price_vetoes import suspects_of
 from quantgen.errors import DataError, listing
 from quantgen.ledger.costs import BASIS_POINT, DAYS_IN_A_RATE_YEAR, Costs, Rate, by_symbol, rate_into_each_bar, taxes_on
+from quantgen.ledger.events import listed
 from quantgen.ledger.kernels.halts import mark_idle, mark_limits, rows_without_range
-from quantgen.ledger.kernels.state import DELISTED, NO_VOLUME, OPEN, StopTerms, Tape, Terms
+from quantgen.ledger.kernels.state import DELISTED, NO_RATE, NO_VOLUME, OPEN, StopTerms, Tape, Terms
 from quantgen.ledger.schedule import decision_mask
+from quantgen.ledger.specs import points
 from quantgen.ledger.stops import Stops
 
 BLIND_STOPS = "Stops need highs and lows, which the panel lacks"
@@ -27,7 +31,7 @@ _MOVE_NOTES = {
     "jump": "Price jumps count as real, since nothing in the data marks them as splits or bad ticks",
     "split": "Splits were inferred from the bars, with the nearest usual ratio",
 }
-_NOTHING = readonly(np.empty((0, 0)))
+NOTHING = readonly(np.empty((0, 0)))
 
 
 class ExpectedCosts(NamedTuple):
@@ -35,7 +39,7 @@ class ExpectedCosts(NamedTuple):
 
     Attributes:
         taxes: bars x (purchases, sales), or one row.
-        slippage, borrow: by symbol; the second for one bar.
+        slippage, borrow: by symbol; the second for one bar. The first has any commission that differs by symbol.
         impact: bars x symbols, per root of the value traded; empty without any.
         most: likewise, the largest value that a fill may have.
     """
@@ -66,6 +70,17 @@ class Venue:
         self._halts: dict[str, np.ndarray] = {}
         self._schedules: dict[str, np.ndarray] = {}
 
+    @property
+    def ranges(self) -> dict[str, np.ndarray]:
+        """The opens, if any; the highs and the lows, or else the closes; and the halts at the open."""
+        panel = self.panel
+        has_range, first = "high" in panel and "low" in panel, "open" if "open" in panel else "close"
+        extremes = {name: ledger_prices(panel, name if has_range else "close") for name in ("high", "low")}
+        return extremes | {
+            "open": ledger_prices(panel, "open") if "open" in panel else NOTHING,
+            "halts": self._halts_at(first),
+        }
+
     def decision_bars(self, rebalance: str) -> np.ndarray:
         """The bars on whose close this schedule decides."""
         if rebalance not in self._schedules:
@@ -76,19 +91,22 @@ class Venue:
     def next_bar(self, costs: Costs, prices: np.ndarray, closed: np.ndarray) -> Tape:
         """The bar after the last, as far as it can be foreseen: these prices, the same volume, and no time.
 
-        The names that are `closed`, or have no last close, do not trade.
+        The names that are `closed`, or have no last close though their market was open, do not trade.
         """
-        panel, impact = self.panel, _NOTHING
+        panel, impact = self.panel, NOTHING
         if costs.impact:
             usual, volatility = (known[-1:] for known in self._depth(self._traded()))
             impact = readonly(costs.impact * np.nan_to_num(volatility, nan=self._assumed_volatility) / np.sqrt(usual))
-        quotes = readonly(np.where(np.isnan(panel.array("close")[-1:]), np.nan, prices))
+        quotes = readonly(np.where(listed(panel)[-1:], prices, np.nan))
+        halts = np.where(closed, NO_VOLUME, OPEN)
+        if (rates := exchange_rates(panel)) is not None:
+            halts[np.isnan(rates[-1])] = NO_RATE
         return Tape(
             close=quotes,
             fill=quotes,
-            raw_close=_NOTHING,
-            volume=readonly(panel.array("volume")[-1:]) if costs.max_volume_share else _NOTHING,
-            halts=readonly(np.where(closed, NO_VOLUME, OPEN).astype(np.uint8)[None]),
+            raw_close=NOTHING,
+            volume=readonly(panel.array("volume")[-1:]) if costs.max_volume_share else NOTHING,
+            halts=readonly(halts.astype(np.uint8)[None]),
             impact=impact,
             nights=readonly(np.zeros(1)),
             delisting_bar=np.full(0, -1),
@@ -99,7 +117,7 @@ class Venue:
         """These terms at `next_bar`, which is decided on and filled at once."""
         market, today = self.panel.market, self.panel.days[-1]
         taxes = readonly(taxes_on(costs, pd.DatetimeIndex([market.next_session(today) if market else today])))
-        return terms._replace(taxes=taxes, interest=_NOTHING, lag=0, at_close=True)
+        return terms._replace(taxes=taxes, interest=NOTHING, lag=0, at_close=True)
 
     def tradable(self) -> np.ndarray:
         """Bars x symbols: whether a name is in the universe, has a price, and is neither suspended nor delisted."""
@@ -110,7 +128,7 @@ class Venue:
     def open_for_trade(self) -> np.ndarray:
         """The same, whether or not it is in the universe."""
         if "open for trade" not in (memo := self.panel.memo):
-            halts, is_priced = self._halts_at("close"), self.panel.array("close") > 0
+            halts, is_priced = self._halts_at("close"), priced(self.panel)
             is_open = is_priced & (halts != NO_VOLUME) & (halts != DELISTED) if len(halts) else is_priced
             memo["open for trade"] = readonly(is_open)
         return memo["open for trade"]
@@ -127,16 +145,16 @@ class Venue:
         panel = self.panel
         if (known := panel.memo.get("expected costs")) and known[0] is costs:
             return known[1]
-        terms, impact, most = self.terms("next_close", costs), _NOTHING, _NOTHING
+        terms, impact, most = self.terms("next_close", costs), NOTHING, NOTHING
         if costs.impact or costs.max_volume_share:
             usual, volatility = self._depth(self._traded())
             impact = costs.impact * np.nan_to_num(volatility, nan=self._assumed_volatility) / np.sqrt(usual)
             # A name that has never traded has no depth.
             most = np.nan_to_num(usual * costs.max_volume_share if costs.max_volume_share else usual * 0 + 1e30)
         borrow = by_symbol(costs, "borrow_rate", panel.symbols) * 365 / DAYS_IN_A_RATE_YEAR / panel.periods_per_year
-        found = ExpectedCosts(
-            terms.fee, terms.min_fee, terms.taxes, terms.slippage, borrow, np.nan_to_num(impact), most
-        )
+        slippage = terms.slippage + (by_symbol(costs, "bps", panel.symbols) * BASIS_POINT - terms.fee)
+        borrow *= ~derivatives(panel)
+        found = ExpectedCosts(terms.fee, terms.min_fee, terms.taxes, slippage, borrow, np.nan_to_num(impact), most)
         panel.memo["expected costs"] = costs, found
         return found
 
@@ -180,14 +198,16 @@ class Venue:
     def tape(self, fill: str, costs: Costs) -> Tape:
         """The bars, for orders that fill in this way."""
         panel, field = self.panel, "open" if fill == "next_open" else "close"
-        close, raw_close = panel.array("close"), panel.array("raw_close")
+        raw_close = NOTHING if panel.array("raw_close") is panel.array("close") else panel.array("raw_close")
+        if len(raw_close) and (margined := derivatives(panel)).any():  # a contract is always one unit
+            raw_close = NOTHING if margined.all() else readonly(np.where(margined, np.nan, raw_close))
         return Tape(
-            close=close,
-            fill=panel.array(field),
-            raw_close=_NOTHING if raw_close is close else raw_close,
-            volume=panel.array("volume") if costs.max_volume_share else _NOTHING,
+            close=ledger_prices(panel, "close"),
+            fill=ledger_prices(panel, field),
+            raw_close=raw_close,
+            volume=panel.array("volume") if costs.max_volume_share else NOTHING,
             halts=self._halts_at(field),
-            impact=readonly(costs.impact * self._unit_impact) if costs.impact else _NOTHING,
+            impact=readonly(costs.impact * self._unit_impact) if costs.impact else NOTHING,
             nights=self.nights,
             delisting_bar=self.delistings[0],
             delisting_return=self.delistings[1],
@@ -199,10 +219,14 @@ class Venue:
             if getattr(costs, option) and "volume" not in self.panel:
                 raise DataError(f"Costs({option}=...) needs the field 'volume', which the panel lacks.")
         market, symbols = self.panel.market, self.panel.symbols
-        borrow = by_symbol(costs, "borrow_rate", symbols) / DAYS_IN_A_RATE_YEAR
-        allowed = allows_shorts(self.panel)
+        borrow = by_symbol(costs, "borrow_rate", symbols) / DAYS_IN_A_RATE_YEAR * ~derivatives(self.panel)
+        allowed, lot, sizes = (
+            _allows_short_shares(self.panel),
+            float(market.lot_size if market else 0),
+            self._order_sizes,
+        )
         return Terms(
-            fee=costs.bps * BASIS_POINT,
+            fee=0.0 if isinstance(costs.bps, Mapping) else costs.bps * BASIS_POINT,  # else in the specs
             min_fee=float(costs.min_fee),
             taxes=readonly(taxes_on(costs, self.panel.days)),
             slippage=(costs.slippage_bps + 0.5 * by_symbol(costs, "spread_bps", symbols)) * BASIS_POINT,
@@ -210,8 +234,8 @@ class Venue:
             borrow=borrow if costs.borrow_rate else borrow[:0],
             interest=self.interest(costs),
             volume_share=float(costs.max_volume_share or 0),
-            lot=float(market.lot_size if market else 0),
-            order_sizes=self._order_sizes,
+            lot=float(sizes[:, 1].max()) if len(sizes) else lot,
+            order_sizes=sizes,
             no_shorts=not allowed,
             no_overnight_shorts=allowed and market is not None and not market.shorts,
             no_same_day_sales=market is not None and not market.same_day_sales,
@@ -221,28 +245,29 @@ class Venue:
 
     @cached_property
     def _order_sizes(self) -> np.ndarray:
-        market = self.panel.market
-        if market is None:
-            return _NOTHING
-        sizes = market.order_sizes(self.panel.symbols)
-        return _NOTHING if (sizes == market.lot_size).all() else readonly(sizes)
+        panel, market = self.panel, self.panel.market
+        if market is None and not has_instruments(panel):
+            return NOTHING
+        sizes = market.order_sizes(panel.symbols) if market else np.zeros((len(panel.symbols), 2))
+        if has_instruments(panel):
+            lots = panel.instruments["lot"].to_numpy()[:, None]
+            sizes = np.where(np.isnan(lots), sizes, lots)
+        return NOTHING if (sizes == (market.lot_size if market else 0)).all() else readonly(sizes.astype(float))
 
     def interest(self, costs: Costs) -> np.ndarray:
         """What cash earns and what margin costs on the way into each bar, as two columns; empty without rates."""
         if costs.cash_rate is None and costs.margin_rate is None:
-            return _NOTHING
+            return NOTHING
         earned = self.rate("cash_rate", 0.0 if costs.cash_rate is None else costs.cash_rate)
         paid = earned if costs.margin_rate is None else self.rate("margin_rate", costs.margin_rate)
         return readonly(np.column_stack([earned, paid]) * self.nights[:, None] / DAYS_IN_A_RATE_YEAR)
 
     def stop_terms(self, stops: Stops) -> StopTerms:
         """The distances, and the prices on which they are watched."""
-        panel = self.panel
-        high, low = (panel.array(name if "high" in panel and "low" in panel else "close") for name in ("high", "low"))
-        opens = panel.array("open") if "open" in panel else _NOTHING
-        loss, trailing, profit = (float(distance or 0) for distance in (stops.loss, stops.trailing, stops.profit))
-        halts = self._halts_at("open" if len(opens) else "close")
-        return StopTerms(loss=loss, trailing=trailing, profit=profit, open=opens, high=high, low=low, halts=halts)
+        if (known := self.panel.memo.get("stop distances")) is None or known[0] != stops:
+            known = self.panel.memo["stop distances"] = stops, readonly(stops.distances(self.panel))
+        trails, timed, groups = stops.trailing is not None, stops.bars is not None, stops.group_numbers(self.panel)
+        return StopTerms(distances=known[1], trails=trails, timed=timed, groups=groups, **self.ranges)
 
     def _halts_at(self, field: str) -> np.ndarray:
         if field not in self._halts:
@@ -280,11 +305,14 @@ class Venue:
         known = {name: panel.array(name) for name in ("close", "is_st") if name in panel}
         limits = panel.market.price_limits(panel.days, panel.symbols, **known) if panel.market else None
         if limits is not None:
-            mark_limits(panel.array(field), panel.array("close"), readonly(limits), self.nights, halts)
+            limits = readonly(limits * ~derivatives(panel))
+            mark_limits(panel.array(field), panel.array("close"), limits, self.nights, halts)
         if "volume" in panel:
             mark_idle(panel.array("volume"), halts)
         for bar, column, _, until in zip(*delistings_of(panel), strict=True) if len(self.delistings[0]) else ():
             halts[bar + (field == "open") : until, column] = DELISTED
+        if (rates := exchange_rates(panel)) is not None:
+            halts[np.isnan(rates) & priced(panel)] = NO_RATE
         return halts if halts.any() else halts[:0]
 
     @cached_property
@@ -305,6 +333,8 @@ class Venue:
 
     def _traded(self) -> np.ndarray:
         value = self.panel.array("volume") * self.panel.array("raw_close")
+        if has_instruments(self.panel):
+            value = np.abs(value) * points(self.panel)
         value[value <= 0] = np.nan
         return value
 
@@ -313,8 +343,23 @@ class Venue:
         return _ASSUMED_YEARLY_VOLATILITY / np.sqrt(self.panel.periods_per_year)
 
 
+def ledger_prices(panel: Panel, field: str) -> np.ndarray:
+    """The "open", "high", "low" or "close" of the ledger's units: a share's adjusted, and a contract's as traded."""
+    return traded_prices(panel, field) if has_instruments(panel) else panel.array(field)
+
+
+def share_scales(panel: Panel, columns: np.ndarray | slice = slice(None)) -> np.ndarray:
+    """Bars x these symbols: the ledger's units in one real share, which for a contract is 1. NaN without a price."""
+    raw, close = panel.array("raw_close")[:, columns], panel.array("close")[:, columns]
+    return np.divide(raw, close, out=close * 0 + 1, where=~derivatives(panel)[columns])
+
+
 def allows_shorts(panel: Panel) -> bool:
     """Whether a short can be held from one of the panel's bars to the next."""
+    return _allows_short_shares(panel) or bool(derivatives(panel).any())
+
+
+def _allows_short_shares(panel: Panel) -> bool:
     market = panel.market
     return market is None or bool(market.shorts or (market.intraday_shorts and panel.dates.tz is not None))
 

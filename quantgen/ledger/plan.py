@@ -14,12 +14,14 @@ from quantgen.core.jit import readonly
 from quantgen.data import Panel
 from quantgen.data.panel import describe_time
 from quantgen.errors import InputError
+from quantgen.ledger.events import listed
 from quantgen.ledger.kernels.state import KEEP, REBALANCE, Plan
 from quantgen.ledger.kernels.state import SETTLE as SETTLE
+from quantgen.ledger.orders import OrderBook
 from quantgen.ledger.view import AccountView
 
 # From a row of `Decisions` and the account at its close to target weights, or None to hold. A name whose target is
-# exactly its holding is left untraded.
+# exactly its holding is left untraded. It may also enter orders in `Decisions.orders`.
 Step = Callable[[int, AccountView], np.ndarray | None]
 
 
@@ -42,6 +44,7 @@ class Decisions:
     has_held: bool = False  # whether the account is known to have had a position by the latest step
     weighs_costs: bool = False  # whether other costs or capital would have led to other decisions
     state: dict[str, Any] = field(default_factory=dict)  # what a rule in Python remembers after the latest step
+    orders: OrderBook = field(default_factory=OrderBook)
 
     def fall_back(self, found: Iterable[tuple[int, str]]) -> None:
         """List, by row, what was done in place of what was asked."""
@@ -51,6 +54,11 @@ class Decisions:
     def stepwise(cls, bars: np.ndarray, active: np.ndarray, width: int, step: Step) -> "Decisions":
         """Decisions that `step` makes one at a time."""
         return cls(bars, np.zeros((len(bars), width)), active, np.zeros((len(bars), width), np.int8), step=step)
+
+    @classmethod
+    def none(cls, width: int) -> "Decisions":
+        """No decision at all."""
+        return cls(np.empty(0, np.int64), np.empty((0, width)), np.empty(0, bool))
 
     def take_step(self, row: int, account: AccountView) -> bool:
         """Fill in one row from the account at its close. Returns False if it holds."""
@@ -81,7 +89,7 @@ class Decisions:
         """The kernels' view of these decisions. It sees rows that are filled in later."""
         row, decided = np.full(bar_count, -1), np.flatnonzero(self.active)
         row[self.bars[decided]] = decided
-        return Plan(readonly(self.weights), readonly(self.modes), readonly(self.fresh_bar), row)
+        return Plan(readonly(self.weights), readonly(self.modes), readonly(self.fresh_bar), row, self.orders.table)
 
 
 def rows_at(values: np.ndarray, bars: np.ndarray) -> np.ndarray:
@@ -111,7 +119,7 @@ def given_weights(weights: np.ndarray, panel: Panel, bars: np.ndarray) -> Decisi
 def candidate_scores(scores: np.ndarray, panel: Panel, bars: np.ndarray) -> np.ndarray:
     """The scores at these bars, NaN unless finite and for a name that has a price there."""
     chosen = rows_at(scores, bars)
-    return np.where(np.isfinite(chosen) & (rows_at(panel.array("close"), bars) > 0), chosen, np.nan)
+    return np.where(np.isfinite(chosen) & rows_at(listed(panel), bars), chosen, np.nan)
 
 
 def frame_decisions(weights: pd.DataFrame | pd.Series, panel: Panel, span: slice) -> Decisions:

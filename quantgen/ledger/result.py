@@ -9,23 +9,29 @@ import pandas as pd
 
 from quantgen.core.jit import readonly
 from quantgen.data import Panel
+from quantgen.data.instruments import derivatives, held_contracts
+from quantgen.ledger.events import last_bars, listed
 from quantgen.ledger.kernels import state
 from quantgen.ledger.kernels.state import Account, Plan, Records, Tape, Terms
 from quantgen.ledger.kernels.valuation import read_journal, value_account
+from quantgen.ledger.orders import orders_table, statuses
 from quantgen.ledger.stops import StopLevels
 from quantgen.ledger.view import whole_where_near
 
 SHORTS_REFUSED = "shorts not allowed"
+RATE_MISSING = "no exchange rate"
 BLOCK_REASONS = {
     state.NO_VOLUME: "suspended: no volume",
     state.LIMIT_UP: "limit up",
     state.LIMIT_DOWN: "limit down",
     state.DELISTED: "delisted",
+    state.NO_RATE: RATE_MISSING,
     state.NO_PRICE: "suspended: no price",
     state.NO_SHORTS: SHORTS_REFUSED,
     state.VOLUME_CAP: "volume cap",
     state.NO_CASH: "not enough cash",
     state.UNDER_A_LOT: "under one lot",
+    state.NO_MARGIN: "not enough margin",
     state.BOUGHT_TODAY: "bought today",
 }
 FILL_REASONS = {
@@ -35,12 +41,20 @@ FILL_REASONS = {
     state.BY_TRAILING_STOP: "trailing stop",
     state.BY_TAKE_PROFIT: "take profit",
     state.BY_END_OF_DAY: "end of day",
+    state.BY_TIME_STOP: "time stop",
+    state.BY_ROLL: "roll",
+    state.BY_LIQUIDATION: "liquidation",
+    state.BY_SPLIT: "cash in lieu",
+    state.BY_MARKET_ORDER: "market order",
+    state.BY_LIMIT_ORDER: "limit order",
+    state.BY_STOP_ORDER: "stop order",
+    state.BY_STOP_LIMIT_ORDER: "stop limit order",
 }
 
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
-    """One pass of the ledger over `bars`, which end early in ruin. `account` and `levels` are as it left them.
+    """One pass of the ledger over `bars`, which end early in ruin. `account`, `levels` and `resting` are as it left them.
 
     It keeps one line per bar. Fills and positions cost more to write than to compute, so they are made on demand:
     `repeat` runs the same plan again.
@@ -55,6 +69,7 @@ class Run:
     ruined: bool
     account: Account
     levels: StopLevels | None
+    resting: np.ndarray  # a row for each order that was taken up
     records: Records
     repeat: Callable[[], Records]
 
@@ -64,18 +79,26 @@ class Run:
         return self.records.journal[self.bars]
 
     def booked(self, name: str) -> np.ndarray:
-        """One column of the journal: cash, long, short, turnover, fees, slippage, borrow or interest."""
-        return self.journal[:, state.JOURNAL_COLUMNS.index(name)]
+        """One column of the journal, such as cash, long, fees or interest, or of the flows, such as funding."""
+        if name in state.JOURNAL_COLUMNS:
+            return self.journal[:, state.JOURNAL_COLUMNS.index(name)]
+        flows, column = self.records.flows, state.FLOW_COLUMNS.index(name)
+        return flows[self.bars, column] if len(flows) else np.zeros(self.bars.stop - self.bars.start)
 
     @property
     def totals(self) -> tuple[float, ...]:
         """Summed turnover, costs and interest, mean gross and net exposure, and the deepest drawdown."""
-        return self._curves[2]
+        return self._curves[3]
 
     @property
     def equity(self) -> np.ndarray:
         """Cash plus positions at each close."""
         return self._curves[0]
+
+    @property
+    def growth(self) -> np.ndarray:
+        """What the capital alone would have come to, without deposits and withdrawals."""
+        return self._curves[1]
 
     @property
     def solvent_equity(self) -> np.ndarray:
@@ -85,13 +108,14 @@ class Run:
     @property
     def returns(self) -> np.ndarray:
         """Returns from close to close. No time passes before the first close, so its costs count in the next bar."""
-        return self._curves[1]
+        return self._curves[2]
 
     @cached_property
-    def _curves(self) -> tuple[np.ndarray, np.ndarray, tuple[float, ...]]:
-        journal = self.journal
+    def _curves(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, tuple[float, ...]]:
+        journal, flows = self.journal, self.records.flows[self.bars]
         equity, returns = np.empty(len(journal)), np.empty(len(journal) - 1)
-        return equity, returns, read_journal(journal, self.capital, equity, returns)
+        growth = np.empty(len(journal)) if len(flows) else equity
+        return equity, growth, returns, read_journal(journal, flows, self.capital, equity, growth, returns)
 
     @property
     def fill_count(self) -> int:
@@ -106,7 +130,8 @@ class Run:
     @cached_property
     def frozen_columns(self) -> np.ndarray:
         """The columns of names that are held without a price at the last bar."""
-        return ((self.account.units != 0) & ~(self.tape.close[self.bars.stop - 1] > 0)).nonzero()[0]
+        unpriced = (self.account.units != 0) & ~(self.tape.close[self.bars.stop - 1] > 0)
+        return (unpriced & ~listed(self.panel)[self.bars.stop - 1] if unpriced.any() else unpriced).nonzero()[0]
 
     @cached_property
     def details(self) -> Records:
@@ -137,7 +162,25 @@ class Run:
     @property
     def fills(self) -> dict[str, np.ndarray]:
         """The columns of the ledger's own fills, in adjusted units and prices."""
-        return dict(zip(state.FILL_COLUMNS, self.details.fills.T, strict=True))
+        return _fill_columns(self.details.fills)
+
+    @property
+    def income(self) -> np.ndarray:
+        """By symbol, what its positions have settled, and received as dividends and funding."""
+        return self._spec(state.INCOME)
+
+    @property
+    def exchange_gains(self) -> np.ndarray:
+        """By symbol, what exchange rates did to the value of the shares that were held."""
+        return self._spec(state.EXCHANGE_GAIN)
+
+    @property
+    def needs_margin(self) -> bool:
+        """Whether any symbol has one."""
+        return bool(self._spec(state.MARGIN).any())
+
+    def _spec(self, row: int) -> np.ndarray:
+        return np.zeros(len(self.account.units)) if self.account.specs is None else self.account.specs[row]
 
     def filled_by(self, reason: str) -> np.ndarray:
         """Which of the fills have this reason."""
@@ -151,13 +194,22 @@ class Run:
         shares = blocked["value"] / blocked["share_value"]
         return _labelled(blocked, self.panel, BLOCK_REASONS, shares=shares, value=blocked["value"])
 
+    def orders_table(self) -> pd.DataFrame:
+        placed = self.plan.orders[np.isfinite(self.plan.orders[:, state.PLACED])]
+        resting, filled = np.zeros((len(placed), state.LIVE)), np.zeros(len(placed))
+        resting[: len(self.resting)] = self.resting[:, : state.LIVE]
+        if len(placed):
+            fills = self.fills
+            own = fills["reason"] >= state.BY_MARKET_ORDER
+            np.add.at(filled, fills["link"][own].astype(np.intp), (fills["units"] / fills["scale"])[own])
+        return orders_table(placed, self.panel).assign(filled=whole_where_near(filled), status=statuses(resting))
+
     def frozen_table(self) -> pd.DataFrame:
         columns, stop = self.frozen_columns, self.bars.stop
-        priced = self.tape.close[:stop, columns] > 0
         return pd.DataFrame(
             {
                 "symbol": self.panel.symbols[columns],
-                "last_priced": self.panel.dates[stop - 1 - priced[::-1].argmax(axis=0)],
+                "last_priced": self.panel.dates[last_bars(self.panel)[stop - 1, columns]],
                 "value": value_account(readonly(self.account.price), self.account)[0][columns],
             }
         )
@@ -165,9 +217,9 @@ class Run:
 
 def fills_table(entries: np.ndarray, terms: Terms, panel: Panel) -> pd.DataFrame:
     """Recorded fills in real shares and prices, with the panel's labels."""
-    fills = dict(zip(state.FILL_COLUMNS, entries.T, strict=True))
+    fills = _fill_columns(entries)
     shares = fills["units"] / fills["scale"]
-    return _labelled(
+    table = _labelled(
         fills,
         panel,
         FILL_REASONS,
@@ -175,6 +227,18 @@ def fills_table(entries: np.ndarray, terms: Terms, panel: Panel) -> pd.DataFrame
         price=fills["price"] * fills["scale"],
         **{name: fills[name] for name in ("value", "fee", "slippage")},
     )
+    if derivatives(panel).any():
+        contracts = held_contracts(panel, fills["bar"].astype(np.intp), fills["column"].astype(np.intp))
+        if (rolled := fills["reason"] == state.BY_ROLL).any():
+            legs = panel.rolls[["from_contract", "to_contract"]].to_numpy(object).ravel()
+            contracts[rolled] = legs[fills["link"][rolled].astype(np.intp)]
+        table["contract"] = pd.array(contracts, "str")
+    return table
+
+
+def _fill_columns(entries: np.ndarray) -> dict[str, np.ndarray]:
+    names = (*state.FILL_COLUMNS, *state.FURTHER_FILL_COLUMNS)
+    return dict(zip(names, entries.T, strict=False))  # only an account with specs has the further ones
 
 
 def _labelled(

@@ -21,6 +21,9 @@ _BROKERAGE = {
     "24/7": (10, 0, 4, 0.1, 0.1),
 }
 
+# Commission and spread in basis points, for a contract whose own are not stated. A perpetual's is a taker's fee.
+_CONTRACTS = {"future": (0.5, 2), "perpetual": (5, 2)}
+
 # From each date on, basis points on purchases and on sales.
 _TAXES = {
     "XSHG": {  # stamp duty
@@ -59,4 +62,18 @@ def usual_tariff(calendar: str | None, *, taxed: bool) -> dict[str, Any]:
     if taxed and calendar in _TAXES:
         taxes = pd.DataFrame.from_dict(_TAXES[calendar], "index", columns=["buy_tax_bps", "sell_tax_bps"])
         tariff |= {name: rates[rates.diff() != 0] for name, rates in taxes.items() if rates.any()}
+    return tariff
+
+
+def contract_tariff(shares: dict[str, Any], instruments: pd.DataFrame) -> dict[str, Any]:
+    """The keywords of `Costs` for a panel with contracts, from those of its shares."""
+    is_share = instruments["kind"] == "stock"
+    by_symbol = {"per_contract": instruments["fee"][~is_share], "spread_points": instruments["spread"][~is_share]}
+    for place, (name, stated) in enumerate({"bps": "fee", "spread_bps": "spread"}.items()):
+        assumed = instruments["kind"].map({kind: rates[place] for kind, rates in _CONTRACTS.items()})
+        by_symbol[name] = assumed.where(instruments[stated].isna()).mask(is_share, shares[name])
+    tariff = dict(shares) if is_share.any() else {"margin_rate": shares["margin_rate"]}
+    for name, values in by_symbol.items():
+        known = values.astype(float).fillna(0.0)
+        tariff[name] = float(known.iloc[0]) if known.nunique() == 1 else known
     return tariff

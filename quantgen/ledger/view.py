@@ -9,7 +9,7 @@ import pandas as pd
 from quantgen.data import Panel
 from quantgen.ledger.costs import Costs
 from quantgen.ledger.kernels.shares import count_shares
-from quantgen.ledger.kernels.state import Account
+from quantgen.ledger.kernels.state import MARGINED, Account
 from quantgen.ledger.kernels.valuation import value_account, weights_held
 from quantgen.ledger.stops import StopLevels
 
@@ -24,6 +24,7 @@ class AccountView:
         whole: whether shares are traded in whole numbers.
         fills: the table of those since the last decision, with a panel's labels.
         costs: what its orders will be charged.
+        resting: gives the numbers of the orders that are open, and their rows as they now stand.
         closed: the names that may not be traded for reasons outside the data, if any.
         no_borrow: likewise, those in which no short may be opened or added to.
     """
@@ -36,6 +37,7 @@ class AccountView:
     whole: bool
     fills: Callable[[Panel], pd.DataFrame]
     costs: Costs
+    resting: Callable[[], tuple[np.ndarray, np.ndarray]]
     closed: np.ndarray | None = None
     no_borrow: np.ndarray | None = None
 
@@ -58,6 +60,15 @@ class AccountView:
     @property
     def equity(self) -> float:
         return value_account(self.close[self.bar], self.account)[1]
+
+    def share_value(self, column: int) -> float:
+        """What one real share or contract is worth, in the account's currency."""
+        account = self.account
+        return float(value_account(self.close[self.bar], account._replace(units=account.scale))[0][column])
+
+    def is_margined(self, column: int) -> bool:
+        """Whether it is a future or a perpetual."""
+        return self.account.specs is not None and bool(self.account.specs[MARGINED, column])
 
 
 def whole_where_near(shares: np.ndarray) -> np.ndarray:

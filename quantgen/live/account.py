@@ -12,8 +12,11 @@ import pandas as pd
 
 from quantgen.data import Panel
 from quantgen.data.delistings import delisted_symbols
+from quantgen.data.instruments import derivatives
 from quantgen.errors import InputError, listing, suggestion
 from quantgen.ledger.account import Opening
+from quantgen.ledger.events import closed_markets
+from quantgen.ledger.market import ledger_prices
 from quantgen.live.day_folder import Notes
 from quantgen.live.limits import DECLARE
 from quantgen.live.statements import Holdings, read_symbols
@@ -70,6 +73,7 @@ class Book:
         closed: why a name cannot be traded, or "".
         shunned: names that the rule is not to pick.
         unknown: held names that the data has no price for, and that equity leaves out.
+        specs: as `Ledger.specs` gives them.
     """
 
     cash: float
@@ -80,29 +84,32 @@ class Book:
     shunned: np.ndarray
     no_borrow: np.ndarray
     unknown: pd.Index
+    specs: np.ndarray | None
 
     @cached_property
     def equity(self) -> float:
-        return float(self.cash + np.nansum(self.worth(self.shares)))
+        return float(self.cash + np.nansum(self.worth(self.shares) * ~self.account.margined))
 
     @cached_property
     def weights(self) -> np.ndarray:
         """Holdings as shares of equity, as the ledger gives them to a rule."""
-        return self._account.weights()
+        return self.account.weights()
 
     def worth(self, shares: np.ndarray, prices: np.ndarray | None = None) -> np.ndarray:
         """So many shares of each name in money, by default at the last prices; NaN without a price."""
-        return self._account.worth(shares, self.prices if prices is None else prices)
+        return self.account.worth(shares, np.abs(self.prices) if prices is None else prices)
 
     @property
-    def _account(self) -> Opening:
-        return Opening(self.cash, self.shares, self.prices)
+    def account(self) -> Opening:
+        """As the ledger takes it, in real shares."""
+        return Opening(self.cash, self.shares, self.prices, specs=self.specs)
 
     def after_splits(self, ratios: np.ndarray, *, whole: bool) -> "Book":
         """In the new shares, of which there are `ratios` for an old one. With `whole`, a fraction is paid in cash."""
         shares = np.where(ratios == 1, self.shares, np.round(self.shares * ratios, 8))
         paid_out = whole & (ratios != 1) & (self.shares == np.rint(self.shares))
-        return replace(self, shares=np.where(paid_out, np.trunc(shares), shares), prices=self.prices / ratios)
+        kept, prices = np.where(paid_out, np.trunc(shares), shares), self.prices / ratios
+        return replace(self, cash=self.cash + np.nansum(self.worth(shares - kept, prices)), shares=kept, prices=prices)
 
 
 def closures(panel: Panel, restrictions: Restrictions) -> np.ndarray:
@@ -120,7 +127,15 @@ def closures(panel: Panel, restrictions: Restrictions) -> np.ndarray:
     return closed
 
 
-def open_book(panel: Panel, holdings: Holdings, cash: float, restrictions: Restrictions, notes: Notes) -> Book:
+def on_holiday(panel: Panel) -> np.ndarray:
+    """The names that lack the last bar, as far as can be told, because their own market was shut."""
+    closed = closed_markets(panel)
+    return np.zeros(len(panel.symbols), bool) if closed is None else closed[-1]
+
+
+def open_book(
+    panel: Panel, holdings: Holdings, cash: float, specs: np.ndarray | None, restrictions: Restrictions, notes: Notes
+) -> Book:
     """Value the holdings, each at its last known price."""
     symbols, table = panel.symbols, holdings.table
     outside = table.index.isin([*restrictions.unmanaged, *restrictions.delisted, *delisted_symbols(panel)])
@@ -142,8 +157,12 @@ def open_book(panel: Panel, holdings: Holdings, cash: float, restrictions: Restr
         notes.append(f"Suspended, and valued at the last known price: {listing(symbols[unpriced], 20)}.")
     if (resumed := (closed == "suspended") & ~np.isnan(panel.array("close")[-1])).any():
         notes.append(f"Declared suspended, and so not traded, though priced today: {listing(symbols[resumed], 20)}.")
+    if (away := on_holiday(panel) & (closed == "")).any():
+        notes.append(f"Without a bar today, and taken to be on holiday: {listing(symbols[away], 20)}.")
     shunned = symbols.isin([*restrictions.restricted, *restrictions.unmanaged, *restrictions.delisted]) & (shares == 0)
-    return Book(float(cash), shares, stated, prices, closed, shunned, symbols.isin(restrictions.no_borrow), priceless)
+    return Book(
+        float(cash), shares, stated, prices, closed, shunned, symbols.isin(restrictions.no_borrow), priceless, specs
+    )
 
 
 def doubt_unpriced(book: Book, panel: Panel, notes: Notes) -> Iterator[Doubt]:
@@ -153,7 +172,8 @@ def doubt_unpriced(book: Book, panel: Panel, notes: Notes) -> Iterator[Doubt]:
         hint = "" if name in symbols else suggestion(name, symbols)
         advice = "Load its prices, or declare it with --unmanaged or --delisted."
         yield Doubt(name, date, f"Held, but without any price in the data: {name}.{hint} {advice}")
-    lacking = np.flatnonzero((book.shares != 0) & np.isnan(panel.array("close")[-1]) & (book.closed != "suspended"))
+    excused = (book.closed == "suspended") | on_holiday(panel)
+    lacking = np.flatnonzero((book.shares != 0) & np.isnan(panel.array("close")[-1]) & ~excused)
     if not len(lacking):
         return
     priced = ~np.isnan(panel.array("close"))
@@ -188,8 +208,8 @@ def _refuse_misspelled(declared: str, unknown: list[str], others: pd.Index) -> N
 
 
 def last_known(panel: Panel, field: str, bar: int = -1) -> np.ndarray:
-    """Each symbol's latest value at this bar."""
-    values = panel.array(field)[: bar + 1 or None]
+    """Each symbol's latest value at this bar. A "close" is that of the ledger's unit."""
+    values = (ledger_prices(panel, field) if field == "close" else panel.array(field))[: bar + 1 or None]
     latest, gaps = values[-1].copy(), np.isnan(values[-1])
     if gaps.any():
         earlier = values[::-1, gaps]
@@ -199,4 +219,5 @@ def last_known(panel: Panel, field: str, bar: int = -1) -> np.ndarray:
 
 def share_scale(panel: Panel, bar: int = -1) -> np.ndarray:
     """How many units, priced at the adjusted close, one real share is at this bar."""
-    return last_known(panel, "raw_close", bar) / last_known(panel, "close", bar)
+    raw, close = last_known(panel, "raw_close", bar), last_known(panel, "close", bar)
+    return np.divide(raw, close, out=close * 0 + 1, where=~derivatives(panel))

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 from quantgen.data import Market, Panel
-from quantgen.live.account import Book, share_scale
+from quantgen.data.ingest.records import carried_forward
+from quantgen.live.account import Book
 from quantgen.live.clock import local_time
-from quantgen.live.day_folder import SavedDay
+from quantgen.live.day_folder import RESTING, SavedDay
 from quantgen.live.splits import splits_since
 from quantgen.live.statements import Holdings
 from quantgen.live.vouching import CASH, HOLDINGS, Doubt
@@ -38,7 +39,8 @@ def doubt_holdings(
             f"The shares in {holdings.source} are from before the close of {due:%Y-%m-%d}, and lack orders up to those "
             f"of {previous.folder}, which would be sent twice. Export the holdings again."
         )
-        is_unfilled = ((ordered != 0) & (book.shares == before)).any() and predates(holdings, due, market)
+        may_have_traded = (ordered != 0) | (_resting(previous, panel) != 0)
+        is_unfilled = (may_have_traded & (book.shares == before)).any() and predates(holdings, due, market)
         # Older than the last run's close, they can only be the holdings that it was given.
         differs = ((book.shares != before) & (book.shares != before + ordered) & (book.closed == "")).any()
         is_doubtful = is_unfilled or (differs and predates(holdings, previous.asof, market))
@@ -55,6 +57,13 @@ def doubt_holdings(
             is_doubtful = True
     if is_doubtful:
         yield Doubt(HOLDINGS, f"{panel.dates[-1]:%Y-%m-%d}", cause, stops_all=True)
+
+
+def _resting(day: SavedDay, panel: Panel) -> np.ndarray:
+    """The shares in a run's limit and stop orders, by symbol and whatever their side."""
+    if (orders := day.table(RESTING)) is None:
+        return np.zeros(len(panel.symbols))
+    return orders["shares"].abs().groupby(orders["symbol"]).sum().reindex(panel.symbols, fill_value=0.0).to_numpy()
 
 
 def predates(holdings: Holdings, day: pd.Timestamp, market: Market) -> bool:
@@ -95,7 +104,10 @@ def _cash_flows(book: Book, previous: SavedDay, panel: Panel, unsure: np.ndarray
     bar, splits = previous.bar_in(panel), splits_since(previous, panel)
     fields = [name for name in ("open", "high", "low") if name in panel]
     quotes = np.vstack([panel.array("close")[bar:], *(panel.array(name)[bar + 1 :] for name in fields)])
-    quotes = np.vstack([quotes * share_scale(panel), book.prices])
+    # Earlier prices on the scale of today's share, or of today's contract.
+    continuous = carried_forward(panel.array("close"))[-1]
+    to_today = np.divide(book.prices, continuous, out=continuous * 0 + 1, where=continuous != 0)
+    quotes = np.vstack([quotes * to_today, book.prices])
     margin = _CHARGES if "low" in fields else _UNSEEN_RANGE
     prices = np.nan_to_num([np.fmin.reduce(quotes) * (1 - margin), np.fmax.reduce(quotes) * (1 + margin)])
     gone = np.isin(book.closed, ["delisted", "unmanaged"])
@@ -112,8 +124,13 @@ def _cash_flows(book: Book, previous: SavedDay, panel: Panel, unsure: np.ndarray
     amounts = book.worth(-paid, prices), book.worth(paid - bought, prices) * [[0], [1]]
     flows = sum(np.sort(each, axis=0).sum(axis=1) for each in amounts)
     # What was ordered and is not held may have been bought, and sold again by a stop.
-    undone = np.abs(ordered - bought) * (ordered != 0)
-    round_trips = previous.manifest["files"]["stops.csv"]["rows"] and book.worth(undone, prices[1] - prices[0]).sum()
+    can_close = previous.manifest["files"]["stops.csv"]["rows"] or previous.manifest.get("flat_by_close")
+    undone = np.abs(ordered - bought) * (ordered != 0) * bool(can_close) + _resting(previous, panel)
+    round_trips = book.worth(undone, np.abs(prices[1] - prices[0])).sum()
+    if (margined := book.account.margined).any():  # a contract is never paid for, and only its change in value counts
+        then = carried_forward(panel.array("close"))[bar] * np.nan_to_num(to_today, nan=1.0)
+        values = book.worth(book.shares, book.prices) - book.worth(book.shares - bought, then)
+        flows += np.nansum(values[margined])
     dropped = previous.snapshot[~previous.snapshot.index.isin(panel.symbols)]
     values = _MOST_PREMIUM * np.nan_to_num((dropped["shares"] * dropped["valued_at"]).to_numpy())
     return flows + np.array([values[values < 0].sum() - round_trips, values[values > 0].sum() + round_trips])

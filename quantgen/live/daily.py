@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
+from dataclasses import replace as amended
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,14 +19,19 @@ from quantgen.data import Panel
 from quantgen.data.markets import DateLike
 from quantgen.errors import InputError, check_number, listing, warn
 from quantgen.ledger.costs import costs_in_force
+from quantgen.ledger.deposits import checked_deposits
 from quantgen.ledger.market import Venue
+from quantgen.ledger.orders import NO_ORDERS, orders_table
+from quantgen.ledger.run import Ledger
 from quantgen.live import account_checks, clock, price_checks
 from quantgen.live import limits as safeguards
 from quantgen.live import manifest as records
-from quantgen.live.account import Restrictions, closures, doubt_unpriced, open_book
-from quantgen.live.day_folder import Dated, Draft, Notes, day_before, issued_ids
+from quantgen.live.account import Restrictions, closures, doubt_unpriced, on_holiday, open_book
+from quantgen.live.day_folder import RESTING, Dated, Draft, Notes, SavedDay, day_before, issued_ids
 from quantgen.live.limits import Limits
+from quantgen.live.paper import PAPER, Replay, with_entries
 from quantgen.live.rebalance import Rebalance, Work
+from quantgen.live.rolls import Contracts
 from quantgen.live.splits import before_splits, coming_actions, doubt_booked, doubt_unsplit
 from quantgen.live.statements import Holdings, read_holdings
 from quantgen.live.targets import Scorer
@@ -37,6 +43,7 @@ if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
 _NO_RESTRICTIONS, _USUAL_LIMITS = Restrictions(), Limits()
+_PAPER_CASH = 1e6
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,6 +56,7 @@ class TradingDay(Dated, Result):
         targets: weights by symbol, for every name that is wanted or held. Without a rebalance, those held.
         weights: the same names' shares of equity at the close.
         orders: symbol, side, quantity, price (the last `raw_close`, restated for a split) and id, in the order to send.
+            Futures add their contract, and limit or stop orders their type, limit and stop.
         stops: the levels for the trade date, as in stops.csv.
         blocked: what was wanted and not ordered: symbol, shares and reason.
         manifest: the contents of manifest.json.
@@ -92,6 +100,7 @@ class TradingDay(Dated, Result):
             "message": self.manifest["message"],
             "folder": None if self.status == "dry_run" else str(self.folder),
             **{key: self.manifest[key] for key in copied},
+            **({"cash": self.manifest["cash"], "paper": True} if self.manifest["paper"] else {}),
             **{name: len(getattr(self, name)) for name in ("orders", "stops", "blocked", "withheld")},
             "notes": list(self.notes),
         }
@@ -119,6 +128,8 @@ def signal(
     out: str | PathLike[str],
     cash: float | None = None,
     holdings: "Source | None" = None,
+    paper: bool = False,
+    deposits: "pd.Series | Source | None" = None,
     asof: DateLike | None = None,
     now: DateLike | None = None,
     restrictions: Restrictions = _NO_RESTRICTIONS,
@@ -138,8 +149,11 @@ def signal(
         strategy: a `Strategy`, `Blend`, `Rule` or dict of fixed weights, or the file that defines one.
         panel: daily bars with a market.
         out: a folder for this one strategy and account. A run reads the day before from it.
-        cash: the account's cash, short sales' proceeds included; negative on margin. By default, the holdings' own.
+        cash: the account's cash, short sales' proceeds and futures' settlements included; negative on margin. By default, the holdings' own.
         holdings: a table of symbol and shares, or shares by symbol. Stops read entry_price and entry_date from it.
+        paper: keep the account in `out`, by filling each run's orders on the bars that follow. `cash` and `holdings`
+            then count only at the first run, and without either it starts with 1,000,000.
+        deposits: for a paper account, as in `backtest`.
         asof: a past close to replay. By default the latest by the market's calendar and the clock.
         now: stands in for the clock. A time without a zone is the market's own.
         vouch: what is right though it was refused, as the refusal spells it: "KO@2024-07-03". It is kept in `out`.
@@ -160,9 +174,12 @@ def signal(
             raise InputError(f"{name}={value!r} is not a qg.live.{kind.__name__}.")
     root, notes = storage.as_path(out, "out"), Notes(panel.notes)
     stated = read_holdings(holdings, market.timezone, notes, panel)
-    if (cash := stated.cash if cash is None else cash) is None:
+    if (cash := stated.cash if cash is None else cash) is None and not paper:
         raise InputError("Give the account's cash with --cash, or holdings that have a row for it.")
-    check_number("cash", cash)
+    check_number("cash", cash := (_PAPER_CASH if holdings is None else 0.0) if cash is None else cash)
+    if deposits is not None and not paper:
+        raise InputError("Deposits are for a paper account. A real one's cash shows them: pass --vouch cash@DATE.")
+    deposits = None if deposits is None else checked_deposits(deposits)
 
     with nullcontext() if dry_run else storage.lock(root / ".lock", timeout=0), blaming(path):
         whole, panel = panel, _until(panel, clock.due_close(panel, market, asof, now, notes))
@@ -171,23 +188,41 @@ def signal(
         folder, previous = root / f"{trade_date:%Y-%m-%d}", day_before(root, close)
         vouched = vouched_for(root, vouch, panel.symbols.union(stated.table.index), folder.name, keep=not dry_run)
         clock.note_calendar(market, trade_date, notes)
-        excused = ~np.isin(closures(panel, restrictions), ["", "restricted"]) | price_checks.struck_out(panel)
+        excused = (
+            ~np.isin(closures(panel, restrictions), ["", "restricted"])
+            | price_checks.struck_out(panel)
+            | on_holiday(panel)
+        )
         lacking = safeguards.check_coverage(panel, excused, limits.min_coverage, previous and previous.asof, notes)
         splits, dividends = coming_actions(whole, panel, trade_date, previous)
-        book = before_splits(open_book(panel, stated, cash, restrictions, notes), splits, previous, panel)
-
         costs = costs_in_force(strategy.costs, panel)
+        ledger = Ledger(Venue(panel, panel.rows()), fill, costs, strategy.stops)
+        replay = _replay(previous, amended(ledger, deposits=deposits), paper)
+        if paper:
+            stated = replay.holdings(market.timezone, notes) if replay else amended(stated, source=PAPER, cash=cash)
+            cash = cash if stated.cash is None else stated.cash
+        book = before_splits(
+            open_book(panel, stated, cash, ledger.specs(-1), restrictions, notes), splits, previous, panel
+        )
+        resting, fills = orders_table(NO_ORDERS, panel), None
+        if replay:
+            resting, fills = replay.open_orders(book.shares), replay.fills(book.shares)
+            book = amended(book, stated=with_entries(book.stated, fills))
+        contracts = Contracts.of(panel, trade_date, book, stated, previous, notes)
+
         described = records.describe_strategy(strategy, path, fill, costs)
         # A fold's name does not tell an edit of the strategy, such as its `train`, from a revision of the data.
         in_force = previous.manifest["models"] if previous and previous.manifest["strategy"] == described else []
-        scorer, venue = Scorer(root / ".folds", in_force, not dry_run, check), Venue(panel, panel.rows())
-        job = Rebalance(strategy, venue, market, fill, costs, book, splits, dividends, previous, scorer, notes)
+        scorer = Scorer(root / ".folds", in_force, not dry_run, check)
+        job = Rebalance(
+            strategy, ledger, market, book, splits, dividends, contracts, resting, fills, previous, scorer, notes
+        )
         work = job.work(catch_up)
         if work.agenda.bar == len(panel.dates) - 1:
             safeguards.check_scores(panel, work.scores, limits.min_coverage)
         doubts = [doubt for doubt in lacking if doubt.vouch not in vouched]
-        doubts += _doubts(job, work, stated, holdings is not None, limits, vouched)
-        if (asof is None or now is not None) and work.trades.shares.any():
+        doubts += _doubts(job, work, stated, holdings is not None or paper, limits, vouched)
+        if (asof is None or now is not None) and (work.trades.shares.any() or len(work.trades.resting)):
             late = clock.doubt_time(market, close, trade_date, fill, clock.local_time(market, now), limits.grace)
             doubts += (doubt for doubt in late if doubt.vouch not in vouched)
         work = _within_doubts(job, work, doubts, limits) if doubts else _within_limits(job, work, limits)
@@ -223,6 +258,14 @@ def _until(panel: Panel, close: pd.Timestamp) -> Panel:
     return panel.until(close) if later else panel
 
 
+def _replay(previous: SavedDay | None, ledger: Ledger, paper: bool) -> Replay | None:
+    """The last run's orders on the bars since, if the account is on paper or some of them rested."""
+    if previous is not None and previous.is_paper != paper:
+        kept = "a paper account: pass --paper" if previous.is_paper else "a real account: leave --paper out"
+        raise InputError(f"{previous.folder.parent} is the folder of {kept}, or give another --out.")
+    return Replay(previous, ledger) if previous and (paper or RESTING in previous.manifest["files"]) else None
+
+
 def _doubts(
     job: Rebalance, work: Work, holdings: Holdings, were_given: bool, limits: Limits, vouched: set[str]
 ) -> list[Doubt]:
@@ -240,13 +283,14 @@ def _doubts(
     if previous is not None:
         unsure += (doubt["subject"] for doubt in previous.withheld)
         unsure += (each.partition("@")[0] for each in vouched if each[-10:] >= previous.manifest["asof"])
-    found += account_checks.doubt_cash(holdings, book, previous, panel, panel.symbols.isin(unsure))
+    if holdings.source != PAPER:
+        found += account_checks.doubt_cash(holdings, book, previous, panel, panel.symbols.isin(unsure))
     return [doubt for doubt in found if doubt.vouch not in vouched]
 
 
 def _within_doubts(job: Rebalance, work: Work, doubts: list[Doubt], limits: Limits) -> Work:
     """The exits that no doubt touches, or else a refusal."""
-    if any(doubt.stops_all for doubt in doubts) or not (work := job.exits_only(work, doubts)).trades.shares.any():
+    if any(doubt.stops_all for doubt in doubts) or not _has_orders(job, work := job.exits_only(work, doubts)):
         refuse(doubts)
     book = job.opening
     traded = np.nan_to_num(book.worth(work.trades.shares)) / book.equity
@@ -257,6 +301,10 @@ def _within_doubts(job: Rebalance, work: Work, doubts: list[Doubt], limits: Limi
     return work
 
 
+def _has_orders(job: Rebalance, work: Work) -> bool:
+    return bool(work.trades.shares.any() or len(job.conditional(work)))
+
+
 def _within_limits(job: Rebalance, work: Work, limits: Limits) -> Work:
     book = job.opening
     if not job.book.equity > 0:
@@ -265,8 +313,15 @@ def _within_limits(job: Rebalance, work: Work, limits: Limits) -> Work:
             "invest. Cash includes the proceeds of short sales."
         )
     traded = np.nan_to_num(book.worth(work.trades.shares)) / book.equity
-    safeguards.check_limits(limits, job.panel.symbols, book.weights, traded)
     wanted = np.where(work.trades.targets * work.trades.locked > 0, 0.0, work.trades.targets)  # stopped names stay out
+    if len(work.trades.resting):  # each name counts as if all of its orders filled on the side that leaves it larger
+        orders, shares = job.conditional(work), np.zeros((2, len(wanted)))
+        places = (orders["shares"] > 0).to_numpy(int), job.panel.symbols.get_indexer(orders["symbol"])
+        np.add.at(shares, places, orders["shares"].to_numpy() * ~orders["reduce_only"].to_numpy())
+        moves = np.nan_to_num(book.worth(shares)) / book.equity
+        further = np.where(np.abs(wanted + moves[0]) > np.abs(wanted + moves[1]), *moves)
+        wanted, traded = wanted + further, traded + further
+    safeguards.check_limits(limits, job.panel.symbols, book.weights, traded)
     safeguards.check_leverage(limits, job.strategy, wanted, book.weights, traded)
     return work
 

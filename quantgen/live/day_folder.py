@@ -1,9 +1,11 @@
-"""The day's folder, a stored format: three CSV files, a snapshot and rules' states for later runs, and a manifest."""
+"""The day's folder, a stored format: three CSV files, what later runs need, and a manifest."""
 
+import csv
 import hashlib
 import io
 import json
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -14,10 +16,12 @@ import pandas as pd
 
 from quantgen import storage
 from quantgen.data import Panel
+from quantgen.data.instruments import mixes_markets
 from quantgen.errors import DataError, InputError, warn
 
 MANIFEST, SNAPSHOT, STATE = "manifest.json", "snapshot.parquet", "state.json"
-_KIND, _VERSION = "quantgen trading day", 2
+RESTING, FILLS = "resting.parquet", "fills.parquet"
+_KIND, _VERSION = "quantgen trading day", 3
 _KEYS = {"asof", "trade_date", "decided", "last_decided", "outstanding", "cash", "models", "restrictions", "files"}
 _SENT = ("orders.csv", "stops.csv")
 _ADVICE = "Restore the folder, or move it away."
@@ -88,15 +92,27 @@ class SavedDay(Dated):
         """What the rule of each part remembers. Version 1 had no such rules, and reads as a day that left nothing."""
         return json.loads(self.content(STATE)) if STATE in self.manifest["files"] else []
 
+    @property
+    def is_paper(self) -> bool:
+        """Whether the job kept the account itself."""
+        return bool(self.manifest.get("paper"))
+
+    def table(self, name: str) -> pd.DataFrame | None:
+        """Its open orders or its fills, if it has any."""
+        return pd.read_parquet(io.BytesIO(self.content(name))) if name in self.manifest["files"] else None
+
     def column(self, name: str, panel: Panel, absent: Any = 0.0) -> np.ndarray:
-        """A column of the snapshot on the panel's symbols."""
+        """A column of the snapshot on the panel's symbols. One that the run had no use for is all `absent`."""
+        if name not in self.snapshot:
+            return np.full(len(panel.symbols), absent)
         if (symbols := tuple(panel.symbols.tolist())) not in self._places:
             self._places[symbols] = self.snapshot.index.get_indexer(panel.symbols)
         return np.append(self.snapshot[name].to_numpy(), absent)[self._places[symbols]]
 
     def is_unfilled(self, shares: np.ndarray, panel: Panel) -> bool:
         """Whether it had orders, and these holdings show none of them."""
-        ordered = self.column("ordered", panel) != 0
+        ordered = (self.column("ordered", panel) != 0) & (not self.manifest.get("flat_by_close"))
+        ordered &= ~np.isnan(panel.array("close")[self.bar_in(panel) + 1 :]).all(axis=0) | (not mixes_markets(panel))
         return bool(ordered.any() and (shares == self.column("shares", panel))[ordered].all())
 
     def bar_in(self, panel: Panel) -> int:
@@ -109,13 +125,27 @@ def day_folders(out: Path) -> list[Path]:
     return sorted(path for path in out.glob("????-??-??") if re.fullmatch(r"[\d-]+", path.name) and path.is_dir())
 
 
-def issued_ids(folder: Path) -> dict[bytes, str]:
-    """The ids that this day's folder has already given, by the symbol and side as its orders.csv spells them."""
+def issued_ids(folder: Path) -> dict[tuple[str, ...], str]:
+    """The ids that this day's folder has already given, by `order_keys`."""
     try:
-        lines = SavedDay.read(folder).content("orders.csv").splitlines()[1:]
+        content = SavedDay.read(folder).content("orders.csv")
     except DataError:
         return {}
-    return {line.rsplit(b",", 3)[0]: line.rsplit(b",", 1)[1].decode() for line in lines if line.count(b",") > 3}
+    return dict(zip(order_keys(content), (row["id"] for row in _csv_rows(content)), strict=True))
+
+
+def order_keys(content: bytes) -> list[tuple[str, ...]]:
+    """What tells the rows of an orders.csv apart, as it spells them: all but their quantities and prices."""
+    keys, seen = [], Counter[tuple[str, ...]]()
+    for row in _csv_rows(content):
+        key = row["symbol"], row["side"], row.get("contract", ""), row.get("type", "market")
+        keys.append((*key, str(seen[key])))
+        seen[key] += 1
+    return keys
+
+
+def _csv_rows(content: bytes) -> list[dict[str, str]]:
+    return list(csv.DictReader(io.StringIO(content.decode("utf-8-sig"), newline="")))
 
 
 def day_before(out: Path, close: pd.Timestamp) -> SavedDay | None:
@@ -137,7 +167,8 @@ class Draft:
         cls, folder: Path, tables: dict[str, pd.DataFrame], memories: list[dict | None], manifest: dict[str, Any]
     ) -> "Draft":
         contents = {
-            name: table.to_parquet() if name == SNAPSHOT else storage.csv_bytes(table) for name, table in tables.items()
+            name: storage.csv_bytes(table) if name.endswith(".csv") else table.to_parquet()
+            for name, table in tables.items()
         }
         if any(memories):  # not in the manifest, which stays strict JSON: a state may hold NaN
             contents[STATE] = json.dumps(memories, indent=1).encode() + b"\n"
@@ -176,7 +207,7 @@ class Draft:
                 return "replaced"
             raise
         same_orders = all(old["files"][name] == self.manifest["files"][name] for name in _SENT)
-        same_state = old["files"].get(STATE) == self.manifest["files"].get(STATE)
+        same_state = all(old["files"].get(name) == self.manifest["files"].get(name) for name in (STATE, RESTING))
         if same_orders and same_state and old["fingerprint"] == self.manifest["fingerprint"]:
             return "unchanged"
         if replace or not any(old["files"][name]["rows"] for name in _SENT):

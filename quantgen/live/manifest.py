@@ -25,11 +25,14 @@ from quantgen.backtesting.strategy import parts_and_shares, rule_of
 from quantgen.core.hashing import digest_of, source_text
 from quantgen.data import Panel
 from quantgen.data.fundamentals import known_reports
+from quantgen.data.instruments import exchange_rates, has_instruments, mixes_markets
 from quantgen.data.sectors import changing_labels
 from quantgen.ledger.costs import Costs
+from quantgen.ledger.orders import orders_table
 from quantgen.live.account import Restrictions
-from quantgen.live.day_folder import SNAPSHOT
-from quantgen.live.orders import order_table
+from quantgen.live.day_folder import FILLS, RESTING, SNAPSHOT
+from quantgen.live.orders import order_table, with_ids
+from quantgen.live.paper import PAPER
 from quantgen.live.rebalance import Rebalance, Work
 from quantgen.live.statements import Holdings
 from quantgen.live.stops import STOP_COLUMNS, grown
@@ -79,6 +82,13 @@ def _describe_panel(panel: Panel) -> dict[str, Any]:
         inputs["references"] = _entry(_last_change(np.nan_to_num(values), panel), [*names, values])
     if len(panel.delistings):
         inputs["delistings"] = _entry(panel.delistings["date"].max(), [panel.delistings.to_csv(index=False)])
+    if has_instruments(panel):
+        inputs["instruments"] = _entry(None, [panel.instruments[listed].to_csv()])
+        for name, table, column in (("rolls", panel.rolls, "date"), ("funding", panel.funding, "time")):
+            if len(table):
+                inputs[name] = _entry(table[column].max(), [pd.util.hash_pandas_object(table, index=False).to_numpy()])
+    if (rates := exchange_rates(panel)) is not None:
+        inputs["fx"] = _entry(_last_change(np.nan_to_num(rates), panel), [cells(rates)])
     if (reports := known_reports(panel)) is not None:
         rows = pd.util.hash_pandas_object(reports, index=False).to_numpy()
         inputs["fundamentals"] = _entry(reports["known"].max(), [*reports.columns, rows])
@@ -207,14 +217,16 @@ def _last_change(values: np.ndarray, panel: Panel) -> pd.Timestamp:
     return panel.dates[np.append(True, (values[1:] != values[:-1]).any(axis=1))][-1]
 
 
-def tables(job: Rebalance, work: Work, trade_date: pd.Timestamp, issued: dict[bytes, str]) -> dict[str, pd.DataFrame]:
+def tables(
+    job: Rebalance, work: Work, trade_date: pd.Timestamp, issued: dict[tuple[str, ...], str]
+) -> dict[str, pd.DataFrame]:
     """The folder's tables by file name. `issued` are the order ids that stand."""
     book, trades, guard, symbols = job.book, work.trades, work.guard, job.panel.symbols
     doubtful = symbols.isin([doubt.subject for doubt in work.withheld])
     targets = pd.DataFrame({"symbol": symbols, "weight": trades.targets + 0.0})
-    stops = pd.DataFrame(columns=STOP_COLUMNS)
+    stops, conditional = pd.DataFrame(columns=STOP_COLUMNS), job.conditional(work)
     if guard:
-        stops = guard.table(job.opening, trades.shares, 1 / job.splits - job.dividends / book.prices)
+        stops = guard.table(job.opening, trades.shares, job.overnight, conditional)
         stops = stops[~stops["symbol"].isin(symbols[doubtful])].reset_index(drop=True)
     unsure = doubtful & (book.shares != 0)  # a bad price may have met the stop of a name that is still held
     state = {"entry_date": np.datetime64("NaT", "us"), "entry_ratio": np.nan, "stopped": 0.0}
@@ -224,14 +236,34 @@ def tables(job: Rebalance, work: Work, trade_date: pd.Timestamp, issued: dict[by
         "ordered": np.where(trades.shares == -job.opening.shares, 0.0 - book.shares, trades.shares / job.splits),
         "unsettled": trades.unsettled,
         "grown": grown(book, job.previous, job.panel),
-        **(guard.state(book, trades.locked * ~unsure) if guard else state | {"stopped_on": state["entry_date"]}),
+        **(
+            guard.state(book, trades.locked * ~unsure, trade_date)
+            if guard
+            else state | {"stopped_on": state["entry_date"]}
+        ),
         **{f"score_{number}": values[-1] for number, values in enumerate(work.scores, 1)},
     }
+    if job.contracts is not None:
+        snapshot["contract"] = job.contracts.wanted
+        if guard:
+            stops["contract"] = job.contracts.wanted[symbols.get_indexer(stops["symbol"])]
+    if mixes_markets(job.panel):
+        snapshot["target"] = np.where((trades.shares != 0) & (not len(trades.resting)), trades.targets, np.nan)
+    if job.strategy.stops and job.strategy.stops.end_of_day:
+        after = job.opening.shares + trades.shares
+        closing = pd.DataFrame({"symbol": symbols, "held": after, "shares": -after, "type": "market on close"})
+        conditional = pd.concat([conditional, closing[after != 0]])
+    orders = order_table(
+        job.panel, job.opening, trades.shares, job.contracts, conditional if len(conditional) else None
+    )
+    resting = orders_table(work.resting, job.panel).loc[lambda table: table["type"] != "market"]
     return {
         "targets.csv": targets[(trades.targets != 0) | (book.shares != 0)],
-        "orders.csv": order_table(symbols, job.opening, trades.shares, trade_date, job.strategy.title, issued),
+        "orders.csv": with_ids(orders, trade_date, job.strategy.title, issued),
         "stops.csv": stops,
         SNAPSHOT: pd.DataFrame(snapshot, symbols),
+        **({RESTING: resting} if len(resting) else {}),
+        **({FILLS: job.fills} if job.fills is not None and len(job.fills) else {}),
     }
 
 
@@ -269,6 +301,8 @@ def manifest(
         "models": models,
         "fingerprint": digest_of([json.dumps(given), *(model["sha256"] for model in models)]),
         "fill": job.fill,
+        "paper": holdings.source == PAPER,
+        "flat_by_close": bool(job.strategy.stops and job.strategy.stops.end_of_day),
         "rebalance": work.rebalances,
         "missed": missed,
         "overdue": list(panel.symbols[work.guard.overdue(book) & ~doubtful]) if work.guard else [],
@@ -278,7 +312,7 @@ def manifest(
         "last_decided": decided or (previous.manifest["last_decided"] if previous else None),
         "has_held": bool(book.shares.any() or had_held),
         "equity": book.equity,
-        "turnover": float(0.5 * (orders["quantity"] * orders["price"]).sum() / job.opening.equity),
+        "turnover": float(0.5 * np.nansum(np.abs(job.opening.worth(work.trades.shares))) / job.opening.equity),
         "costs": work.trades.costs,
         "blocked": json.loads(work.trades.blocked.to_json(orient="records")),
         "notes": job.notes,

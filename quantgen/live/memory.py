@@ -8,9 +8,12 @@ import pandas as pd
 
 from quantgen.backtesting import Strategy
 from quantgen.data import Panel
+from quantgen.data.instruments import has_instruments
 from quantgen.errors import DataError
+from quantgen.ledger.market import ledger_prices
+from quantgen.ledger.specs import points
 from quantgen.live.account import share_scale
-from quantgen.live.day_folder import Notes, SavedDay, day_before
+from quantgen.live.day_folder import FILLS, Notes, SavedDay, day_before
 from quantgen.live.splits import splits_since
 from quantgen.portfolio.rule import Rule, is_compiled
 from quantgen.portfolio.state import State, copy_state
@@ -69,33 +72,43 @@ def recall(parts: list[Strategy], day: SavedDay | None, panel: Panel, notes: Not
     return memories
 
 
-def fills_since(previous: SavedDay | None, shares: np.ndarray, fill: str, panel: Panel) -> pd.DataFrame:
-    """The changes of the holdings since the last decision, in today's shares and the columns of a result's fills."""
-    prices, scale = panel.array("open" if fill == "next_open" else "close"), share_scale(panel)
-    found, day = list[tuple[Any, ...]](), previous
+def fills_since(
+    previous: SavedDay | None, shares: np.ndarray, known: pd.DataFrame | None, fill: str, panel: Panel
+) -> pd.DataFrame:
+    """The changes of the holdings since the last decision, in today's shares and the columns of a result's fills.
+
+    `known` are the ledger's own fills since the last run, for the names whose holdings bear them out.
+    """
+    prices, scale = ledger_prices(panel, "open" if fill == "next_open" else "close"), share_scale(panel)
+    found, day, worked = list[tuple[Any, ...]](), previous, list[pd.DataFrame]()
     while day is not None:
         splits, bar = splits_since(day, panel), min(day.bar_in(panel) + 1, len(prices) - 1)
         held, ordered = (np.nan_to_num(day.column(name, panel) * splits) for name in ("shares", "ordered"))
         filled = np.clip(shares - held, np.minimum(ordered, 0), np.maximum(ordered, 0))
         kinds = (filled, prices[bar] * scale, "rebalance"), (shares - held - filled, scale * np.nan, "not ordered")
+        unknown = ~panel.symbols.isin([] if known is None else known["symbol"])
+        worked[:0] = [] if known is None else [known]
         found[:0] = [
             (bar, column, change[column], price[column], reason)
             for change, price, reason in kinds
-            for column in np.flatnonzero(np.abs(change) > 1e-6)
+            for column in np.flatnonzero((np.abs(change) > 1e-6) & unknown)
         ]
-        shares, day = held, None if day.manifest["decided"] else day_before(day.folder.parent, day.asof)
+        shares, known = held, day.table(FILLS)
+        day = None if day.manifest["decided"] else day_before(day.folder.parent, day.asof)
     types = {"bar": int, "column": int, "shares": float, "price": float, "reason": "str"}
     rows = pd.DataFrame(found, columns=list(types)).astype(types)
-    return pd.DataFrame(
+    point = np.broadcast_to(points(panel), panel.shape)[rows["bar"], rows["column"]] if has_instruments(panel) else 1.0
+    table = pd.DataFrame(
         {
             "date": panel.dates[rows["bar"]],
             "symbol": panel.symbols[rows["column"]],
             "side": pd.array(np.where(rows["shares"] > 0, "buy", "sell"), "str"),
             "shares": rows["shares"],
             "price": rows["price"],
-            "value": rows["shares"] * rows["price"],
+            "value": rows["shares"] * rows["price"].abs() * point,
             "fee": 0.0,
             "slippage": 0.0,
             "reason": rows["reason"],
         }
     )
+    return pd.concat([*worked, table]).sort_values("date", kind="stable", ignore_index=True) if worked else table

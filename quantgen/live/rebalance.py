@@ -12,10 +12,12 @@ from quantgen.alpha import tracing
 from quantgen.alpha.in_sample import signal_notes
 from quantgen.backtesting import Blend, Strategy
 from quantgen.data import Market, Panel
+from quantgen.data.instruments import mixes_markets
 from quantgen.errors import listing
-from quantgen.ledger.costs import NO_COSTS, Costs
+from quantgen.ledger.costs import NO_COSTS
 from quantgen.ledger.market import Venue
-from quantgen.ledger.plan import Decisions
+from quantgen.ledger.orders import orders_table, rows_of
+from quantgen.ledger.plan import REBALANCE, Decisions
 from quantgen.ledger.result import Run
 from quantgen.ledger.run import Ledger
 from quantgen.live import price_checks, targets
@@ -24,8 +26,10 @@ from quantgen.live.account_checks import predates
 from quantgen.live.day_folder import Notes, SavedDay, day_before
 from quantgen.live.limits import Limits
 from quantgen.live.memory import Memory, recall
-from quantgen.live.orders import Trades, size_orders
+from quantgen.live.orders import Trades, conditional_orders, size_orders, with_orders
+from quantgen.live.paper import in_new_shares
 from quantgen.live.price_checks import Reader
+from quantgen.live.rolls import Contracts
 from quantgen.live.splits import splits_since
 from quantgen.live.statements import Holdings
 from quantgen.live.stops import Guard, guard_book
@@ -42,6 +46,7 @@ class Work:
     Attributes:
         remarks: what the rule said of its decision.
         memories: what the rules keep for the next run, by part.
+        resting: the rows of the rule's orders that it keeps, in the shares of the close.
         withheld: the doubts for which `trades` are only exits.
     """
 
@@ -53,6 +58,7 @@ class Work:
     remarks: list[str]
     decider: Decider
     memories: list[Memory | None]
+    resting: np.ndarray
     withheld: tuple[Doubt, ...] = ()
 
 
@@ -63,16 +69,19 @@ class Rebalance:
     Attributes:
         book: the account at that close.
         splits, dividends: those of the trade date, by symbol: new shares for an old one, and cash on a new one.
+        resting: the rule's orders that earlier runs left open, in the shares of the close.
+        fills: the ledger's own since the last run, as far as the holdings bear them out.
     """
 
     strategy: Strategy | Blend
-    venue: Venue
+    ledger: Ledger
     market: Market
-    fill: str
-    costs: Costs
     book: Book
     splits: np.ndarray
     dividends: np.ndarray
+    contracts: Contracts | None
+    resting: pd.DataFrame
+    fills: pd.DataFrame | None
     previous: SavedDay | None
     scorer: Scorer
     notes: Notes
@@ -81,14 +90,26 @@ class Rebalance:
     def panel(self) -> Panel:
         return self.venue.panel
 
+    @property
+    def venue(self) -> Venue:
+        return self.ledger.venue
+
+    @property
+    def fill(self) -> str:
+        return self.ledger.fill
+
     @cached_property
-    def ledger(self) -> Ledger:
-        return Ledger(self.venue, self.fill, self.costs, self.strategy.stops)
+    def overnight(self) -> np.ndarray:
+        """What the trade date's splits, dividends and rolls multiply each price by."""
+        prices = np.where(self.book.prices == 0, np.nan, self.book.prices)
+        rolled = 1.0 if self.contracts is None else np.nan_to_num(self.contracts.prices / prices, nan=1.0)
+        return (1 / self.splits - np.nan_to_num(self.dividends / prices)) * rolled
 
     @cached_property
     def opening(self) -> Book:
-        """The account in the trade date's shares, which are those of the orders."""
-        book = self.book.after_splits(self.splits, whole=self.market.lot_size > 0)
+        """The account in the trade date's shares and contracts, which are those of the orders."""
+        book = self.book if self.contracts is None else dataclasses.replace(self.book, prices=self.contracts.prices)
+        book = book.after_splits(self.splits, whole=self.market.lot_size > 0)
         # A bad price can make the account look ruined. Only exits are ordered then, which need no equity.
         return book if book.equity > 0 else dataclasses.replace(book, cash=book.cash - 2 * book.equity + 1)
 
@@ -119,17 +140,56 @@ class Rebalance:
             paper = backtest if backtests else None
             guard = guard_book(Ledger(venue, self.fill, NO_COSTS, strategy.stops), book, self.previous, paper, notes)
         levels, check = guard.levels if guard else None, self.scorer.check
+        resting = rows_of(self.resting, panel, panel.dates.searchsorted(self.resting["date"]), self.splits)
         decider = Decider(
-            strategy, self.ledger, agenda, self.opening, self.splits, levels, self.previous, memories, check
+            strategy,
+            self.ledger,
+            agenda,
+            self.opening,
+            self.splits,
+            levels,
+            self.previous,
+            memories,
+            check,
+            resting,
+            self.fills,
         )
-        plan, remarks, memories = decider.decide(scores)
-        trades = self._size(plan, self.opening, guard)
-        return Work(agenda, scores, guard, trades, plan is not None, remarks, decider, memories)
+        plan, remarks, memories, resting = decider.decide(scores)
+        late = self._late_plan() if plan is None else None
+        trades = self._size(plan or late, self.opening, guard)
+        trades = with_orders(trades, self._for_trade_date(resting), self.ledger, self.opening)
+        return Work(agenda, scores, guard, trades, plan is not None, remarks, decider, memories, resting)
+
+    def conditional(self, work: Work) -> pd.DataFrame:
+        """The limit and stop orders to send."""
+        return conditional_orders(work.trades.resting, self.ledger, self.opening, work.trades.shares)
+
+    def _for_trade_date(self, resting: np.ndarray) -> np.ndarray:
+        """The rows of orders in the trade date's shares and contracts."""
+        panel, table = self.panel, in_new_shares(orders_table(resting, self.panel), self.panel, self.splits)
+        rolled = np.where(self.book.account.margined, self.overnight, 1.0)[panel.symbols.get_indexer(table["symbol"])]
+        table[["limit", "stop"]] *= rolled[:, None]
+        return rows_of(table, panel, 0, np.ones(len(panel.symbols)))
+
+    def _late_plan(self) -> Decisions | None:
+        """The targets of the names whose market has been shut since they were ordered."""
+        previous, panel = self.previous, self.panel
+        if previous is None or not mixes_markets(panel):
+            return None
+        wanted = previous.column("target", panel, np.nan)
+        waiting = ~np.isnan(wanted) & np.isnan(panel.array("close")[previous.bar_in(panel) + 1 :]).all(axis=0)
+        if not waiting.any():
+            return None
+        self.notes.append(f"Ordered again, since their market was shut: {listing(panel.symbols[waiting], 20)}.")
+        plan = targets.holding(self.opening, np.zeros(len(waiting), bool))
+        plan.weights[0, waiting], plan.modes[0, waiting] = wanted[waiting], REBALANCE
+        return plan
 
     def doubts(self, work: Work, holdings: Holdings, limits: Limits, vouched: set[str]) -> Iterator[Doubt]:
         """What would make this work wrong, in the prices that it read and in the rule."""
         panel, book, bar = self.panel, self.book, work.agenda.bar
         names = (book.shares != 0) | ((work.trades.targets != 0) & (book.closed == ""))
+        names |= panel.symbols.isin(self.conditional(work)["symbol"] if len(work.trades.resting) else [])
         readers = []
         if bar is not None:
             yield from targets.doubt_rule(self.strategy, work.scores, self.venue, bar, work.remarks)
@@ -168,7 +228,10 @@ class Rebalance:
         book = dataclasses.replace(book, closed=np.where(doubtful & (book.closed == ""), "in doubt", book.closed))
         trades = self._size(None, book, work.guard, leaving & (book.shares != 0))
         memories = work.decider.memories  # the decision is still owed, and will be made on data that is not in doubt
-        return dataclasses.replace(work, trades=trades, rebalances=False, memories=memories, withheld=tuple(doubts))
+        exits = orders_table(work.trades.resting, self.panel).assign(reduce_only=True)
+        trades = with_orders(trades, rows_of(exits, self.panel, 0, np.ones(len(leaving))), self.ledger, book)
+        undecided = {"rebalances": False, "memories": memories, "resting": work.decider.resting}
+        return dataclasses.replace(work, trades=trades, withheld=tuple(doubts), **undecided)
 
     def _size(
         self, plan: Decisions | None, book: Book, guard: Guard | None, leaving: np.ndarray | None = None

@@ -6,7 +6,7 @@ data did; the rest lies between the second run and the broker's fills.
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,23 +24,24 @@ from quantgen.backtesting.strategy import blaming
 from quantgen.core.display import Result, View
 from quantgen.core.jit import readonly
 from quantgen.data import Panel
+from quantgen.data.instruments import exchange_rates
 from quantgen.data.markets import DateLike, to_timestamp
-from quantgen.errors import DataError, InputError, check_number, listing
+from quantgen.errors import DataError, InputError, check_number
 from quantgen.ledger.account import Opening
-from quantgen.ledger.costs import NO_COSTS, costs_in_force
+from quantgen.ledger.costs import costs_in_force
+from quantgen.ledger.deposits import checked_deposits
 from quantgen.ledger.market import Venue
+from quantgen.ledger.orders import rows_of
 from quantgen.ledger.result import Run
 from quantgen.ledger.run import Ledger
 from quantgen.live import manifest, targets
-from quantgen.live.account import last_known, share_scale
 from quantgen.live.daily import as_strategy
-from quantgen.live.day_folder import Notes, SavedDay, day_folders
+from quantgen.live.day_folder import FILLS, RESTING, Notes, SavedDay, day_folders
 from quantgen.live.limits import check_tradable
 from quantgen.live.memory import recall
+from quantgen.live.paper import Replay, opening_of
 from quantgen.live.shortfall import Comparison
-from quantgen.live.splits import restated_since
 from quantgen.live.statements import read_fills
-from quantgen.live.stops import Entries, Guard
 from quantgen.portfolio.rule import Rule
 from quantgen.tables import Source
 
@@ -60,7 +61,7 @@ class Reconciliation(Result):
         equity: `live` and `backtest` at each close, from the same opening account.
         trades: by date, symbol and side: the shares in the `backtest`, `ordered` and `filled`, the `model_price`
             before costs, the `live_price`, and each part of the gap but financing.
-        financing: each side's interest less borrow fees at each close. The live side's are estimates: the strategy's
+        financing: each side's interest and funding less borrow fees at each close. The live side's are estimates: the strategy's
             rates on its own cash and short positions.
         ic: by signal, the mean RankIC of the saved scores (`live`) over so many `days`; the backtest's mean before
             them; and its range, `low` to `high`, which holds 90% of its stretches of that length.
@@ -124,7 +125,8 @@ def reconcile(
     panel: Panel,
     *,
     runs: str | PathLike[str],
-    fills: Source,
+    fills: "Source | None" = None,
+    deposits: "pd.Series | Source | None" = None,
     start: DateLike | None = None,
     end: DateLike | None = None,
     horizon: int = 1,
@@ -137,7 +139,8 @@ def reconcile(
         panel: the data as it stands now.
         runs: the folder that `signal` wrote to.
         fills: the broker's export, or a table of date, symbol, side, quantity, price and fee. Without sides, sales
-            are negative.
+            are negative. A future's may name its contract. A paper account has its own.
+        deposits: what was paid in and out, as in `backtest`.
         start, end: the first and last trade dates to take, inclusive. Both sides start from the first one's holdings.
         horizon: bars that the returns behind the RankIC span.
         check: recompute a user's function without its future at a few dates, as `backtest` does.
@@ -146,11 +149,15 @@ def reconcile(
     market, fill = check_tradable(strategy, panel)
     check_number("horizon", horizon, at_least=1, whole=True)
     days, notes = _saved_days(runs, panel, start, end), Notes(panel.notes)
-    traded = read_fills(fills, market.timezone, notes, panel)
+    span, costs = panel.until(days[-1].trade_date), costs_in_force(strategy.costs, panel)
+    deposits = None if deposits is None else checked_deposits(deposits)
+    # Both sides count in adjusted prices, in which splits and dividends drop out.
+    ledger = Ledger(Venue(span, span.rows()), fill, costs, strategy.stops, dividends=None, deposits=deposits)
+    traded = read_fills(_paper_fills(days, ledger) if fills is None else fills, market.timezone, notes, panel)
     parts = targets.parts_of(strategy)
     if any(len(day.manifest["strategy"]["parts"]) != len(parts) for day in days):
         raise InputError(f"{runs} holds runs of a strategy with another number of parts. Give that one, or a start.")
-    own = manifest.describe_strategy(strategy, path, fill, costs_in_force(strategy.costs, panel))
+    own = manifest.describe_strategy(strategy, path, fill, costs)
     same = ("parts", "fill", "costs", "stops", *(["sha256", "modules"] if path else []))
     for day in days:
         saved = day.manifest["strategy"]
@@ -161,11 +168,9 @@ def reconcile(
     with blaming(path), tracing.traced() as sources:
         current = [scores_of(part.signal, panel, check=check) for part in parts]
         seen = [_as_saved(values, number, days, panel) for number, values in enumerate(current, 1)]
-        span = panel.until(days[-1].trade_date)
-        count, venue = len(span.dates), Venue(span, span.rows())
-        opening = _opening(strategy, venue, fill, days[0])
+        count, opening = len(span.dates), opening_of(days[0], ledger)
         today, as_seen = (
-            _backtest(strategy, [readonly(values[:count]) for values in scores], venue, fill, days[0], opening)
+            _backtest(strategy, [readonly(values[:count]) for values in scores], ledger, days[0], opening)
             for scores in (current, seen)
         )
     notes.extend(signal_notes([*(part.signal for part in parts), *sources], span, today.bars))
@@ -207,39 +212,37 @@ def _as_saved(scores: np.ndarray, number: int, days: list[SavedDay], panel: Pane
     return readonly(saved)
 
 
-def _opening(strategy: Strategy | Blend, venue: Venue, fill: str, day: SavedDay) -> Opening:
-    """The first run's account, in the units of today's data."""
-    panel, bar = venue.panel, day.bar_in(venue.panel)
-    held = day.snapshot.index[day.snapshot["shares"] != 0]
-    prices = last_known(panel, "close", bar)
-    if len(lacking := held.difference(panel.symbols[~np.isnan(prices)])):
-        raise DataError(f"{listing(lacking)} was held in {day.folder}, and the data has no price for it by then.")
-    scale = np.nan_to_num(share_scale(panel, bar), nan=1.0)
-    units = day.column("shares", panel) * restated_since(day, panel) * scale
-    opening = Opening(day.manifest["cash"], units, prices, scale)
-    if strategy.stops is None:
-        return opening
-    past = panel.until(day.asof)
-    ledger = Ledger(Venue(past, past.rows()), fill, NO_COSTS, strategy.stops)
-    guard = Guard.replay(ledger, Entries.recorded(np.sign(units), past, day))
-    guard.lock_as(day, units == 0)
-    return opening._replace(levels=guard.levels)
-
-
 def _backtest(
-    strategy: Strategy | Blend, scores: list[np.ndarray], venue: Venue, fill: str, first: SavedDay, opening: Opening
+    strategy: Strategy | Blend, scores: list[np.ndarray], ledger: Ledger, first: SavedDay, opening: Opening
 ) -> Run:
-    panel, start = venue.panel, first.bar_in(venue.panel)
+    panel, start = ledger.venue.panel, first.bar_in(ledger.venue.panel)
     decided = int(panel.dates.searchsorted(pd.Timestamp(first.manifest["decided"] or first.asof)))
     memories = recall(targets.parts_of(strategy), first, panel, Notes())
-    costs, equity = costs_in_force(strategy.costs, panel), first.manifest["equity"]
-    decisions = targets.decisions_from(decided, strategy, scores, Ledger(venue, fill, costs), equity, memories)
+    equity, whole = first.manifest["equity"], replace(ledger, stops=None, deposits=None)
+    decisions = targets.decisions_from(decided, strategy, scores, whole, equity, memories)
     decisions.active &= decisions.bars >= decided
     decisions.has_held = first.has_held
     decisions.bars = np.where(decisions.active, np.maximum(decisions.bars, start), decisions.bars)  # it caught up too
-    span = Venue(panel, slice(start, len(panel.dates)))
-    ledger = Ledger(span, fill, costs, strategy.stops)
-    return ledger.run(decisions, first.manifest["equity"], opening=opening)
+    if (resting := first.table(RESTING)) is not None:
+        scale = np.broadcast_to(opening.scale, len(panel.symbols))
+        decisions.orders.enter(rows_of(resting[resting["date"] < first.asof], panel, start, scale))
+    return replace(ledger, venue=Venue(panel, slice(start, len(panel.dates)))).run(decisions, equity, opening=opening)
+
+
+def _paper_fills(days: list[SavedDay], ledger: Ledger) -> pd.DataFrame:
+    """What a paper account traded on these days' orders, as a broker would list it."""
+    if not days[0].is_paper:
+        raise InputError("Give the broker's fills. Only a paper account has its own.")
+    later = day_folders(days[0].folder.parent)
+    later = later[later.index(days[0].folder) + 1 : later.index(days[-1].folder) + 2]
+    tables = [SavedDay.read(folder).table(FILLS) for folder in later]
+    if len(later) < len(days):  # no run has seen the last trade date yet
+        tables.append(Replay(days[-1], ledger).run.fills_table())
+    fills = pd.concat([pd.DataFrame(columns=["date", "symbol", "shares", "price", "fee", "reason"]), *tables])
+    fills = fills[~fills["reason"].isin(["delisting", "cash in lieu"])].infer_objects()
+    if (rates := exchange_rates(panel := ledger.venue.panel)) is not None:
+        fills["fee"] /= rates[panel.dates.get_indexer(fills["date"]), panel.symbols.get_indexer(fills["symbol"])]
+    return fills.filter(["date", "symbol", "shares", "price", "fee", "contract"])
 
 
 def _ic(

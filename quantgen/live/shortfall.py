@@ -1,7 +1,7 @@
 """The arithmetic of the gap. It counts in the ledger's units and adjusted prices, so splits and dividends drop out."""
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -9,10 +9,14 @@ import pandas as pd
 from quantgen.data import Panel
 from quantgen.data.delistings import delisted_symbols
 from quantgen.data.ingest.records import carried_forward
+from quantgen.data.instruments import derivatives, held_contracts
+from quantgen.data.panel import records_of
 from quantgen.errors import DataError, listing
 from quantgen.ledger.account import Opening
+from quantgen.ledger.market import share_scales
 from quantgen.ledger.result import Run
 from quantgen.live.day_folder import Notes, SavedDay
+from quantgen.live.marks import Marks
 from quantgen.live.splits import restated, restated_since, splits_since
 
 _KEYS = ["bar", "column", "buys"]
@@ -34,25 +38,28 @@ class Comparison:
     def equity(self) -> pd.DataFrame:
         """Each side's cash and positions at every close."""
         curves = {}
-        for name, trades in {"live": self._live, "backtest": _ledger_trades(self.today)}.items():
-            curves[name] = self._cash(trades) + self.opening.worth(self._held(trades), self._marks).sum(axis=1)
+        for name, trades in {"live": self._live, "backtest": self._ledger_trades(self.today)}.items():
+            curves[name] = self._cash(trades) + (self._held(trades) * self._marks).sum(axis=1)
         return pd.DataFrame(curves, self.panel.dates).iloc[self.today.bars.start :] + self.financing.cumsum()
 
     @cached_property
     def financing(self) -> pd.DataFrame:
-        """Each side's interest less borrow fees, bar by bar.
+        """Each side's interest and funding less borrow fees, bar by bar.
 
         Brokers book these a month late, so the live side's are what the ledger would charge on its cash and shorts.
         """
         tape, terms, first = self.today.tape, self.today.terms, self.today.bars.start
-        values, bars = self.opening.worth(self._held(self._live), self._marks), np.arange(len(self._marks))
+        values, bars = self._held(self._live) * self._marks, np.arange(len(self._marks))
         paid_out = np.zeros(values.shape, bool)
         if len(tape.delisting_bar):
             firsts = tape.delisting_bar[: values.shape[1]]
             paid_out = (firsts >= 0) & (firsts <= bars[:, None])
+        paid_out |= derivatives(self.panel)  # what a contract is worth has been settled
         cash, live = self._cash(self._live) + (values * paid_out).sum(axis=1), np.zeros(len(bars))
         if len(terms.borrow):
             live[first + 1 :] = (np.minimum(values * ~paid_out, 0) @ terms.borrow)[first:-1] * tape.nights[first + 1 :]
+        if len(self.panel.funding):
+            live[first + 1 :] += self._market.funding(self._held(self._live))[first + 1 :]
         so_far = 0.0
         for bar in bars[first + 1 :] if len(terms.interest) else ():
             balance = cash[bar - 1] + so_far
@@ -61,7 +68,9 @@ class Comparison:
         if live.any():
             self.notes.append("Live interest and borrow fees are estimates: the strategy's rates on the live balances.")
         booked = np.zeros(len(bars))
-        booked[self.today.bars] = self.today.booked("interest") - self.today.booked("borrow")
+        booked[self.today.bars] = (
+            self.today.booked("interest") + self.today.booked("funding") - self.today.booked("borrow")
+        )
         table = pd.DataFrame({"live": live, "backtest": booked}, self.panel.dates)
         return table.iloc[first:]
 
@@ -69,8 +78,8 @@ class Comparison:
         """Each part of the gap, by date, symbol and side."""
         tables = {
             "live": self._live,
-            "today": _ledger_trades(self.today),
-            "seen": _ledger_trades(self.as_seen),
+            "today": self._ledger_trades(self.today),
+            "seen": self._ledger_trades(self.as_seen),
             "sent": self._orders,
             "due": self._due_without_orders(),
         }
@@ -81,16 +90,15 @@ class Comparison:
         bars, columns = bars.astype(int), columns.astype(int)
 
         final, scale = self._marks[-1, columns], self._scale[bars, columns]
-        worth = partial(self.opening.worth, columns=columns)
-        model = (seen["value"] - seen["slippage"]) / worth(seen["units"], 1.0)
+        model = (seen["value"] - seen["slippage"]) / seen["units"]
         model = model.fillna(pd.Series(self._quotes[bars, columns], sums.index))
-        until = self._mended_at()[bars, columns]
+        until, prices = self._mended_at()[bars, columns], self._market.prices
 
         def profit(trades: pd.DataFrame) -> pd.Series:
-            return worth(trades["units"], final) - trades["value"] - trades["fee"]
+            return trades["units"] * final - trades["value"] - trades["fee"]
 
-        missized = worth(sent["missized"], until - model)
-        unfilled = worth(live["units"] - sent["units"] - due["units"], until - model)
+        missized = sent["missized"] * (until - model)
+        unfilled = (live["units"] - sent["units"] - due["units"]) * (until - model)
         # A difference in position is charged to each trade until the name's next, which sums to marking it at the end.
         surplus = (live["units"] - seen["units"]).groupby("column").cumsum()
         following = model.groupby("column").shift(-1).fillna(pd.Series(final, sums.index))
@@ -101,12 +109,12 @@ class Comparison:
             "backtest": (today["units"] / scale).round(8),
             "ordered": (sent["units"] / scale).round(8),
             "filled": (live["units"] / scale).round(8),
-            "model_price": model * scale,
-            "live_price": live["value"] / worth(live["units"], 1.0) * scale,
+            "model_price": prices(bars, columns, model) * scale,
+            "live_price": prices(bars, columns, live["value"] / live["units"]) * scale,
             "data_revisions": profit(seen) - profit(today) + missized,
             "unfilled": unfilled,
-            "rounding": worth(surplus, following - model) - unfilled - missized,
-            "slippage": worth(live["units"], model) - live["value"] + seen["slippage"],
+            "rounding": surplus * (following - model) - unfilled - missized,
+            "slippage": live["units"] * model - live["value"] + seen["slippage"],
             "fees": seen["fee"] - live["fee"],
         }
         return pd.DataFrame({name: np.asarray(values) for name, values in table.items()})
@@ -133,24 +141,20 @@ class Comparison:
         return ordered
 
     @cached_property
-    def _marks(self) -> np.ndarray:
-        """A unit's price at each close. That of a delisted one is what it paid."""
-        tape = self.today.tape
-        marks = np.nan_to_num(carried_forward(tape.close))
-        for column in np.flatnonzero(tape.delisting_bar[: marks.shape[1]] >= 0):
-            bar = min(tape.delisting_bar[column], len(marks) - 1)
-            marks[bar:, column] = marks[bar, column] * (1.0 + tape.delisting_return[column])
-        return marks
+    def _market(self) -> Marks:
+        return Marks(self.today)
 
-    @cached_property
+    @property
+    def _marks(self) -> np.ndarray:
+        return self._market.worth
+
+    @property
     def _quotes(self) -> np.ndarray:
-        """The prices at which the backtest fills."""
-        quotes = self.today.tape.fill
-        return np.where(np.isnan(quotes), self._marks, quotes)
+        return self._market.at_fills
 
     @cached_property
     def _scale(self) -> np.ndarray:
-        return carried_forward(self.panel.array("raw_close") / self.panel.array("close"))
+        return carried_forward(share_scales(self.panel))
 
     @cached_property
     def _live(self) -> pd.DataFrame:
@@ -173,7 +177,8 @@ class Comparison:
             )
         fills, bars, columns = fills[known], bars[known], columns[known]
         scale = self._scale[bars, columns]
-        splits = restated(fills["price"].to_numpy() / (self._quotes[bars, columns] * scale))
+        quoted, is_share = self._market.prices(bars, columns, self._quotes[bars, columns]), ~derivatives(panel)[columns]
+        splits = restated(np.divide(fills["price"].to_numpy(), quoted * scale, out=np.ones(len(bars)), where=is_share))
         # A factor of 100 is pence against pounds, unless the closes that the runs saw have been rescaled too.
         in_other_unit = np.isin(splits, [100, 0.01]) & (restated_since(self.days[0], panel)[columns] == 1)
         if in_other_unit.any():
@@ -185,11 +190,35 @@ class Comparison:
         if (splits != 1).any():
             names = listing(fills["symbol"][splits != 1].unique())
             self.notes.append(f"Fills of {names} are a split's ratio away from the data, and count as older shares.")
-        shares = fills["shares"].to_numpy()
-        paid = self.opening.worth(shares, fills["price"].to_numpy(), columns)
-        trades = _trades(bars, columns, shares * splits * scale, value=paid, fee=fills["fee"])
+        units = fills["shares"].to_numpy() * splits * scale
+        prices = fills["price"].to_numpy() / (splits * scale) + self._roll_gaps(fills, bars, columns)
+        paid, fees = units * self._market.of(bars, columns, prices), fills["fee"] * self._market.rates(bars, columns)
+        trades = _trades(bars, columns, units, value=paid, fee=fees)
         self._check_holdings(self._held(trades))
         return trades
+
+    def _roll_gaps(self, fills: pd.DataFrame, bars: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """What brings each fill's price to the contract that its bar is priced in.
+
+        On the day of a roll, fills that name no contract are in the old one until its position is closed.
+        """
+        panel, gaps = self.panel, np.zeros(len(bars))
+        if not derivatives(panel).any():
+            return gaps
+        rolls, own = records_of(panel).rolls, held_contracts(panel, bars, columns)
+        for at in np.flatnonzero((fills["contract"] != "") & (fills["contract"] != own)):
+            symbol, contract = fills.iloc[at][["symbol", "contract"]]
+            chain = panel.rolls[:0] if rolls is None else rolls[rolls["symbol"] == symbol]
+            names = [*chain["from_contract"][:1], *chain["to_contract"]]
+            levels = dict(zip(names, np.cumsum([0, *(chain["to_price"] - chain["from_price"])]), strict=False))
+            gaps[at] = levels.get(own[at], np.nan) - levels.get(contract, np.nan)
+            if np.isnan(gaps[at]):
+                raise DataError(f"A fill of {symbol} is in the contract {contract!r}, to which no priced roll leads.")
+        shares = fills["shares"].to_numpy()
+        before = np.vstack([self.opening.units, self._held(_trades(bars, columns, shares))])[bars, columns]
+        closed = pd.Series(np.abs(shares) * (shares * before < 0)).groupby([bars, columns]).cumsum().to_numpy()
+        old = np.clip(np.abs(before) - closed + np.abs(shares), 0, np.abs(shares)) * (shares * before < 0)
+        return np.where(fills["contract"] == "", self._market.gaps[bars, columns] * old / np.abs(shares), gaps)
 
     def _check_sides(self, fills: pd.DataFrame, bars: np.ndarray, columns: np.ndarray) -> None:
         """Refuse a table that shows no sale, where one of its rows is of an order to sell."""
@@ -202,9 +231,11 @@ class Comparison:
             )
 
     def _cash(self, trades: pd.DataFrame) -> np.ndarray:
-        """Before financing, and before what delistings pay."""
-        spent = np.bincount(trades["bar"], trades["value"] + trades["fee"], len(self.panel.dates))
-        return self.opening.cash - spent.cumsum()
+        """Before financing and what delistings pay, and as if contracts were paid for at their worth."""
+        spent = np.bincount(trades["bar"], trades["value"] + trades["fee"], len(self.panel.dates)).astype(float)
+        spent[self.today.bars] -= self.today.booked("deposits")
+        contracts = self.opening.units * derivatives(self.panel)
+        return self.opening.cash - contracts @ self._marks[self.today.bars.start] - spent.cumsum()
 
     def _held(self, trades: pd.DataFrame) -> np.ndarray:
         changes = np.zeros(self.panel.shape)
@@ -243,7 +274,7 @@ class Comparison:
 
     def _due_without_orders(self) -> pd.DataFrame:
         """The backtest's trades that no orders.csv stands for: its stops, and missed or withheld rebalances."""
-        trades, run_on = _ledger_trades(self.as_seen), [day.bar_in(self.panel) + 1 for day in self.days]
+        trades, run_on = self._ledger_trades(self.as_seen), [day.bar_in(self.panel) + 1 for day in self.days]
         rebalances = trades["rebalances"] > 0
         missed = rebalances & ~trades["bar"].isin(run_on)
         if missed.any():
@@ -258,12 +289,17 @@ class Comparison:
             self.notes.append(f"Orders were withheld for {listing(dates)}, so those trades count as unfilled.")
         return trades[(missed | withheld | ~rebalances) & ~self._stop_orders[cells]]
 
-
-def _ledger_trades(run: Run) -> pd.DataFrame:
-    fills = run.fills
-    amounts = {name: fills[name] for name in ("value", "fee", "slippage")}
-    trades = _trades(fills["bar"], fills["column"], fills["units"], rebalances=run.filled_by("rebalance"), **amounts)
-    return trades[~run.filled_by("delisting")]
+    def _ledger_trades(self, run: Run) -> pd.DataFrame:
+        fills = run.fills
+        bars, columns, units = fills["bar"].astype(int), fills["column"].astype(int), fills["units"]
+        # Both legs of a roll stand at one worth, so only their slippage tells them apart.
+        rolled = units * self._quotes[bars, columns] + fills["slippage"]
+        value = np.where(run.filled_by("roll"), rolled, units * self._market.of(bars, columns, fills["price"]))
+        ordered = run.filled_by("rebalance") | run.filled_by("market order")
+        trades = _trades(
+            bars, columns, units, rebalances=ordered, value=value, fee=fills["fee"], slippage=fills["slippage"]
+        )
+        return trades[~run.filled_by("delisting")]
 
 
 def _trades(bars: np.ndarray, columns: np.ndarray, units: np.ndarray, **amounts: np.ndarray) -> pd.DataFrame:

@@ -9,22 +9,23 @@ import pandas as pd
 from quantgen.data import Panel
 from quantgen.data.ingest.quality import nearest_split
 from quantgen.data.ingest.records import carried_forward
+from quantgen.data.instruments import derivatives
 from quantgen.data.panel import records_of
 from quantgen.errors import InputError
+from quantgen.ledger.market import share_scales
+from quantgen.ledger.orders import LEAST_SPLIT
 from quantgen.live.account import Book, last_known, share_scale
 from quantgen.live.day_folder import SavedDay
 from quantgen.live.statements import Holdings
 from quantgen.live.vouching import Doubt
 
 _PREDATES = "predate a split of"
-# A smaller step between raw and adjusted prices may as well be a cash dividend. This lets 6-for-5 count.
-_LEAST_SPLIT = 1.19
 _LONGEST_BREAK = 12  # days between sessions; a file that is newer still belongs to a replay
 
 
 def is_split(ratios: np.ndarray) -> np.ndarray:
     """Whether these numbers of new shares per old one are too far from 1 for a dividend."""
-    return (ratios > _LEAST_SPLIT) | (ratios < 1 / _LEAST_SPLIT)
+    return (ratios > LEAST_SPLIT) | (ratios < 1 / LEAST_SPLIT)
 
 
 def restated(ratios: np.ndarray) -> np.ndarray:
@@ -35,7 +36,8 @@ def restated(ratios: np.ndarray) -> np.ndarray:
 
 def restated_since(day: SavedDay, panel: Panel) -> np.ndarray:
     """The splits by which the vendor has rescaled the closes that an earlier run saw."""
-    return restated(day.column("valued_at", panel, np.nan) / last_known(panel, "raw_close", day.bar_in(panel)))
+    then, now = day.column("valued_at", panel, np.nan), last_known(panel, "raw_close", day.bar_in(panel))
+    return restated(np.divide(then, now, out=np.ones(len(now)), where=~derivatives(panel)))
 
 
 def recorded_splits(panel: Panel, after: pd.Timestamp, until: pd.Timestamp) -> np.ndarray:
@@ -112,7 +114,7 @@ def doubt_unsplit(panel: Panel, holdings: Holdings, book: Book, previous: SavedD
     held, today = np.flatnonzero(book.shares), panel.dates[-1]
     stated = book.stated["date"].to_numpy()[held]
     newest = np.where(np.isnat(stated), np.datetime64(holdings.written or "NaT", "us"), stated)
-    scale = carried_forward(panel.array("raw_close")[:, held] / panel.array("close")[:, held])
+    scale = carried_forward(share_scales(panel, held))
     steps = scale[:-1] / scale[1:]
     found = {
         held[at]: (panel.dates[row + 1], f"{steps[row, at]:.3g}-for-1 on {panel.dates[row + 1]:%Y-%m-%d}")

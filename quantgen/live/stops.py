@@ -10,6 +10,7 @@ import pandas as pd
 from quantgen.data import Panel
 from quantgen.data.ingest.records import carried_forward
 from quantgen.errors import listing
+from quantgen.ledger.market import ledger_prices, share_scales
 from quantgen.ledger.result import Run
 from quantgen.ledger.run import Ledger
 from quantgen.ledger.stops import StopLevels
@@ -23,7 +24,7 @@ _NEVER = np.datetime64("NaT", "us")
 
 
 class Entries(NamedTuple):
-    """By symbol: a position's side, and the bar and adjusted price at which it opened.
+    """By symbol: a position's side, and the bar and the ledger's price at which it opened.
 
     A bar past the last means that it counts from now, and a price of NaN stands for that bar's own.
     """
@@ -44,7 +45,7 @@ class Entries(NamedTuple):
         dates = np.where(kept & ~np.isnat(dates), dates, np.where(kept | ordered, day.trade_date.to_numpy(), _NEVER))
         bars = _bars(dates, panel)
         ratios = np.where(kept, day.column("entry_ratio", panel, np.nan), np.nan)
-        return cls(side, bars, ratios * _at(panel.array("close"), bars))
+        return cls(side, bars, ratios * _at(ledger_prices(panel, "close"), bars))
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,13 +58,13 @@ class Guard:
     reached: np.ndarray
 
     @classmethod
-    def replay(cls, ledger: Ledger, entries: Entries) -> "Guard":
-        """Follow each position from its entry."""
+    def replay(cls, ledger: Ledger, entries: Entries, units: np.ndarray, peaks: np.ndarray) -> "Guard":
+        """Follow each position from its entry. A group's stop needs its `units`, and its `peaks` so far."""
         tape = ledger.tape
         own = np.where(entries.bar < len(tape.close), _at(tape.fill, entries.bar), np.nan)
         prices = np.where(np.isnan(own), _at(tape.close, entries.bar), own)
         entries = entries._replace(price=np.where(np.isnan(entries.price), prices, entries.price))
-        return cls(ledger, entries, *ledger.stop_levels(entries.side, entries.bar, entries.price))
+        return cls(ledger, entries, *ledger.stop_levels(entries.side, entries.bar, entries.price, units, peaks))
 
     @property
     def panel(self) -> Panel:
@@ -83,21 +84,26 @@ class Guard:
         """The names that are still held though a level was met."""
         return (self.reached >= 0) & (book.shares != 0)
 
-    def state(self, book: Book, locked: np.ndarray) -> dict[str, np.ndarray]:
+    def state(self, book: Book, locked: np.ndarray, trade_date: pd.Timestamp) -> dict[str, np.ndarray]:
         """The columns of the snapshot. An entry is a ratio to its day's close, which no later adjustment changes."""
         panel, (_, bars, prices) = self.panel, self.entries
         known = (book.shares != 0) & (bars < len(panel.dates))
+        stopped_on = _dates(self.levels.stopped_bar, panel)
         return {
             "entry_date": np.where(known, _dates(bars, panel), _NEVER),
-            "entry_ratio": np.where(known, prices / _at(panel.array("close"), bars), np.nan),
+            "entry_ratio": np.where(known, prices / _at(ledger_prices(panel, "close"), bars), np.nan),
             "stopped": locked,
-            "stopped_on": np.where(locked != 0, _dates(self.levels.stopped_bar, panel), _NEVER),
+            "stopped_on": np.where(
+                locked != 0, np.where(np.isnat(stopped_on), trade_date.to_numpy(), stopped_on), _NEVER
+            ),
+            **({"peak": self.levels.peak} if self.ledger.stops and self.ledger.stops.groups else {}),
         }
 
-    def table(self, book: Book, ordered: np.ndarray, overnight: np.ndarray) -> pd.DataFrame:
+    def table(self, book: Book, ordered: np.ndarray, overnight: np.ndarray, resting: pd.DataFrame) -> pd.DataFrame:
         """Levels in real prices for each holding and, from the last close, for each entry at the next open.
 
-        `overnight` is what the trade date's splits and dividends multiply each price by.
+        `overnight` is what the trade date's splits and dividends multiply each price by. An entry by one of the
+        `resting` orders counts from that order's own price.
         """
         after = book.shares + ordered
         # A stop beyond its level fills at once, and beside the order that closes the position would sell it twice.
@@ -107,9 +113,23 @@ class Guard:
         rows = [self.order_rows(guarded, after, overnight, book.shares != 0)]
         if self.ledger.fill == "next_open" and (opened := (after != 0) & (after * book.shares <= 0)).any():
             entries = Entries.unknown(np.sign(after) * opened, self.panel)
-            coming = self.replay(self.ledger, entries)
+            coming = self.replay(self.ledger, entries, after, 0 * after)
             rows.append(coming.order_rows(0 * after, after, overnight, opened))
-        table = pd.concat(rows, ignore_index=True)
+        for side in (1, -1) if len(resting) else ():
+            own = resting[(resting["held"] == 0) & (resting["shares"] * side > 0)].drop_duplicates("symbol")
+            own = own.set_index("symbol").reindex(self.panel.symbols)
+            shares, prices = own["shares"].fillna(0).to_numpy(), own["stop"].fillna(own["limit"]).to_numpy()
+            entries = Entries.unknown(np.sign(shares), self.panel)._replace(
+                price=prices / share_scale(self.panel) / overnight
+            )
+            rows.append(
+                self.replay(self.ledger, entries, shares, 0 * after).order_rows(
+                    0 * after, shares, overnight, shares != 0
+                )
+            )
+        table = pd.concat(rows, ignore_index=True).dropna(
+            subset=["stop", "profit", "reached"], how="all", ignore_index=True
+        )
         return table.assign(**{name: as_counts(table[name].to_numpy()) for name in ("quantity", "after_orders")})
 
     def order_rows(
@@ -155,7 +175,9 @@ def guard_book(
             f"No entry is known for {listing(panel.symbols[unknown])}, so the stops count from now. Give the holdings "
             "the columns entry_price and entry_date."
         )
-    guard = Guard.replay(ledger, _as_stated(entries, book, panel, grown(book, previous, panel)))
+    peaks = previous.column("peak", panel) if previous else paper.levels.peak if paper and paper.levels else 0 * sides
+    entries = _as_stated(entries, book, panel, grown(book, previous, panel))
+    guard = Guard.replay(ledger, entries, book.shares * np.nan_to_num(share_scale(panel)), peaks)
 
     reached = guard.reached >= 0
     guard.lock(reached & ~held, entries.side, guard.reached)
@@ -196,10 +218,10 @@ def _as_stated(entries: Entries, book: Book, panel: Panel, averaged: np.ndarray)
     """
     dates, paid = book.stated["entry_date"].to_numpy(), book.stated["entry_price"].to_numpy()
     bars = np.where(np.isnat(dates), entries.bar, _bars(dates, panel))
-    close = _at(panel.array("close"), bars)
-    then, now = _at(panel.array("raw_close"), bars) / close, share_scale(panel)
+    close, then, now = _at(ledger_prices(panel, "close"), bars), _at(share_scales(panel), bars), share_scale(panel)
     # After a split some brokers restate the entry price and some do not. The nearer to that day's close is meant.
-    is_restated = is_split(then / now) & (np.abs(np.log(paid / now / close)) < np.abs(np.log(paid / then / close)))
+    with np.errstate(divide="ignore", invalid="ignore"):  # a contract's price need not be positive
+        is_restated = is_split(then / now) & (np.abs(np.log(paid / now / close)) < np.abs(np.log(paid / then / close)))
     known = np.where(bars == entries.bar, entries.price, np.nan)
     stands = np.isnan(paid) | (averaged & ~np.isnan(known))
     return Entries(entries.side, bars, np.where(stands, known, paid / np.where(is_restated, now, then)))

@@ -15,7 +15,7 @@ from quantgen.alpha.formula.engine import masked, members
 from quantgen.alpha.lookahead import refuse_inputs_lookahead, refuse_lookahead
 from quantgen.alpha.signals import Signal
 from quantgen.backtesting import Blend, Strategy
-from quantgen.backtesting.engine import needs_check, scores_of
+from quantgen.backtesting.engine import held_over, needs_check, scores_of
 from quantgen.backtesting.strategy import blend_decisions, parts_and_shares, rule_of
 from quantgen.core.jit import readonly
 from quantgen.data import Panel
@@ -47,9 +47,14 @@ def parts_of(strategy: Strategy | Blend) -> list[Strategy]:
     return [part for part, _ in parts_and_shares(strategy)]
 
 
+def rules_of(part: Strategy) -> list[Any]:
+    """Its rule, or those that it chooses among."""
+    return [each.rule for each in part.candidates.values() or [part]]
+
+
 def needs_history(strategy: Strategy | Blend) -> bool:
     """Whether today's decision depends on earlier scores."""
-    return isinstance(strategy, Blend) or isinstance(strategy.rule, OnChange)
+    return isinstance(strategy, Blend) or any(isinstance(rule, OnChange) for rule in rules_of(strategy))
 
 
 def scheduled_bars(strategy: Strategy | Blend, venue: Venue) -> np.ndarray:
@@ -176,7 +181,7 @@ class Scorer:
         cache = FoldCache(folder, in_force=in_force, writes=self.writes)
         scores = signal.with_folds(cache).scores_since(panel, since)
         self.folds.extend((part, fold) for fold in cache.used)
-        return masked(scores, members(panel))
+        return held_over(masked(scores, members(panel)), panel)
 
     def signal_in_force(self, strategy: Strategy, part: int) -> Signal:
         """What gave the latest scores: of a walk-forward, its last fit."""
@@ -184,11 +189,15 @@ class Scorer:
 
 
 class Decided(NamedTuple):
-    """The due decision as a plan of one row, or None where the rule holds; what it has to say; and what it keeps."""
+    """The due decision as a plan of one row, or None where the rule holds; what it has to say; and what it keeps.
+
+    `orders` are the rows of a rule's own that are open once it has decided, in the shares of the close.
+    """
 
     plan: Decisions | None
     remarks: list[str]
     memories: list[Memory | None]
+    orders: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -198,6 +207,8 @@ class Decider:
     Attributes:
         book: the account in the trade date's shares, of which there are `splits` for one at the close.
         levels: the state of the stops.
+        resting: the rows of the orders that are still open.
+        fills: the ledger's own since the last run, as far as the holdings bear them out.
     """
 
     strategy: Strategy | Blend
@@ -209,11 +220,13 @@ class Decider:
     previous: SavedDay | None
     memories: list[Memory | None]
     check: bool
+    resting: np.ndarray
+    fills: pd.DataFrame | None
 
     def decide(self, scores: list[np.ndarray]) -> Decided:
         """Hiding the score of a name that may not be traded lets the rule pick another, and so keep its gross."""
         if self.agenda.bar is None:
-            return Decided(None, [], self.memories)
+            return Decided(None, [], self.memories, self.resting)
         book = self.book
         # A blend's parts run on paper through their whole history, where today's lists do not apply.
         may_shun = np.full(len(book.shares), isinstance(self.strategy, Strategy))
@@ -230,9 +243,9 @@ class Decider:
     def _once(self, bar: int, scores: list[np.ndarray], shunned: np.ndarray) -> Decided:
         given = [np.where(shunned, np.nan, each) for each in scores] if shunned.any() else scores
         book, missed, panel = self.book, self.agenda.missed, self.ledger.venue.panel
-        account = Opening(book.cash, book.shares, book.prices, self.splits).account()
+        account = book.account._replace(scale=self.splits).account()
         closed = (book.closed != "") | shunned
-        fills = partial(fills_since, self.previous, book.shares / self.splits, self.ledger.fill)
+        fills = partial(fills_since, self.previous, book.shares / self.splits, self.fills, self.ledger.fill)
         view = AccountView(
             account,
             self.levels,
@@ -242,6 +255,7 @@ class Decider:
             whole=False,
             fills=fills,
             costs=self.ledger.costs,
+            resting=lambda: (np.arange(len(self.resting)), self.resting),
             closed=closed,
             no_borrow=book.no_borrow,
         )
@@ -249,6 +263,7 @@ class Decider:
         if memory and (missed < bar).any() and (replayed := self._replay(bar, given, memory, view)):
             return replayed
         decisions = self._decisions(bar, given)
+        decisions.orders.enter(self.resting)
         before, row = copy_state(decisions.state)[0], int(np.searchsorted(decisions.bars, bar))
         decides = row < len(decisions.bars) and decisions.bars[row] == bar
         if decides and decisions.step and decisions.active[row]:
@@ -256,7 +271,7 @@ class Decider:
             decisions.take_step(row, view)
         plan = _one_row(decisions, row, missed) if decides and decisions.active[row] else None
         memories = [each and each.after(panel.dates[bar], before, decisions.state) for each in self.memories]
-        return Decided(plan, _remarks(decisions, bar), memories)
+        return Decided(plan, _remarks(decisions, bar), memories, decisions.orders.uncancelled())
 
     def _replay(self, bar: int, scores: list[np.ndarray], memory: Memory, today: AccountView) -> Decided | None:
         """A rule with a state goes through the decisions that it missed, on paper, and the account is led after it."""
@@ -271,11 +286,11 @@ class Decider:
             return step(row, replace(account, fills=fills, closed=today.closed, no_borrow=today.no_borrow))
 
         decisions.step = on_paper
-        units = np.nan_to_num(book.worth(book.shares) / last_known(panel, "close"))
+        units = np.nan_to_num(book.shares * share_scale(panel) / self.splits)
         scale = np.nan_to_num(share_scale(panel, first), nan=1.0)
         opening = Opening(book.cash, units, last_known(panel, "close", first), scale)
         run = self.ledger.run(decisions, book.equity, first=first, opening=opening)
-        if run.ruined or not (any(states) or decisions.state):
+        if run.ruined or decisions.orders.count or not (any(states) or decisions.state):
             return None
         plan = None
         if decisions.active.any():
@@ -284,7 +299,7 @@ class Decider:
             modes = np.where(traded, REBALANCE, KEEP).astype(np.int8)
             plan = Decisions(np.zeros(1, np.int64), weights[None].copy(), np.ones(1, bool), modes[None])
         remarks = [*_remarks(decisions, bar), "The rule's state was led through the missed decisions, on paper."]
-        return Decided(plan, remarks, [memory.after(panel.dates[bar], states[-1], decisions.state)])
+        return Decided(plan, remarks, [memory.after(panel.dates[bar], states[-1], decisions.state)], self.resting)
 
     def _decisions(self, first: int, scores: list[np.ndarray]) -> Decisions:
         return decisions_from(
@@ -308,7 +323,7 @@ def doubt_rule(
             yield Doubt(RULE, date, "A rebalance is due, and there is too little history to measure risk.")
     for part, values in zip(parts_of(strategy), scores, strict=True):
         # To these rules, no score is the way to say "hold".
-        holds = isinstance(part.rule, AsWeights | OnChange) or has_memory(part)
+        holds = any(isinstance(rule, AsWeights | OnChange) for rule in rules_of(part)) or has_memory(part)
         seen = values[: bar + 1] if holds else values[bar]
         if bar in venue.decision_bars(part.rebalance) and np.isnan(seen).all():
             cause = f"A rebalance is due, and {part.title} has no scores. Is a window longer than the data?"
@@ -325,7 +340,7 @@ def risk_window(strategy: Strategy | Blend) -> int:
         fits = isinstance(rule, Optimized | Model) or getattr(rule, "neutral", None) == "beta"
         return (getattr(rule, "window", None) or 0) if sizes or fits else 0
 
-    return max(window(part.rule) for part in parts_of(strategy))
+    return max(window(rule) for part in parts_of(strategy) for rule in rules_of(part))
 
 
 def _one_row(decisions: Decisions, row: int, missed: np.ndarray) -> Decisions:

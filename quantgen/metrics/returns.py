@@ -81,6 +81,23 @@ def yearly_growth(growth: float, years: float) -> float:
     return math.expm1(exponent) if exponent < 700 else math.inf
 
 
+def money_weighted_return(paid: np.ndarray, years: np.ndarray, final: float) -> float:
+    """The yearly rate at which amounts `paid` in so many `years` before the end come to `final`; NaN if none does."""
+    paid, years, span = paid[paid != 0], years[paid != 0], float(years.max())
+    if not span > 0:
+        return math.nan
+
+    def surplus(growth: float) -> float:  # the log of what 1 becomes over the whole span
+        return float(paid @ np.exp(growth * years / span)) - final
+
+    low, high = -40.0, 40.0
+    if surplus(low) >= 0 or surplus(high) <= 0:
+        return -1.0 if final <= 0 and (paid > 0).all() else math.nan
+    for _ in range(70):
+        low, high = (low, middle) if surplus(middle := (low + high) / 2) > 0 else (middle, high)
+    return yearly_growth(math.exp(low), span)
+
+
 def yearly_ratio(mean: float, spread: float, periods_per_year: float) -> float:
     """A per-period mean over a per-period spread, scaled to a year."""
     return mean / spread * math.sqrt(periods_per_year) if spread > 0 else math.nan

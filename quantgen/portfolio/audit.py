@@ -121,7 +121,8 @@ def _agrees(decide: Decide, rule: object, weights: np.ndarray | None) -> bool:
         return False
     if again is None or weights is None:
         return again is weights
-    return bool(np.abs(again - weights).max() <= 1e-6)  # solvers need not repeat their last digits
+    # Solvers need not repeat their last digits.
+    return again.shape == weights.shape and np.allclose(again, weights, rtol=0, atol=1e-6, equal_nan=True)
 
 
 def _dates_of(table: pd.DataFrame | pd.Series | np.ndarray, dates: pd.DatetimeIndex) -> pd.DatetimeIndex | None:

@@ -6,9 +6,13 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
+from quantgen.alpha import Formula
 from quantgen.alpha.alignment import as_dates
+from quantgen.alpha.lookahead import checked_scores
+from quantgen.alpha.signals import Signal
 from quantgen.data import Panel
 from quantgen.errors import InputError, check_number
+from quantgen.ledger.events import listed
 from quantgen.ledger.market import allows_shorts
 from quantgen.ledger.plan import REBALANCE, SETTLE, Decisions, Step, given_weights, membership, placed
 from quantgen.ledger.view import AccountView
@@ -35,39 +39,56 @@ class OnChange(Rule):
     Entries that do not fit wait for cash, for as long as their signal lasts: the oldest first, then alphabetically.
 
     Args:
-        size: weight of a position whose signal is 1. By default, one over the number of symbols.
+        size: weight of a position whose signal is 1. By default, one over `max_positions` or else the number of
+            symbols. A formula, such as "0.01 / (2 * atr(14) / close)", is read when the signal changes, and an entry
+            waits until it has a value.
         gross: the most that the positions' sizes add up to, long plus short. Above 1 is leverage. By default 1, or the
             largest single position if that is more.
+        max_positions: the most that are open at once. Further entries wait, as for cash.
     """
 
-    size: float | None = None
+    size: float | Signal | None = None
     gross: float | None = field(default=None, kw_only=True)
+    max_positions: int | None = field(default=None, kw_only=True)
     _repeats_are_fresh: bool = field(default=False, init=False)
 
     def __post_init__(self) -> None:
-        if self.size is not None:
+        if isinstance(self.size, str):
+            object.__setattr__(self, "size", Formula(self.size))
+        if self.size is not None and not callable(self.size):
             check_number("size", self.size, above=0)
+        if self.max_positions is not None:
+            check_number("max_positions", self.max_positions, at_least=1, whole=True)
         if self.gross is not None:
             check_number("gross", self.gross, above=0)
-            if self.gross < (self.size or 0):
+            if isinstance(self.size, float | int) and self.gross < self.size:
                 raise InputError(f"gross={self.gross:g} leaves no room for one position of size={self.size:g}.")
 
     def decisions(self, scores: np.ndarray, panel: Panel, bars: np.ndarray) -> Decisions:
-        size = float(self.size or 1 / len(panel.symbols))
+        width, formula = len(panel.symbols), self.size if callable(self.size) else None
+        slots = min(self.max_positions or width, width)
+        size = 1.0 if formula else float(self.size or 1 / (self.max_positions or width))  # type: ignore[arg-type]
         members, codes = membership(panel), (REBALANCE, SETTLE)
         weights, modes, fresh_bar = kernels.plan_changes(scores, members, bars, size, self._repeats_are_fresh, codes)
+        if formula:
+            weights *= _sizes(
+                formula, panel, bars, (modes == REBALANCE) | (np.diff(fresh_bar, axis=0, prepend=-1) != 0)
+            )
         decisions = given_weights(weights, panel, bars)
         decisions.modes, decisions.fresh_bar = modes, fresh_bar
         decisions.active &= bars >= next((bar for bar, row in enumerate(scores) if (row == row).any()), len(scores))
-        always_fit = self._repeats_are_fresh and size * len(panel.symbols) <= (self.gross or 1) + _ROUNDING
-        if not always_fit and np.abs(weights).sum(axis=1).max(initial=0) > (self.gross or 1) + _ROUNDING:
+        most = (self.gross or 1) + _ROUNDING
+        always_fit = self._repeats_are_fresh and not formula and size * width <= most
+        is_crowded = slots < width and np.count_nonzero(weights, axis=1).max(initial=0) > slots
+        if is_crowded or (not always_fit and np.abs(weights).sum(axis=1).max(initial=0) > most):
             since = kernels.plan_changes(scores, members, bars, size, False, codes)[2]
             decisions.step = self._queue(decisions, since, panel, bars)
         return decisions
 
     def _queue(self, decisions: Decisions, since: np.ndarray, panel: Panel, bars: np.ndarray) -> Step:
         """The step that lets in as many entries as fit. `since` is the bar on which each signal took its side."""
-        close, alphabetical, shorts = panel.array("close"), np.argsort(panel.symbols.argsort()), allows_shorts(panel)
+        is_listed, alphabetical, shorts = listed(panel), np.argsort(panel.symbols.argsort()), allows_shorts(panel)
+        slots = self.max_positions or len(panel.symbols)
 
         def step(row: int, account: AccountView) -> np.ndarray:
             targets, holdings, stopped = decisions.weights[row].copy(), account.weights, decisions.barred(row, account)
@@ -76,20 +97,30 @@ class OnChange(Rule):
             barred = ~inside & ((targets * stopped > 0) | ((targets < 0) & (not shorts)))
             sizes = np.where(barred, 0.0, np.abs(targets))
             most, used = self.gross or max(1.0, sizes.max()), sizes[inside].sum()
-            if sizes.sum() <= most + _ROUNDING:
+            if sizes.sum() <= most + _ROUNDING and np.count_nonzero(sizes) <= slots:
                 return targets
             entries = (sizes > 0) & ~inside
-            queue = np.flatnonzero(entries & (close[bars[row]] > 0))
+            queue = np.flatnonzero(entries & is_listed[bars[row]])
             queue = queue[np.lexsort((alphabetical[queue], since[row, queue], holdings[queue] == 0))]
-            entries[queue[used + np.cumsum(sizes[queue]) <= most + _ROUNDING]] = False
+            affordable = queue[used + np.cumsum(sizes[queue]) <= most + _ROUNDING]
+            vacancies = max(slots - np.count_nonzero(inside), 0)
+            entries[affordable[:vacancies]] = False
             targets[entries] = 0.0
             if used > most + _ROUNDING:  # positions whose signal has grown
                 targets[inside] *= most / used
-            if waiting := entries[queue].sum():
+            if waiting := entries[queue[:vacancies]].sum():
                 decisions.fall_back([(row, f"Entries wait for cash: {waiting:,}, which a larger gross= would let in.")])
             return targets
 
         return step
+
+
+def _sizes(formula: Signal, panel: Panel, bars: np.ndarray, changed: np.ndarray) -> np.ndarray:
+    """By decision, the formula's value at each signal's latest change, or its first after that; 0 until then."""
+    values = checked_scores(formula, panel)
+    values = pd.DataFrame(np.where(np.isfinite(values) & (values >= 0), values, np.nan)).ffill().to_numpy()[bars]
+    becomes_known = np.diff(np.isnan(values), axis=0, prepend=True)
+    return pd.DataFrame(np.where(changed | becomes_known, values, np.nan)).ffill().fillna(0.0).to_numpy()
 
 
 @dataclass(frozen=True, repr=False)

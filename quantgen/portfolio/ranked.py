@@ -11,6 +11,7 @@ from quantgen.alpha.signals import score_array
 from quantgen.core.jit import readonly
 from quantgen.data import Panel
 from quantgen.errors import InputError, check_choice, check_number, listing
+from quantgen.ledger.events import listed
 from quantgen.ledger.plan import Decisions, candidate_scores, given_weights, rows_at
 from quantgen.ledger.view import AccountView
 from quantgen.portfolio.constraints import (
@@ -203,10 +204,10 @@ class FixedWeights(Rule):
         weights = aligned_weights(self.weights, panel, "The dict of weights")
         assert weights is not None
         named = np.flatnonzero(weights)
-        listed = np.logical_or.accumulate(panel.array("close")[:, named] > 0)[bars]
-        decisions = Decisions(bars, np.tile(weights, (len(bars), 1)), listed.all(axis=1))
+        started = np.logical_or.accumulate(listed(panel)[:, named])[bars]
+        decisions = Decisions(bars, np.tile(weights, (len(bars), 1)), started.all(axis=1))
         if len(bars) and not decisions.active[0]:
-            decisions.fall_back([(0, f"Waiting for the first price of: {listing(panel.symbols[named[~listed[0]]])}.")])
+            decisions.fall_back([(0, f"Waiting for the first price of: {listing(panel.symbols[named[~started[0]]])}.")])
         return decisions
 
 
@@ -239,11 +240,11 @@ class TopkDropout(Rule):
         check_number("invest", self.invest, above=0, at_most=1)
 
     def decisions(self, scores: np.ndarray, panel: Panel, bars: np.ndarray) -> Decisions:
-        candidates, close = candidate_scores(scores, panel, bars), panel.array("close")
+        candidates, is_listed = candidate_scores(scores, panel, bars), listed(panel)
         alphabetical = np.argsort(panel.symbols.argsort())
 
         def step(row: int, account: AccountView) -> np.ndarray:
-            return self._step(candidates[row], account.weights, close[bars[row]] > 0, alphabetical)
+            return self._step(candidates[row], account.weights, is_listed[bars[row]], alphabetical)
 
         return Decisions.stepwise(bars, ~np.isnan(candidates).all(axis=1), len(panel.symbols), step)
 

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cached_property, partial
 from typing import Any, Self, TypeAlias
@@ -14,15 +14,17 @@ from quantgen.alpha.alignment import symbol_positions
 from quantgen.alpha.signals import describe_signal
 from quantgen.data import Panel
 from quantgen.data.panel import describe_time
-from quantgen.errors import InputError
+from quantgen.errors import InputError, suggestion
 from quantgen.ledger.market import Venue
+from quantgen.ledger.orders import Order, order_rows, orders_table
 from quantgen.ledger.plan import REBALANCE, Decisions, rows_at
 from quantgen.ledger.view import AccountView
 from quantgen.portfolio.audit import Audit
 from quantgen.portfolio.state import State, copy_state
 
 Weights: TypeAlias = pd.Series | Mapping[str, float]
-RuleFunction = Callable[[pd.Series, pd.Series], Weights | None]
+Decision: TypeAlias = Weights | Order | Sequence[Order] | None
+RuleFunction = Callable[[pd.Series, pd.Series], Decision]
 
 _COPIED_AT_EACH_BAR = 16  # values of a state. A larger one is looked through less often, so that time stays linear
 
@@ -66,8 +68,8 @@ class Rule:
             shown = {name: vars(self).get(name, value) for name, value in given.arguments.items()}
         return f"{type(self).__name__}({', '.join(f'{name}={_describe(value)}' for name, value in shown.items())})"
 
-    def decide(self, bar: "Bar") -> Weights | None:
-        """Target weights by symbol, as shares of equity, or None to hold.
+    def decide(self, bar: "Bar") -> Decision:
+        """Target weights by symbol, as shares of equity; a list of `qg.Order`; or None to hold.
 
         A name that is left out is sold, and one whose weight is returned exactly as held is left untraded. It is
         called at each decision from the signal's first score on. A built-in rule answers too, so yours can adjust its
@@ -121,7 +123,7 @@ class FunctionRule(Rule):
     def __repr__(self) -> str:
         return getattr(self.function, "__name__", type(self.function).__name__)
 
-    def decide(self, bar: "Bar") -> Weights | None:
+    def decide(self, bar: "Bar") -> Decision:
         return self.function(bar.scores.copy(), bar.weights.copy())
 
 
@@ -134,7 +136,7 @@ class Bar:
         state: a dict of JSON values. It is empty when a run starts, and the daily job carries it from day to day.
     """
 
-    __slots__ = ("_bar", "_history", "_row", "_scores", "_shares", "_view", "_walk", "_weights", "state")
+    __slots__ = ("_bar", "_cancelled", "_history", "_row", "_scores", "_shares", "_view", "_walk", "_weights", "state")
 
     def __init__(self, walk: "_Walk", row: int, account: AccountView, state: State) -> None:
         self.state = state
@@ -144,6 +146,7 @@ class Bar:
         self._weights: pd.Series | None = None
         self._shares: pd.Series | None = None
         self._history: Panel | None = None
+        self._cancelled: tuple[int, ...] = ()
 
     @property
     def date(self) -> pd.Timestamp:
@@ -166,14 +169,14 @@ class Bar:
 
     @property
     def shares(self) -> pd.Series:
-        """Holdings by symbol, in real shares: those that `raw_close` prices."""
+        """Holdings by symbol, in real shares or contracts: those that `raw_close` prices."""
         if self._shares is None:
             self._shares = _row(self._account().shares, self._walk, self._bar)
         return self._shares
 
     @property
     def cash(self) -> float:
-        """In the currency of the prices, with the proceeds of short sales."""
+        """In the account's currency, with the proceeds of short sales."""
         return self._account().cash
 
     @property
@@ -189,6 +192,17 @@ class Bar:
         any other change has no price and the reason "not ordered".
         """
         return self._account().fills(self._walk.panel)
+
+    @property
+    def orders(self) -> pd.DataFrame:
+        """The orders that are still open, with the `shares` and `bars` that they have left."""
+        return orders_table(self._account().resting()[1], self._walk.panel)
+
+    def cancel(self, symbol: str | None = None) -> None:
+        """Withdraw a symbol's open orders, or all. Those that this decision returns are not touched."""
+        if symbol is not None and symbol not in self._walk.columns:
+            raise InputError(f"The panel has no symbol {symbol!r}.{suggestion(symbol, self._walk.columns)}")
+        self._cancelled += (-1 if symbol is None else self._walk.columns[symbol],)
 
     @property
     def tradable(self) -> pd.Series:
@@ -297,14 +311,20 @@ class _Walk:
         decisions, before, audit = self.decisions, self._before, self._audit
         self.row, bar = row, Bar(self, row, account, decisions.state)
         targets = self.rule.decide(bar)
-        weights = None if targets is None else self._aligned(targets, bar)
+        weights = None if targets is None else self._aligned(targets, bar, account)
         if bar.state or before or before is None or bar.state is not decisions.state:
             self._keep(bar, row)
         is_watched = audit is not None and (weights is not None or row >= audit.next_hold)
         if is_watched and audit and before is not None and audit.is_due(row, weights):
             audit.repeat(partial(self._again, row, account, before), weights, self.bars[row])
         self.row = -1
-        return weights
+        if cancelled := bar._cancelled:  # noqa: SLF001
+            decisions.orders.cancel(account.resting()[0], cancelled, self.bars[row])
+        if weights is None or weights.ndim == 1:
+            return weights
+        decisions.orders.enter(weights)
+        decisions.weighs_costs = True  # its quantities are for this capital
+        return None
 
     def _keep(self, bar: Bar, row: int) -> None:
         self.decisions.state, self._before = bar.state, None
@@ -318,9 +338,18 @@ class _Walk:
     def _again(self, row: int, account: AccountView, state: State, twin: Rule | RuleFunction) -> np.ndarray | None:
         bar = Bar(self, row, account, copy_state(state)[0])
         targets = (twin if isinstance(twin, Rule) else FunctionRule(twin)).decide(bar)
-        return None if targets is None else self._aligned(targets, bar)
+        return None if targets is None else self._aligned(targets, bar, account)
 
-    def _aligned(self, targets: object, bar: Bar) -> np.ndarray | None:
+    def _aligned(self, targets: object, bar: Bar, account: AccountView) -> np.ndarray | None:
+        """Weights by symbol, or rows of orders."""
+        if isinstance(targets, list | tuple | Order):
+            try:
+                rows = order_rows(
+                    [targets] if isinstance(targets, Order) else targets, self.columns, self.bars[self.row], account
+                )
+            except InputError as error:
+                raise InputError(f"{self._source(bar)} {error}") from None
+            return rows if len(rows) else None
         weights = np.zeros(len(self.columns))
         if type(targets) is dict:
             for symbol, weight in targets.items():
@@ -338,7 +367,9 @@ class _Walk:
 def aligned_weights(targets: object, panel: Panel, source: str) -> np.ndarray | None:
     """Weights by symbol as an array in the panel's order, or None if all are NaN."""
     if not isinstance(targets, pd.Series | Mapping):
-        raise InputError(f"{source} returned a {type(targets).__name__}. Return weights by symbol, or None to hold.")
+        raise InputError(
+            f"{source} returned a {type(targets).__name__}. Return weights by symbol, a list of qg.Order, or None to hold."
+        )
     try:
         given = pd.Series(targets, dtype=float)
     except (TypeError, ValueError) as error:

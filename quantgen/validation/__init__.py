@@ -4,6 +4,7 @@ from quantgen.validation.cross_market import Generalization, generalization
 from quantgen.validation.cross_validation import cross_validate
 from quantgen.validation.study import Study
 from quantgen.validation.sweeps import sweep
+from quantgen.validation.tuned import Tuned
 from quantgen.validation.walk_forward import WalkForward
 
-__all__ = ["Generalization", "Study", "WalkForward", "cross_validate", "generalization", "sweep"]
+__all__ = ["Generalization", "Study", "Tuned", "WalkForward", "cross_validate", "generalization", "sweep"]

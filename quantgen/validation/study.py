@@ -210,7 +210,10 @@ class Study(Result):
         end: DateLike | None = None,
         **options: Any,
     ) -> BacktestResult:
-        """`qg.backtest` on the dates before the holdout, recorded as a trial. A failure is recorded, then raised."""
+        """`qg.backtest` on the dates before the holdout, recorded as a trial. A failure is recorded, then raised.
+
+        Each candidate of a `Tuned` strategy is a trial too, since its choices show how they did.
+        """
         visible, name = self.visible(panel, start, end), _title(strategy)
         with self.recorder(visible, start, RETURNS) as recorder:
             try:
@@ -220,6 +223,9 @@ class Study(Result):
             except Exception as error:
                 recorder.add(failed_trial(name, "", error))
                 raise
+            for label, candidate in strategy.candidates.items() if isinstance(strategy, Strategy) else ():
+                tried = backtest(candidate, panel, start=start, end=visible.dates[-1], **options)
+                recorder.add(backtest_trial(label, tried))
             recorder.add(backtest_trial(name, result))
         return result
 

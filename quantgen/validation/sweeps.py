@@ -93,6 +93,8 @@ def sweep(
     end: DateLike | None = None,
     benchmark: str | pd.Series | None = None,
     risk_free: Rate | None = None,
+    deposits: pd.Series | None = None,
+    dividends: str = "reinvest",
     study: Study | None = None,
     check: bool = True,
     progress: bool = True,
@@ -120,7 +122,7 @@ def sweep(
     from tqdm.auto import tqdm
 
     parallel.check_executor(executor)
-    points, total = _points(grid)
+    points, total = grid_points(grid)
     recorder = None
     if study is not None:
         if not isinstance(study, Study):
@@ -142,15 +144,15 @@ def sweep(
                 study.refuse_fitted(result.setup.sources, panel)
         except Exception as error:
             error.add_note(f"At the grid point {dict(point)}.")
-            return error, failed_trial(_name(make_strategy, point), "", error)
+            return error, failed_trial(point_name(make_strategy, point), "", error)
         figures, notes = _figures(result, backdrops), " ".join(result.notes)
         figures["start"] = result.run.bars.start
         words = (result.setup.fill, str(result.setup.costs), notes)
         track = None if IN_SAMPLE in notes or study is not None else backtest_track(result)
         row = _Row(point, figures, words, track, result.problems())
-        return row, None if study is None else backtest_trial(_name(make_strategy, point), result)
+        return row, None if study is None else backtest_trial(point_name(make_strategy, point), result)
 
-    points, table = _checked(points, make_strategy), _Table()
+    points, table = checked_points(points, make_strategy), _Table()
     problems: list[str] = []
     with ExitStack() as stack:
         if recorder:
@@ -196,7 +198,7 @@ def _figures(result: BacktestResult, backdrops: dict[tuple[float, int, str], Bac
     return key_figures(setup, run, backdrops.get(key))
 
 
-def _name(make_strategy: Callable[..., Any], point: Point) -> str:
+def point_name(make_strategy: Callable[..., Any], point: Point) -> str:
     values = (describe_signal(value) if callable(value) else str(value) for value in point.values())
     return f"{describe_signal(make_strategy)}({', '.join(map('{}={:.200}'.format, point, values))})"
 
@@ -215,7 +217,8 @@ def _in_batches(jobs: Iterator[_Job]) -> Iterator[_Job]:
     yield from batch
 
 
-def _points(grid: Mapping[str, Iterable[Any]] | Iterable[Point]) -> tuple[Iterable[Point], int | None]:
+def grid_points(grid: Mapping[str, Iterable[Any]] | Iterable[Point]) -> tuple[Iterable[Point], int | None]:
+    """A grid's points, and how many there are if that is known."""
     if not isinstance(grid, Mapping):
         return grid, len(grid) if isinstance(grid, Sized) else None
     for name, values in grid.items():
@@ -226,7 +229,7 @@ def _points(grid: Mapping[str, Iterable[Any]] | Iterable[Point]) -> tuple[Iterab
     return combinations, math.prod(map(len, axes)) if axes else 1
 
 
-def _checked(points: Iterable[Point], make_strategy: Callable[..., Tradable]) -> Iterator[Point]:
+def checked_points(points: Iterable[Point], make_strategy: Callable[..., Tradable]) -> Iterator[Point]:
     parameters = None
     for point in points:
         if not isinstance(point, Mapping):

@@ -118,7 +118,7 @@ class WalkForward(BuiltinSignal):
     def latest(self, panel: Panel, *, check: bool = True) -> ReturnModel:
         """The fitted model in force at the panel's last bar. No earlier fold is fitted."""
         self._check(panel, check)
-        (model,) = self._fits(panel, self._refit_rows(panel)[-1:])
+        (model,) = self._fits(panel, refit_rows(panel, self.train, self.retrain)[-1:])
         if isinstance(model, TooLittleDataError):
             raise model
         return model
@@ -175,7 +175,7 @@ class WalkForward(BuiltinSignal):
 
     def _walk(self, panel: Panel, since: int = 0) -> Iterator[tuple[np.ndarray, ReturnModel]]:
         """Each fold's rows to score, and its model."""
-        refits = self._refit_rows(panel)
+        refits = refit_rows(panel, self.train, self.retrain)
         periods = [rows for rows in np.split(np.arange(len(panel.dates)), refits)[1:] if rows[-1] >= since]
         failures = {}
         for rows, model in zip(periods, self._fits(panel, [rows[0] for rows in periods]), strict=True):
@@ -189,19 +189,21 @@ class WalkForward(BuiltinSignal):
                 raise TooLittleDataError(f"None of the {len(periods)} refits had enough data. {reason}")
             warn(f"The refits of {listing(failures)} had too little data, so their periods have no scores. {reason}")
 
-    def _refit_rows(self, panel: Panel) -> np.ndarray:
-        days, train = panel.days, Span.parse(self.train, "train")
-        starts = np.flatnonzero(np.diff(Span.parse(self.retrain, "retrain").periods(days))) + 1
-        refits = starts[train.covers(days[0], days[starts])]
-        if not len(refits):
-            raise TooLittleDataError(
-                f"A walk-forward with train={self.train!r} needs that much history before a new {self.retrain} period "
-                f"begins, and the panel runs only from {describe_time(panel.dates[0])} to "
-                f"{describe_time(panel.dates[-1])}. Load more, or shorten train=."
-            )
-        return refits
-
     def _fits(self, panel: Panel, refits: Iterable[int]) -> list[ReturnModel | TooLittleDataError]:
         span = Span.parse(self.train, "train").offset
         windows = [Window(int(row) + 1, None if self.expanding else panel.days[row] - span) for row in refits]
         return self._folds.fitted(self.model, panel, windows, self.executor)
+
+
+def refit_rows(panel: Panel, train: str, retrain: str) -> np.ndarray:
+    """The first bar of each `retrain` period that has `train` of history before it."""
+    days = panel.days
+    starts = np.flatnonzero(np.diff(Span.parse(retrain, "retrain").periods(days))) + 1
+    refits = starts[Span.parse(train, "train").covers(days[0], days[starts])]
+    if not len(refits):
+        raise TooLittleDataError(
+            f"A walk-forward with train={train!r} needs that much history before a new {retrain} period begins, and "
+            f"the panel runs only from {describe_time(panel.dates[0])} to {describe_time(panel.dates[-1])}. "
+            "Load more, or shorten train=."
+        )
+    return refits

@@ -18,7 +18,7 @@ _KNOWN = {
     Tape: {"close", "fill", "raw_close", "halts", "nights", "delisting_bar", "delisting_return"},
     Terms: {"fee", "taxes", "slippage", "borrow", "interest", "lag", "at_close"},
     Plan: {"weights", "row"},
-    Account: {"cash", "units", "price", "scale", "unsettled"},
+    Account: {"cash", "equity", "units", "price", "scale", "unsettled"},
 }
 _UNKNOWN = [[name for name in kind._fields if name not in known] for kind, known in _KNOWN.items()]  # type: ignore[attr-defined]
 

@@ -14,6 +14,7 @@ from quantgen.ledger.kernels.state import (
     CASH,
     DELISTED,
     FILL_COUNT,
+    INCOME,
     INTEREST,
     LIMIT_DOWN,
     LIMIT_UP,
@@ -32,22 +33,41 @@ from quantgen.ledger.kernels.state import (
     Tape,
     Terms,
 )
-from quantgen.ledger.kernels.valuation import enter_trades, exposure, sellable, share_value, units_traded
+from quantgen.ledger.kernels.valuation import (
+    enter_trades,
+    executed_price,
+    exposure,
+    is_margined,
+    paid_for,
+    sellable,
+    settle,
+    share_value,
+    units_traded,
+)
 
 
 @kernel(inline=True, allocates=False)
 def record_fill(
-    t: int, i: int, reason: int, units: float, price: float, scale: float, money: tuple[float, ...], records: Records
+    t: int, i: int, reason: int, link: int, deal: tuple[float, ...], account: Account, records: Records
 ) -> None:
-    """Count a fill and, in a detailed run, write it down with its fee, slippage and value.
+    """Count a fill and, in a detailed run, write it down. Call it before the holding changes.
 
-    `price` is adjusted. It includes the slippage, as the value does.
+    `deal` is its units, adjusted price, fee, slippage and value. The price and the value include the slippage.
     """
     if records.counts[FILL_COUNT] < len(records.fills):
         entry = records.fills[records.counts[FILL_COUNT]]
-        entry[0], entry[1], entry[2], entry[3], entry[4], entry[5] = t, i, reason, units, price, scale
-        entry[6], entry[7], entry[8] = money
+        entry[0], entry[1], entry[2], entry[5] = t, i, reason, account.scale[i]
+        entry[3], entry[4], entry[6], entry[7], entry[8] = deal
+        _record_further(i, link, entry, account, account.specs)
     records.counts[FILL_COUNT] += 1
+
+
+@kernel(inline=True, allocates=False)
+def _record_further(i: int, link: int, entry: np.ndarray, account: Account, specs: np.ndarray | None) -> None:
+    if specs is None:
+        return
+    entry[9], entry[10], entry[11] = account.units[i], specs[INCOME, i], link
+    specs[INCOME, i] = 0.0
 
 
 @kernel(inline=True, allocates=False)
@@ -69,11 +89,12 @@ def record_orders(t: int, terms: Terms, account: Account, orders: Orders, record
         for i in range(len(orders.value)):
             order = orders.value[i]
             if order * side > 0.0:
-                fee, concession = charges(order, terms.slippage[i], orders.impact[i], taxes, terms)
+                fee, concession = charges(i, order, orders.impact[i], taxes, terms, account)
                 units = units_traded(i, order, orders.held[i], account.price[i], account)
-                price = account.price[i] * (1.0 + concession / order)
-                money = fee, concession, order + concession
-                record_fill(t, i, BY_REBALANCE, units, price, account.scale[i], money, records)
+                price = executed_price(i, account.price[i], order, concession, account.specs)
+                record_fill(
+                    t, i, BY_REBALANCE, -1, (units, price, fee, concession, order + concession), account, records
+                )
 
 
 @kernel(inline=True, allocates=False)
@@ -92,9 +113,9 @@ def book_orders(t: int, equity: float, terms: Terms, account: Account, orders: O
     count, taxes = 0, taxes_at(t, terms)
     for i in range(len(orders.value)):
         order = orders.value[i]
-        fee, concession = charges(order, terms.slippage[i], orders.impact[i], taxes, terms)
+        fee, concession = charges(i, order, orders.impact[i], taxes, terms, account)
         account.units[i] = units_after(i, order, orders.held[i], account)
-        spent += order
+        spent += paid_for(i, order, account.specs)
         traded += abs(order)
         fees += fee
         concessions += concession
@@ -138,8 +159,9 @@ def pay_delistings(t: int, tape: Tape, account: Account, records: Records) -> No
             last = latest_price(tape.close[t, i], account.price[i])
             payout = last * (1.0 + tape.delisting_return[entry])
             value = -exposure(i, payout, account)
-            record_fill(t, i, BY_DELISTING, -account.units[i], payout, account.scale[i], (0.0, 0.0, value), records)
-            enter_trades(t, 1.0, (value, 0.0, 0.0, 0.0, 0), account, records)
+            settle(i, payout, account, account.specs)
+            record_fill(t, i, BY_DELISTING, -1, (-account.units[i], payout, 0.0, 0.0, value), account, records)
+            enter_trades(t, 1.0, (paid_for(i, value, account.specs), 0.0, 0.0, 0.0, 0), account, records)
             account.units[i] = 0.0
 
 
@@ -148,9 +170,9 @@ def _why_bounded(t: int, i: int, wanted: float, tape: Tape, terms: Terms, accoun
     halt = tape.halts[t, i] if len(tape.halts) else OPEN
     if halt == DELISTED:
         return DELISTED
-    if terms.no_shorts and wanted < 0.0 and orders.low[i] == -orders.held[i]:
+    if terms.no_shorts and wanted < 0.0 and orders.low[i] == -orders.held[i] and not is_margined(i, account.specs):
         return NO_SHORTS
-    if not is_price(tape.fill[t, i]):
+    if not is_price(abs(tape.fill[t, i]) if is_margined(i, account.specs) else tape.fill[t, i]):
         return NO_PRICE
     if terms.has_impact and np.isnan(tape.impact[t, i]):
         return NO_VOLUME

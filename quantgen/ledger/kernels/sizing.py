@@ -4,8 +4,22 @@ import numpy as np
 
 from quantgen.core.jit import kernel
 from quantgen.core.scalars import choose, is_price, latest_price
-from quantgen.ledger.kernels.state import KEEP, SETTLE, Account, Orders, Plan, Tape, Terms
-from quantgen.ledger.kernels.valuation import exposure, share_value
+from quantgen.ledger.kernels.state import (
+    FEE,
+    HALF_SPREAD,
+    KEEP,
+    MARGINED,
+    PER_CONTRACT,
+    POINT,
+    RATE,
+    SETTLE,
+    Account,
+    Orders,
+    Plan,
+    Tape,
+    Terms,
+)
+from quantgen.ledger.kernels.valuation import exposure, is_margined, paid_for, settle_all, share_value, unit_value
 
 # An order below this share of equity is rounding error, and would only attract a minimum fee.
 DUST = 1e-12
@@ -21,13 +35,36 @@ def taxes_at(t: int, terms: Terms) -> Taxes:
 
 
 @kernel(inline=True, allocates=False)
-def charges(order: float, slippage: float, impact: float, taxes: Taxes, terms: Terms) -> tuple[float, float]:
-    """Fee (with tax) and price concession of one order, in currency. Fees apply to the value as executed."""
-    size = abs(order)
+def concession_on(i: int, size: float, price: float, impact: float, terms: Terms, specs: np.ndarray | None) -> float:
+    """What spread, slippage and impact take from an order of this size, in currency."""
+    slippage = terms.slippage[i]
     concession = size * (min(slippage + impact * np.sqrt(size), 1.0) if terms.has_impact else slippage)
-    executed = size + concession if order > 0.0 else size - concession
-    fee = max(executed * terms.fee, terms.min_fee) + executed * (taxes[1] if order < 0.0 else taxes[0])
-    return (fee if order != 0.0 else 0.0), concession
+    if specs is None:
+        return concession
+    if specs[MARGINED, i] != 0.0:
+        concession += size / unit_value(i, price, specs) * specs[HALF_SPREAD, i] * specs[POINT, i]
+    return concession
+
+
+@kernel(inline=True, allocates=False)
+def fee_on(
+    i: int, order: float, concession: float, price: float, taxes: Taxes, terms: Terms, specs: np.ndarray | None
+) -> float:
+    """Commission and tax on the value as executed. Contracts bear no tax."""
+    executed, tax = abs(order + concession), taxes[1] if order < 0.0 else taxes[0]
+    if specs is None:
+        return max(executed * terms.fee, terms.min_fee) + executed * tax if order != 0.0 else 0.0
+    fee = executed * specs[FEE, i]
+    if specs[MARGINED, i] != 0.0:
+        fee, tax = fee + abs(order) / unit_value(i, price, specs) * specs[PER_CONTRACT, i] * specs[RATE, i], 0.0
+    return max(fee, terms.min_fee) + executed * tax if order != 0.0 else 0.0
+
+
+@kernel(inline=True, allocates=False)
+def charges(i: int, order: float, impact: float, taxes: Taxes, terms: Terms, account: Account) -> tuple[float, float]:
+    """Fee and price concession of one order at the account's current price."""
+    concession = concession_on(i, abs(order), account.price[i], impact, terms, account.specs)
+    return fee_on(i, order, concession, account.price[i], taxes, terms, account.specs), concession
 
 
 @kernel(inline=True, reorder=True, allocates=False)
@@ -36,16 +73,17 @@ def open_orders(
 ) -> tuple[float, float, bool]:
     """Value the holdings at bar t's fill prices.
 
-    Returns equity, the sum of the target weights, and whether a name that is held or wanted has no price.
+    Returns equity, the sum of the targets that cost cash, and whether a share that is held or wanted has no price.
     """
+    settle_all(t, tape.fill, account, account.specs)
     held = net = unpriced = 0.0
     for i in range(len(account.units)):
         quote, units, weight = tape.fill[t, i], account.units[i], plan.weights[row, i]
         account.price[i] = price = latest_price(quote, account.price[i])
         orders.held[i] = value = exposure(i, price, account)
         orders.target[i] = weight = weight if weight == weight else 0.0
-        held += value
-        net += weight
+        held += paid_for(i, value, account.specs)
+        net += paid_for(i, weight, account.specs)
         unpriced += 0.0 if is_price(quote) else abs(weight) + abs(units)
     return account.cash[0] + held, net, unpriced > 0.0
 
@@ -78,7 +116,7 @@ def on_target(equity: float, orders: Orders) -> bool:
 
 
 @kernel(inline=True, reorder=True, allocates=False)
-def solve_orders(equity: float, taxes: Taxes, terms: Terms, orders: Orders) -> tuple[float, float]:
+def solve_orders(equity: float, taxes: Taxes, terms: Terms, account: Account, orders: Orders) -> tuple[float, float]:
     """Size the orders on the equity that is left after their own costs. Returns that equity, and the cash needed.
 
     Newton's method on `left + cost(left) = equity`, kept inside a bracket because a minimum fee makes the cost jump.
@@ -93,9 +131,9 @@ def solve_orders(equity: float, taxes: Taxes, terms: Terms, orders: Orders) -> t
             order = min(max(wanted, orders.low[i]), orders.high[i])
             order = order if (abs(order) > dust) | (target == 0.0) else 0.0
             orders.value[i] = order
-            fee, concession = charges(order, terms.slippage[i], orders.impact[i], taxes, terms)
+            fee, concession = charges(i, order, orders.impact[i], taxes, terms, account)
             cost += fee + concession
-            spent += order
+            spent += paid_for(i, order, account.specs)
             worse = terms.slippage[i] + (1.5 * orders.impact[i] * np.sqrt(abs(order)) if terms.has_impact else 0.0)
             buying, selling = (terms.fee + taxes[0]) * (1.0 + worse), (terms.fee + taxes[1]) * (1.0 - worse)
             marginal = worse + buying if order > 0.0 else -worse - selling
@@ -136,11 +174,11 @@ def _scale_buys(share: float, taxes: Taxes, terms: Terms, account: Account, orde
     """Set the orders to all sales and this share of each purchase, in lots. Returns the cash needed."""
     spent = 0.0
     for i in range(len(orders.value)):
-        order = orders.allowed[i] * (share if orders.allowed[i] > 0.0 else 1.0)
+        order = orders.allowed[i] * (share if (orders.allowed[i] > 0.0) & ~is_margined(i, account.specs) else 1.0)
         order = in_lots(order, orders.held[i], order_size(i, share_value(i, account.price[i], account), terms))
-        fee, concession = charges(order, terms.slippage[i], orders.impact[i], taxes, terms)
+        fee, concession = charges(i, order, orders.impact[i], taxes, terms, account)
         orders.value[i] = order
-        spent += order + fee + concession
+        spent += paid_for(i, order, account.specs) + fee + concession
     return spent
 
 

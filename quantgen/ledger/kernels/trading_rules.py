@@ -3,9 +3,9 @@
 import numpy as np
 
 from quantgen.core.jit import kernel
-from quantgen.core.scalars import choose, is_price
+from quantgen.core.scalars import choose
 from quantgen.ledger.kernels.state import LIMIT_DOWN, LIMIT_UP, OPEN, Account, Orders, Tape, Terms
-from quantgen.ledger.kernels.valuation import sellable, share_value
+from quantgen.ledger.kernels.valuation import is_margined, is_quote, sellable, share_value
 
 
 @kernel(inline=True, allocates=False)
@@ -13,7 +13,9 @@ def bound_orders(t: int, tape: Tape, terms: Terms, account: Account, orders: Ord
     """Bound each name's order by what the market would take at bar t."""
     count = len(account.units)
     for i in range(count):
-        orders.high[i] = bound = np.inf if is_price(tape.fill[t, i]) else 0.0
+        # A weight cannot size a contract at a price of 0, which can only be closed.
+        sized = (tape.fill[t, i] != 0.0) | (orders.target[i] == 0.0)
+        orders.high[i] = bound = np.inf if is_quote(i, tape.fill[t, i], account.specs) & sized else 0.0
         orders.low[i] = -bound
     if len(tape.halts):
         for i in range(count):
@@ -28,7 +30,7 @@ def bound_orders(t: int, tape: Tape, terms: Terms, account: Account, orders: Ord
             orders.low[i] = max(orders.low[i], -cap)
     if terms.no_shorts:
         for i in range(count):
-            orders.low[i] = max(orders.low[i], -orders.held[i])
+            orders.low[i] = orders.low[i] if is_margined(i, account.specs) else max(orders.low[i], -orders.held[i])
     if terms.no_same_day_sales:
         for i in range(count):
             orders.low[i] = max(orders.low[i], -sellable(i, orders.bought[i], account.price[i], account))

@@ -37,7 +37,15 @@ _FILLS = {
     "unitprice kurs 成交价格 成交均价 約定単価",
     **_CHARGES,
 }
-_TYPES = {"date": "M8[us]", "symbol": "str", "shares": float, "price": float, "fee": float, "sided": bool}
+_TYPES = {
+    "date": "M8[us]",
+    "symbol": "str",
+    "shares": float,
+    "price": float,
+    "fee": float,
+    "sided": bool,
+    "contract": "str",
+}
 # What else a history lists, by how the cell starts. The adjusted prices already count dividends and splits.
 _NO_TRADES = {
     "reinvested dividends, which the adjusted prices count": r"reinvest|(qual )?div(idend)? reinvest",
@@ -54,7 +62,7 @@ _REPEATS = {"closedlot", "symbolsummary", "assetsummary", "summary", "washsale",
 
 
 def read_fills(source: Any, zone: str, notes: Notes, panel: Panel | None = None) -> pd.DataFrame:
-    """The columns date, symbol, shares (negative for sales), price and fee (positive when paid).
+    """The columns date, symbol, shares (negative for sales), price, fee (positive when paid) and contract.
 
     `sided` says whether the table told purchases from sales at all. With a `panel`, symbols are spelled as its are.
     """
@@ -83,7 +91,8 @@ def _fills(table: Table, listings: Listings, notes: Notes) -> pd.DataFrame:
     symbols = listings.symbols(table, roles["symbol"], rows, notes)
     # What the data lacks, such as an option that expired at 0, is named and left out later.
     counts = rows & (listings.panel is None or pd.Index(symbols).isin(listings.known))
-    cells.refuse(table, roles["price"], counts & (prices <= 0), "is not a price above 0")
+    is_share = ~pd.Index(symbols).isin(listings.margined)
+    cells.refuse(table, roles["price"], counts & is_share & (prices <= 0), "is not a price above 0")
     charges = [_charge(table, roles[role], rows, counts) for role in _CHARGES if role in roles]
     if not charges and rows.any():
         notes.append(f"{table.file} has no column of fees, so the live fees count as 0.")
@@ -91,9 +100,10 @@ def _fills(table: Table, listings: Listings, notes: Notes) -> pd.DataFrame:
         "date": cells.days(table, roles["date"], listings.zone, rows),
         "symbol": symbols,
         "shares": shares,
-        "price": prices / quotes(table)[1],
+        "price": prices / quotes(table)[1] ** is_share,
         "fee": sum(charges),
         "sided": sided or (shares[rows] < 0).any(),
+        "contract": listings.contracts(table, roles["symbol"]),
     }
     return pd.DataFrame(columns)[rows]
 

@@ -1,18 +1,19 @@
 """What an account holds, from its broker's export."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from quantgen.data import Panel
+from quantgen.data.instruments import derivatives, has_instruments
 from quantgen.errors import DataError, listing
 from quantgen.live.day_folder import Notes
 from quantgen.live.statements import cells
 from quantgen.live.statements.cash import VALUE, cash_rows, stated_cash
-from quantgen.live.statements.lots import POSITION, levels_of, without_lots
+from quantgen.live.statements.lots import LOT, POSITION, levels_of, without_lots
 from quantgen.live.statements.sections import POSITIONS, Export, own_advice, path_of, read_export
 from quantgen.live.statements.sides import signed_shares
 from quantgen.live.statements.symbols import Listings, quotes
@@ -45,12 +46,14 @@ class Holdings:
         written: the market's time at which the file was last changed, or downloaded if it says so. What it says can
             be no newer.
         cash: the sum of the statement's rows of cash, or None if it has none.
+        contracts: symbol, contract and `held`, where the positions in futures name theirs.
     """
 
     table: pd.DataFrame
     source: str
     written: pd.Timestamp | None = None
     cash: float | None = None
+    contracts: pd.DataFrame = field(default_factory=lambda: pd.DataFrame({"symbol": [], "contract": [], "held": []}))
 
 
 def read_holdings(source: Any, zone: str, notes: Notes, panel: Panel | None = None) -> Holdings:
@@ -60,7 +63,7 @@ def read_holdings(source: Any, zone: str, notes: Notes, panel: Panel | None = No
     """
     if source is None or isinstance(source, Mapping | pd.Series):
         pairs = [] if source is None else list(source.items())
-        if (rows := _plain_positions(pairs)) is not None:
+        if (panel is None or not derivatives(panel).any()) and (rows := _plain_positions(pairs)) is not None:
             return Holdings(without_lots(rows, "the holdings", notes), "the holdings")
         source = pd.DataFrame(pairs, columns=["symbol", "shares"])
     path, listings = path_of(source), Listings(zone, panel)
@@ -73,11 +76,14 @@ def read_holdings(source: Any, zone: str, notes: Notes, panel: Panel | None = No
             raise DataError(f"{name} covers several accounts. Export one account only.")
         cash = sum(amounts) if amounts else stated_cash(export, listings.currency, notes)
     rows = pd.concat([rows for rows, _ in parts]) if parts else _position_rows(np.empty(0, object), np.empty(0))
+    named = rows.pop("contract").fillna("") if "contract" in rows else pd.Series("", rows.index)
+    by_contract = pd.DataFrame({"contract": named, "held": rows["shares"]})[(named != "").to_numpy()].reset_index()
+    rows["level"] = rows["level"].mask(named.to_numpy() != "", LOT)  # a roll may be half done
     rows = _in_pounds(without_lots(rows, name, notes), listings, name, notes)
     day, latest = _stated_times(export, zone)
     changed = path and pd.Timestamp(path.stat().st_mtime, unit="s", tz=zone).tz_localize(None)
     written = min(filter(None, [changed, latest]), default=None)
-    return Holdings(rows.fillna({"date": day}) if day else rows, name, written, cash)
+    return Holdings(rows.fillna({"date": day}) if day else rows, name, written, cash, by_contract)
 
 
 def _plain_positions(pairs: list[tuple[Any, Any]]) -> pd.DataFrame | None:
@@ -118,11 +124,14 @@ def _positions(table: Table, listings: Listings, notes: Notes) -> tuple[pd.DataF
         roles.setdefault("entry_date", opened)
     for role in {"entry_date", "date"} & set(roles):
         stated[role] = cells.days(table, roles[role], listings.zone, rows, optional=True)
+    symbols = listings.symbols(table, roles["symbol"], rows, notes)
+    is_share = ~pd.Index(symbols).isin(listings.margined)
+    stated["contract"] = np.where(is_share, "", listings.contracts(table, roles["symbol"]))
     if "entry_price" in roles:
         prices = cells.numbers(table, roles["entry_price"], rows & ~_incomplete(table, roles), optional=True)
-        cells.refuse(table, roles["entry_price"], rows & (prices < 0), "is not a price above 0")
-        stated["entry_price"] = np.where(prices > 0, prices, np.nan) / quotes(table)[1]  # brokers write 0 for unknown
-    return _position_rows(listings.symbols(table, roles["symbol"], rows, notes), shares, **stated)[rows], cash
+        cells.refuse(table, roles["entry_price"], rows & is_share & (prices < 0), "is not a price above 0")
+        stated["entry_price"] = np.where(prices != 0, prices, np.nan) / quotes(table)[1] ** is_share  # 0 is unknown
+    return _position_rows(symbols, shares, **stated)[rows], cash
 
 
 def _incomplete(table: Table, roles: dict[str, int]) -> np.ndarray:
@@ -145,9 +154,10 @@ def _position_rows(symbols: np.ndarray, shares: np.ndarray, **stated: np.ndarray
 
 def _in_pounds(rows: pd.DataFrame, listings: Listings, source: str, notes: Notes) -> pd.DataFrame:
     """London's prices are often pence without a word of it. A stop from such an entry would be met at once."""
-    if listings.panel is None or listings.currency != "GBP":
+    if listings.panel is None or not (listings.currency == "GBP" or has_instruments(listings.panel)):
         return rows
-    ratios = (rows["entry_price"] / listings.panel["raw_close"].iloc[-1]).dropna()
+    in_pounds = rows.index.isin(listings.in_pounds)
+    ratios = (rows["entry_price"][in_pounds] / listings.panel["raw_close"].iloc[-1]).dropna()
     if len(ratios) and ratios.median() < 1 / _UNIT_STEP:
         raise DataError(
             f"The prices of {listing(ratios.index)} in the data are about 100 times those in {source}, so the data is "
@@ -156,7 +166,7 @@ def _in_pounds(rows: pd.DataFrame, listings: Listings, source: str, notes: Notes
     if not len(ratios) or ratios.median() < _UNIT_STEP:
         return rows
     notes.append(f"{source}: read the entry prices as pence.")
-    return rows.assign(entry_price=rows["entry_price"] / 100)
+    return rows.assign(entry_price=rows["entry_price"] / 100**in_pounds)
 
 
 def _stated_times(export: Export, zone: str) -> tuple[pd.Timestamp | None, pd.Timestamp | None]:

@@ -1,0 +1,120 @@
+"""What a panel has in store for an account besides prices: splits, dividends, rolls, funding and closed markets."""
+
+import numpy as np
+import pandas as pd
+
+from quantgen.core.jit import readonly
+from quantgen.data import Panel
+from quantgen.data.instruments import applied_actions, derivatives, mixes_markets, priced
+from quantgen.ledger.kernels.state import ACTION, PAYMENT, ROLL
+
+DIVIDENDS = ("reinvest", "cash")
+_LONGEST_CLOSURE = np.timedelta64(10, "D")  # as for the Chinese New Year
+
+
+def timetable(panel: Panel, *, actions: bool) -> tuple[np.ndarray, np.ndarray]:
+    """`Events.table` and `Events.first`, with splits and dividends only if `actions`."""
+    if (key := f"timetable:{actions}") not in panel.memo:
+        rolls, taken = panel.rolls, applied_actions(panel)[: None if actions else 0]
+        columns = panel.symbols.get_indexer(rolls["symbol"])
+        parts = [
+            (2 * taken["bar"], ACTION, taken["column"], taken["split"], taken["dividend"], 0),
+            (2 * roll_bars(panel), ROLL, columns, rolls["from_price"], rolls["to_price"], np.arange(len(rolls))),
+            _payments(panel),
+        ]
+        rows = np.vstack([np.column_stack(np.broadcast_arrays(*part)).astype(float) for part in parts])
+        rows = rows[np.argsort(rows[:, 0], kind="stable")]
+        first = np.searchsorted(rows[:, 0], np.arange(2 * len(panel.dates) + 1))
+        panel.memo[key] = readonly(rows[:, 1:]), first
+    return panel.memo[key]
+
+
+def roll_bars(panel: Panel) -> np.ndarray:
+    """For each of `panel.rolls`, the first bar in the new contract."""
+    return panel.dates.searchsorted(panel.rolls["date"]) if len(panel.rolls) else np.empty(0, np.intp)
+
+
+def funding_per_unit(panel: Panel) -> np.ndarray:
+    """Before and after each bar's open, bars x symbols: what a long position of 1 receives, in points of its price."""
+    moments, _, columns, rates, prices, _ = _payments(panel)
+    received = np.zeros((2, *panel.shape))
+    bars, phases = np.divmod(np.asarray(moments, int), 2)
+    np.subtract.at(received, (phases, bars, np.asarray(columns, int)), rates * np.abs(prices))
+    return received
+
+
+def _payments(panel: Panel) -> tuple[np.ndarray | int, ...]:
+    """Funding, at the last close before it. One on the stroke of a close is due before the next bar's open."""
+    funding = panel.funding
+    if funding.empty:
+        return (np.empty(0),) * 6
+    ends = panel.ends if panel.dates.tz else panel.ends + pd.Timedelta(days=1)
+    times = pd.DatetimeIndex(funding["time"])
+    if times.tz is not None:
+        times = times.tz_convert("UTC" if ends.tz or not panel.market else panel.market.timezone).tz_localize(None)
+    ends = ends.tz_convert(None) if ends.tz else ends
+    times = times.round("s")  # exchanges stamp a payment some milliseconds off its hour
+    bars, columns = ends.searchsorted(times, "right"), panel.symbols.get_indexer(funding["symbol"])
+    within = (bars > 0) & (bars < len(ends))
+    bars, columns, times = bars[within], columns[within], times[within]
+    prices = np.nan_to_num(panel["raw_close"].ffill().to_numpy()[bars - 1, columns])
+    return 2 * bars + (times > ends[bars - 1]), PAYMENT, columns, funding["rate"].to_numpy()[within], prices, 0
+
+
+def day_ends(panel: Panel) -> np.ndarray:
+    """Bars x symbols: each name's last bar of a day. The panel's last day is over once it is as late as the others."""
+    has_bar, days = priced(panel), panel.days
+    later = pd.DataFrame(has_bar[::-1]).groupby(days[::-1].to_numpy()).cumsum().to_numpy()[::-1]
+    ends = has_bar & (later == 1)
+    if panel.dates.tz is not None:
+        clock = panel.dates.tz_localize(None) - days
+        earlier = clock[days < days[-1]]
+        ends[days == days[-1]] &= len(earlier) > 0 and clock[-1] >= earlier.max()
+    return readonly(ends)
+
+
+def closed_markets(panel: Panel) -> np.ndarray | None:
+    """Bars x symbols: where a name lacks a bar only since its market is shut, or nothing traded for some minutes.
+
+    None where that never happens, as in one market's daily bars, in which a missing bar is a suspension.
+    """
+    if "closed markets" not in panel.memo:
+        closed, is_mixed = None, mixes_markets(panel)
+        if (is_mixed or panel.dates.tz is not None) and not (has_bar := priced(panel)).all():
+            latest, days = last_bars(panel), panel.days.to_numpy()
+            pause = _LONGEST_CLOSURE if is_mixed else np.timedelta64(0, "D")
+            closed = readonly(~has_bar & (latest >= days.searchsorted(days - pause)[:, None]))
+        panel.memo["closed markets"] = closed
+    return panel.memo["closed markets"]
+
+
+def last_bars(panel: Panel) -> np.ndarray:
+    """Bars x symbols: the latest bar at which each name had a price, or -1."""
+    if "last bars" not in panel.memo:
+        rows = np.arange(len(panel.dates), dtype=np.int32)[:, None]
+        panel.memo["last bars"] = np.maximum.accumulate(np.where(priced(panel), rows, np.int32(-1)))
+    return panel.memo["last bars"]
+
+
+def listed(panel: Panel) -> np.ndarray:
+    """Bars x symbols: whether a name has a price, or only a holiday keeps it from having one."""
+    if "listed" not in panel.memo:
+        closed = closed_markets(panel)
+        panel.memo["listed"] = readonly(priced(panel) if closed is None else priced(panel) | closed)
+    return panel.memo["listed"]
+
+
+def over_holidays(scores: np.ndarray, panel: Panel) -> np.ndarray:
+    """Scores in which a name keeps its last one while its market is shut, so that a holiday sells nothing."""
+    if (closed := closed_markets(panel)) is None:
+        return scores
+    rows, columns = np.divmod(np.flatnonzero(closed & np.isnan(scores)), scores.shape[1])
+    scores = scores.copy()
+    scores[rows, columns] = scores[last_bars(panel)[rows, columns], columns]
+    return scores
+
+
+def pays_dividends(panel: Panel) -> np.ndarray:
+    """By symbol, whether any dividend is recorded."""
+    taken = applied_actions(panel)
+    return np.isin(np.arange(len(panel.symbols)), taken["column"][taken["dividend"] != 0]) & ~derivatives(panel)
