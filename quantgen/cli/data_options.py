@@ -22,6 +22,11 @@ _OPTIONS: dict[str, tuple[type, str]] = {
     "actions": (str, "A table of splits, dividends and delistings."),
     "fundamentals": (str, "A table of reported figures."),
     "references": (str, "Series that are read but never traded."),
+    "instruments": (str, "A table of each symbol's kind, multiplier, currency, margin and fee."),
+    "rolls": (str, "A table of futures' rolls; or open_interest, volume, or the days before expiry."),
+    "funding": (str, "A table of perpetuals' funding payments."),
+    "fx": (str, "A table of exchange rates."),
+    "currency": (str, "The account's currency, such as USD."),
     "report_lag": (float, "Days from a period's end until its figures are known."),
     "max_age": (float, "Days after which a reported figure expires. Default: 400."),
     "volume_unit": (float, "Shares in one unit of volume, such as 100."),
@@ -98,6 +103,6 @@ def _parsed(name: str, value: Any) -> Any:
         return dict(zip([old.strip() for old, _, _ in parts], names, strict=True)) if parts[0][1] else names
     if name in ("holidays", "trading_days"):
         return days_of(value)
-    if name == "table" and re.fullmatch("[0-9]{1,3}", value):
+    if name in ("table", "rolls") and re.fullmatch("[0-9]{1,3}", value):
         return int(value)
     return "\t" if name == "separator" and value in ("tab", r"\t") else value

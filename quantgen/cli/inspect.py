@@ -36,6 +36,13 @@ def inspect(
 
 def _attached(panel: Panel) -> list[str]:
     lines = [f"Bars a year: {panel.periods_per_year:,.0f}"]
+    kinds = panel.instruments["kind"].value_counts()
+    if list(kinds.index) != ["stock"]:
+        lines.append(f"Instruments: {', '.join(f'{kind} ({count:,})' for kind, count in kinds.items())}")
+    if len(panel.fx.columns):
+        lines.append(f"Account in {panel.currency}, with rates for {', '.join(panel.fx.columns)}")
+    for name, table in (("Rolls", panel.rolls), ("Funding payments", panel.funding)):
+        lines += [f"{name}: {len(table):,}"] * bool(len(table))
     if panel.sectors is not None:
         lines.append(f"Sectors: {panel.sectors.nunique()}")
     if panel.universe is not None:

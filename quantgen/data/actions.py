@@ -18,12 +18,12 @@ from quantgen.tables import File, Table, read_tables
 from quantgen.tables.headers import DATE, SYMBOL, key, role_of
 from quantgen.tables.issues import Issues
 
-_KINDS = {
+ACTION_KINDS = {
     "split": "splits stocksplit stocksplits splitratio splitfactor splitcoefficient reversesplit aktiensplit 拆股",
     "dividend": "dividends div divcash divamt cashdividend dividendamount dividende 分红 派息",
     "delisting": "delistingreturn delistreturn dlret delist delisted 退市",
 }
-_NAMES = _KINDS | {
+_NAMES = ACTION_KINDS | {
     "date": f"exdate exdividenddate effectivedate executiondate delistingdate 除权除息日 {DATE}",
     "symbol": SYMBOL,
     "kind": "action type event actiontype art 类型",
@@ -152,12 +152,12 @@ def _records(table: Table, zone: str | None) -> Iterator[pd.DataFrame]:
             "quote": None if (quotes := read_quotes(table)) is None else quotes.to_numpy(object),
         }
     )
-    columns = {_VALUE_ROLES.get(role, role): roles[role] for role in (*_VALUE_ROLES, *_KINDS) if role in roles}
+    columns = {_VALUE_ROLES.get(role, role): roles[role] for role in (*_VALUE_ROLES, *ACTION_KINDS) if role in roles}
     if "kind" in roles:
         labels = table.symbols(roles["kind"]).astype(object)
-        kinds = np.array([role_of(str(label), _KINDS) for label in labels], object)
+        kinds = np.array([role_of(str(label), ACTION_KINDS) for label in labels], object)
         if unknown := sorted({str(label) for label, kind in zip(labels, kinds, strict=True) if kind is None}):
-            raise DataError(f"{table.file}: the actions {listing(unknown)} are not among {', '.join(_KINDS)}.")
+            raise DataError(f"{table.file}: the actions {listing(unknown)} are not among {', '.join(ACTION_KINDS)}.")
         fallback = next((roles[role] for role in ("value", *_VALUE_ROLES) if role in roles), None)
         selections = {kind: (columns.get(kind, fallback), kinds == kind) for kind in dict.fromkeys(kinds)}
     elif columns or key(table.names[roles["date"]]) == "delistingdate":
@@ -193,7 +193,7 @@ def _as_long(table: Table) -> Table:
         new, old = table.numbers(roles["new_shares"]), table.numbers(roles["old_shares"])
         ratios = pa.array(np.where(old == 0, -1, new / np.where(old == 0, 1, old)))
         return replace(table, names=[*table.names, "split"], columns=[*table.columns, ratios])
-    kind = role_of(table.name, _KINDS)
+    kind = role_of(table.name, ACTION_KINDS)
     symbols = [column for column in range(len(table.names)) if column != roles.get("date")]
     if kind is None or set(roles) != {"date"} or not symbols:
         return table

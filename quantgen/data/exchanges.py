@@ -1,5 +1,6 @@
 """The exchange that a symbol names, as vendors spell it, and so the market of data that was given none."""
 
+import functools
 import re
 from collections.abc import Iterable
 
@@ -63,10 +64,21 @@ def exchange_of(symbol: str) -> str | None:
     return named or (_BY_SUFFIX.get(suffix) if stem else None)
 
 
-def market_of(symbols: Iterable[str], currency: str | None = None) -> Market | None:
+@functools.lru_cache(maxsize=8)  # each cut of a panel asks again
+def exchanges_of(symbols: tuple[str, ...], home: str | None = None) -> tuple[str | None, ...]:
+    """Each symbol's market: the one that it names, else `home`, else the US for a bare ticker beside named ones."""
+    named = [exchange_of(symbol) for symbol in symbols]
+    bare = "us" if any(named) else None
+    return tuple(
+        market or home or (bare if _BARE.fullmatch(symbol) else None)
+        for symbol, market in zip(symbols, named, strict=True)
+    )
+
+
+def market_of(symbols: Iterable[str], *, currency_known: bool = False) -> Market | None:
     """The one market that these symbols name, if they do. Symbols that are priced in several currencies are refused.
 
-    `currency` is the one that the data says all of them are in.
+    That is unless the data itself says what they are in: `currency_known`.
     """
     groups: dict[str | None, list[str]] = {}
     for symbol in symbols:
@@ -80,10 +92,10 @@ def market_of(symbols: Iterable[str], currency: str | None = None) -> Market | N
         groups.setdefault("us", []).extend(bare)
     if len(groups) == 1:
         return Market(str(*groups)) if named > len(others) or "us" in groups else None
-    if currency is None and len({CURRENCIES[str(market)] for market in groups}) > 1:
+    if not currency_known and len({CURRENCIES[str(market)] for market in groups}) > 1:
         found = listing(f"{names[0]} ({market}, {CURRENCIES[str(market)]})" for market, names in groups.items())
         raise DataError(
-            f"The symbols look to be of several markets, whose currencies cannot be added: {found}. Load each market "
-            "alone. If the prices are in one currency, or only returns matter, pass market= or market='none'."
+            f"The symbols look to be of several markets, whose currencies cannot be added: {found}. Pass their rates "
+            "as fx=. If the prices are in one currency, or only returns matter, pass market= or market='none'."
         )
     return None

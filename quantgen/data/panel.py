@@ -11,17 +11,23 @@ import pandas as pd
 from quantgen.core.jit import readonly
 from quantgen.core.scalars import gap_returns
 from quantgen.data.bar_ends import BarEnds, bar_ends, usual_spacing
-from quantgen.data.exchanges import market_of
+from quantgen.data.exchanges import exchanges_of, market_of
+from quantgen.data.funding import FUNDING_TYPES, payment_bars
+from quantgen.data.ingest.records import carried_forward
+from quantgen.data.ingest.terms import FUTURE, Terms, stated_terms, stock_terms
 from quantgen.data.markets import DateLike, Market, as_market, to_timestamp
 from quantgen.data.references import reference_records, references_at
 from quantgen.data.resampling import RULES, coarser_dates, coarser_fields
 from quantgen.errors import DataError, InputError, check_choice, listing, suggestion
+from quantgen.tables import Source
 from quantgen.tables.issues import Issues
 
 # A field that is worked out for bars, given by their last moments, and symbols when it is first used.
 Computed = Callable[[pd.DatetimeIndex, pd.Index], np.ndarray]
 
 _DELISTING_TYPES = {"date": "datetime64[us]", "symbol": "str", "return": "float64"}
+ROLL_SIDES = {"from_contract": "str", "to_contract": "str", "from_price": "float64", "to_price": "float64"}
+_WEEKDAYS_A_YEAR = 365.25 * 5 / 7
 _DERIVED = ("raw_close", "returns")
 
 
@@ -32,6 +38,10 @@ class Records(NamedTuple):
     listings: pd.DataFrame | None = None  # date and symbol, where a ticker's prices start afresh
     series: pd.DataFrame | None = None  # the references on their own dates, where those are not the panel's
     classes: pd.DataFrame | None = None  # the table of sectors, where it is dated or has other classifications
+    rolls: pd.DataFrame | None = None  # with those to come, whose date is NaT
+    contracts: pd.DataFrame | None = None  # as `futures.Held` has them
+    funding: pd.DataFrame | None = None
+    applied: pd.DataFrame | None = None  # actions that the prices held before they were loaded
 
 
 class Panel:
@@ -44,7 +54,8 @@ class Panel:
         fields: DataFrames with the same sorted dates and the same symbols. Only "close" is required.
         market: calendar and trading rules. By default the one that the symbols name, as 600519.SH does. With "none",
             or symbols that name none, there are no lots, limits or bans on shorts.
-        currency: what the prices are in, such as "GBP".
+        currency: the account's currency, such as "GBP", and that of every symbol that has no other.
+        instruments, fx: as for `qg.load`, which alone takes rolls and funding.
         stamped: "start" or "end": which of a bar's two its date is. By default the dates tell.
         sectors: sector by symbol.
         universe: True where a symbol is a member, dates x symbols. It masks scores, never a symbol's own history.
@@ -67,6 +78,8 @@ class Panel:
         *,
         market: Market | str | None = None,
         currency: str | None = None,
+        instruments: "Source | None" = None,
+        fx: "Source | None" = None,
         stamped: str | None = None,
         sectors: pd.Series | Mapping[str, str] | None = None,
         universe: pd.DataFrame | None = None,
@@ -80,8 +93,8 @@ class Panel:
             raise DataError(f"A panel needs a 'close' field, and got only: {listing(fields) or 'nothing'}.")
         close = fields["close"]
         self._dates, self._symbols = _axes(close)
-        self._market = market_of(self._symbols, currency) if market is None else as_market(market)
-        self._currency = currency
+        known = any(each is not None for each in (currency, instruments, fx))
+        self._market = market_of(self._symbols, currency_known=known) if market is None else as_market(market)
         if stamped is not None:
             check_choice("stamped", stamped, ("start", "end"))
         self._ends = bar_ends(self._dates, self._market, stamped)  # of all these dates, also in a cut
@@ -96,7 +109,10 @@ class Panel:
             references = references_at(series, self._ends, Issues()).reindex(columns=references.columns)
         self._references = (pd.DataFrame() if references is None else references.astype(float)).reindex(self._dates)
         self._delistings = _delisting_table(delistings)
-        self._issues = Issues().frame() if issues is None else issues.copy()
+        self._terms, found = Terms(currency=currency), Issues()
+        if instruments is not None or fx is not None:
+            self._terms = stated_terms(instruments, fx, currency, self._symbols, self._ends, found)
+        self._issues = found.frame() if issues is None else pd.concat([issues, found.frame()], ignore_index=True)
         self._notes = tuple(notes)
         self._rescaled = bool(rescaled)
         self._records = Records(series=series)
@@ -139,8 +155,41 @@ class Panel:
 
     @property
     def currency(self) -> str | None:
-        """The currency of all prices, where the data states it."""
-        return self._currency
+        """The account's currency, where it was stated or the data shows it."""
+        return self._terms.currency
+
+    @property
+    def instruments(self) -> pd.DataFrame:
+        """Each symbol's terms. NaN is unstated.
+
+        `kind` is stock, future or perpetual. `multiplier` is in the symbol's `currency` for 1.0 of its price, and `fee`
+        in that currency for a contract. `margin` and `maintenance` are shares of a contract's value, `spread` is the
+        whole bid-ask spread in points of price, and `lot` the step of an order's size, with 0 for any size.
+        """
+        table = self._terms.instruments
+        return stock_terms(self._symbols, self.currency) if table is None else table.copy(deep=False)
+
+    @property
+    def fx(self) -> pd.DataFrame:
+        """Dates x currencies: the account's currency for one unit, as last known on each bar."""
+        return pd.DataFrame(index=self._dates) if self._terms.fx is None else self._terms.fx.copy(deep=False)
+
+    @property
+    def rolls(self) -> pd.DataFrame:
+        """The futures' rolls into these bars: symbol, date, time, from_contract, to_contract, from_price and to_price.
+
+        `date` is the first bar in the new contract. `time` is the last moment in the old one, and that of both prices.
+        """
+        if (rolls := self._records.rolls) is None:
+            types = {"symbol": "str", "date": self._dates.dtype, "time": self._dates.dtype, **ROLL_SIDES}
+            return pd.DataFrame(columns=list(types)).astype(types)
+        own = rolls["date"].between(self._dates[0], self._dates[-1]) & rolls["symbol"].isin(self._symbols)
+        return rolls[own].reset_index(drop=True)
+
+    @property
+    def funding(self) -> pd.DataFrame:
+        """The payments within these bars: time (with a zone), symbol and rate, a fraction that longs pay."""
+        return own_payments(self)[0].copy(deep=False)
 
     @property
     def sectors(self) -> pd.Series | None:
@@ -186,9 +235,16 @@ class Panel:
 
     @property
     def periods_per_year(self) -> float:
-        """Bars in a year, from their spacing and the market's trading days (else 252, or 365 with weekend bars)."""
+        """Bars in a year, from their spacing and the market's trading days (else 252, or 365 with weekend bars).
+
+        A year or more of daily bars of several markets are counted, since one trades on the holidays of another.
+        """
         if "periods_per_year" not in self.memo:
-            self.memo["periods_per_year"] = bars_per_year(self.days, self._market)
+            count, days = bars_per_year(self.days, self._market), self._ends.dates  # all days, so that a cut agrees
+            if count == 252 and not self._market and not days.tz and (days[-1] - days[0]).days >= 365:
+                weekdays = np.busday_count(days[0].date(), days[-1].date())
+                count = float(round(_WEEKDAYS_A_YEAR * (len(days) - 1) / weekdays)) if mixes_markets(self) else count
+            self.memo["periods_per_year"] = count
         return self.memo["periods_per_year"]
 
     def __contains__(self, field: object) -> bool:
@@ -217,7 +273,7 @@ class Panel:
         if field == "raw_close":
             return self.arrays["close"]
         if "returns" not in self.memo:
-            self.memo["returns"] = readonly(gap_returns(self.arrays["close"]))
+            self.memo["returns"] = readonly(_returns(self.arrays["close"], self._terms.instruments))
         return self.memo["returns"]
 
     def frame(self, values: np.ndarray) -> pd.DataFrame:
@@ -282,8 +338,11 @@ class Panel:
         coarse._unresampled += tuple(name for name in self.arrays if name not in coarse.arrays)
         coarse._members = None if self._members is None else readonly(self._members[last])
         coarse._references = self._references[last].set_axis(coarse._dates)
+        if self._terms.fx is not None:
+            coarse._terms = self._terms._replace(fx=self._terms.fx[last].set_axis(coarse._dates))
+        coarse._records = _on_coarser_bars(self, coarse._dates[groups])
         if self._dates.tz and not dates.tz:
-            coarse._records = self._records._replace(series=None)  # days do not say which intraday values they saw
+            coarse._records = coarse._records._replace(series=None)  # days do not say which intraday values they saw
         return coarse
 
     def bound(self, value: DateLike, role: str) -> pd.Timestamp:
@@ -311,6 +370,9 @@ class Panel:
         part._members = None if self._members is None else readonly(self._members[rows, columns])
         part._sectors = None if self._sectors is None else self._sectors.iloc[columns]
         part._references = self._references.iloc[rows]
+        if (table := self._terms.instruments) is not None:
+            fx = None if self._terms.fx is None else self._terms.fx.iloc[rows]
+            part._terms = Terms(table.iloc[columns], self.currency, fx)
         first, last = part._dates[[0, -1]].tz_localize(None)
         if len(self._delistings):
             known = self._delistings["date"] <= last_moments(part)[-1].tz_localize(None)
@@ -333,6 +395,7 @@ class Panel:
         references: pd.DataFrame | None = None,
         records: Records | None = None,
         ends: BarEnds | None = None,
+        terms: Terms | None = None,
     ) -> "Panel":
         """The panel with more notes, or with other parts in place of its own. Nothing is checked or aligned."""
         other: Panel = adopt(self, self.arrays, self.computed)
@@ -341,6 +404,7 @@ class Panel:
         other._references = self._references if references is None else references
         other._records = self._records if records is None else records
         other._ends = self._ends if ends is None else ends
+        other._terms = self._terms if terms is None else terms
         return other
 
     def __repr__(self) -> str:
@@ -388,6 +452,31 @@ def records_of(panel: Panel) -> Records:
     return panel._records  # noqa: SLF001
 
 
+def terms_of(panel: Panel) -> Terms:
+    """The panel's instruments, currency and rates, without making tables for plain stocks."""
+    return panel._terms  # noqa: SLF001
+
+
+def own_payments(panel: Panel) -> tuple[pd.DataFrame, np.ndarray]:
+    """The funding payments of the panel's own symbols and bars, and the bar of each."""
+    if "payments" not in panel.memo:
+        ends, payments = panel._ends, records_of(panel).funding  # noqa: SLF001
+        if payments is None:
+            payments = pd.DataFrame(columns=list(FUNDING_TYPES)).astype(FUNDING_TYPES)
+        bars = payment_bars(payments, ends) - ends.dates.searchsorted(panel.dates[0])
+        own = (bars >= 0) & (bars < len(panel.dates)) & payments["symbol"].isin(panel.symbols).to_numpy()
+        panel.memo["payments"] = payments[own].reset_index(drop=True), readonly(bars[own])
+    return panel.memo["payments"]
+
+
+def mixes_markets(panel: Panel) -> bool:
+    """Whether the symbols may have different holidays: any future, several currencies, or several named exchanges."""
+    if "mixes_markets" not in panel.memo:
+        named = exchanges_of(tuple(panel.symbols.tolist()), panel.market.name if panel.market else None)
+        panel.memo["mixes_markets"] = terms_of(panel).span_calendars or len({*named} - {None}) > 1
+    return panel.memo["mixes_markets"]
+
+
 def whole_of(panel: Panel) -> Panel:
     """The panel that a rule's history was cut from, else this one. What is causal is worked out there, once."""
     return panel.memo.get("whole", panel)
@@ -406,6 +495,30 @@ def fields_in_use(panel: Panel) -> list[str]:
 def describe_time(moment: pd.Timestamp) -> str:
     """A bar's date, with its time where it is intraday."""
     return f"{moment:%Y-%m-%d}" if moment.tz is None and moment == moment.normalize() else str(moment)
+
+
+def _returns(close: np.ndarray, instruments: pd.DataFrame | None) -> np.ndarray:
+    """A future's price may be zero or below, so its change is taken over the size of the last one."""
+    returns = gap_returns(close)
+    if instruments is not None:
+        signed = (instruments["kind"] == FUTURE).to_numpy() & (close <= 0).any(axis=0)
+        before = carried_forward(close[:, signed])[:-1]
+        returns[1:, signed] = (close[1:, signed] / np.where(before == 0, np.nan, before) - 1) * np.sign(before)
+    return returns
+
+
+def _on_coarser_bars(panel: Panel, coarse: pd.DatetimeIndex) -> Records:
+    """The panel's records, where each of its bars has become part of the one with this date."""
+    records, dates = records_of(panel), pd.Series(coarse)
+
+    def moved(table: pd.DataFrame) -> pd.DataFrame:
+        return table.assign(date=dates.reindex(panel.dates.searchsorted(table["date"])).array)
+
+    if records.rolls is not None and records.contracts is not None:
+        rolls = moved(records.rolls[~(records.rolls["date"] < panel.dates[0])])
+        rolls["time"] = rolls["time"] if coarse.tz else rolls["time"].dt.tz_localize(None)
+        records = records._replace(rolls=rolls, contracts=moved(records.contracts).dropna(subset="date"))
+    return records if records.funding is None else records._replace(funding=panel.funding)
 
 
 def _axes(close: pd.DataFrame) -> tuple[pd.DatetimeIndex, pd.Index]:

@@ -22,7 +22,7 @@ _QUALIFIERS = (
 )
 _LEVELS = (
     "close price bid ask mid microprice spread depth imbalance size interest oi cap mv shares outstanding float yield "
-    "limit weight time index mark premium basis settle settlement nav iv beta status st eps multiplier"
+    "limit weight time index mark premium basis settle settlement nav iv beta status st eps multiplier carry forward"
 )
 _RATIOS = {"pe", "pb", "ps", "pcf", "dv", "is"}
 _NAMED = {

@@ -7,6 +7,7 @@ meets either the old store or the new one.
 import json
 import re
 import uuid
+from collections.abc import Container
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ import pandas as pd
 import pyarrow as pa
 
 from quantgen import storage
-from quantgen.data.ingest.records import ATTACHMENTS, Dataset, Prices, cells
+from quantgen.data.ingest.records import TABLES, Dataset, Prices, cells
 from quantgen.data.markets import NO_MARKET, Market, as_market
 from quantgen.data.memory import check_fits
 from quantgen.errors import DataError
@@ -24,11 +25,12 @@ from quantgen.tables.dates import distinct
 from quantgen.tables.typed import read_parquet
 
 MANIFEST = "quantgen-store.json"
-_KIND, _VERSION = "quantgen store", 2
+_KIND, _VERSION = "quantgen store", 3
 _OWN_FILE = re.compile(r"[a-z]+-[0-9a-f]{32}\.parquet|\..+\.[0-9a-f]{32}\.tmp")
 _RULES = ("periods_per_year", "lot_size", "price_limit", "shorts", "intraday_shorts", "same_day_sales")
 _READ_ATTEMPTS = 20
-_SINCE_VERSION_2: dict[str, Any] = {"quotes": {}, "stamped": None}
+# What the manifests of earlier versions lack.
+_LATER_SETTINGS: dict[str, Any] = {"quotes": {}, "stamped": None, "currency": None, "roll_rule": None}
 
 
 def is_store(folder: Path) -> bool:
@@ -38,9 +40,9 @@ def is_store(folder: Path) -> bool:
 def read_manifest(folder: Path) -> dict[str, Any]:
     """The manifest, or that of an empty store where there is none yet."""
     if not is_store(folder):
-        settings = {"market": None, "intraday": False, "notes": [], "rescaled": None, **_SINCE_VERSION_2}
+        settings = {"market": None, "intraday": False, "notes": [], "rescaled": None, **_LATER_SETTINGS}
         return {"revision": 0, "files": {}, **settings}
-    manifest = _SINCE_VERSION_2 | storage.read_versioned(folder / MANIFEST, _KIND, _VERSION)
+    manifest = _LATER_SETTINGS | storage.read_versioned(folder / MANIFEST, _KIND, _VERSION)
     files = manifest.get("files")
     complete = {"revision", "market", "intraday", "notes", "rescaled"} <= manifest.keys() and isinstance(files, dict)
     if not complete or not all(_OWN_FILE.fullmatch(str(name)) for name in manifest["files"].values()):
@@ -48,13 +50,13 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
-def read_store(folder: Path, market: Market | str | None = None) -> Dataset:
-    """What the store holds now. `market` stands in for its own. Needs no lock and no right to write."""
+def read_store(folder: Path, market: Market | str | None = None, parts: Container[str] = ("bars", *TABLES)) -> Dataset:
+    """What the store holds now of these parts. `market` stands in for its own. Needs no lock and no right to write."""
     for _ in range(_READ_ATTEMPTS):
         manifest = read_manifest(folder)
         try:
-            files = {name: folder / file for name, file in manifest["files"].items()}
-            tables: dict[str, Any] = {name: _read_table(files[name]) for name in ATTACHMENTS if name in files}
+            files = {name: folder / file for name, file in manifest["files"].items() if name in parts}
+            tables: dict[str, Any] = {name: _read_table(files[name]) for name in TABLES if name in files}
             prices = _read_prices(files["bars"]) if "bars" in files else None
         except (OSError, pa.ArrowException) as error:
             if read_manifest(folder) == manifest:
@@ -62,7 +64,7 @@ def read_store(folder: Path, market: Market | str | None = None) -> Dataset:
             continue  # an append cleared the old files away meanwhile
         stated = stored_market(manifest, folder, market)
         settings: dict[str, Any] = {"notes": tuple(manifest["notes"])} | {
-            name: manifest[name] for name in ("rescaled", *_SINCE_VERSION_2)
+            name: manifest[name] for name in ("rescaled", *_LATER_SETTINGS)
         }
         return Dataset(prices, as_market(stated), market_stated=stated is not None, **settings, **tables)
     raise DataError(f"The store {folder} changed {_READ_ATTEMPTS} times while it was being read. Try again.")
@@ -81,7 +83,7 @@ def write_store(folder: Path, old: Dataset, new: Dataset, revisions: pd.DataFram
     manifest = read_manifest(folder)
     tables = {
         name: pa.Table.from_pandas(getattr(new, name), preserve_index=False)
-        for name in ATTACHMENTS
+        for name in TABLES
         if getattr(new, name) is not getattr(old, name)
     }
     if new.prices is not None and new.prices is not old.prices:
@@ -95,6 +97,8 @@ def write_store(folder: Path, old: Dataset, new: Dataset, revisions: pd.DataFram
         "rescaled": new.rescaled,
         "stamped": new.stamped,
         "quotes": dict(new.quotes),
+        "currency": new.currency,
+        "roll_rule": new.roll_rule,
     }
     if tables or any(manifest[name] != value for name, value in settings.items()):
         if not is_store(folder):  # so that what a crash leaves behind is never taken for a folder of prices

@@ -1,6 +1,7 @@
 """Adding to a store, and telling a vendor's re-basing from a revision of history."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,11 +13,13 @@ from quantgen import storage
 from quantgen.core.display import Result, View
 from quantgen.data import store as stores
 from quantgen.data.adjustment import one_scale
+from quantgen.data.ingest.building import build_panel
 from quantgen.data.ingest.column_names import BAR_FIELDS, PRICES
-from quantgen.data.ingest.currencies import divided_by, one_currency, unstated_units
-from quantgen.data.ingest.pipeline import Request, build_panel, read_dataset, with_market
+from quantgen.data.ingest.currencies import divided_by, last_quotes, unstated_units, with_listed_units
+from quantgen.data.ingest.pipeline import Request, read_dataset, with_market
 from quantgen.data.ingest.quality import nearest_split
-from quantgen.data.ingest.records import ATTACHMENTS, Dataset, Prices, carried_forward, cells
+from quantgen.data.ingest.records import TABLES, Dataset, Prices, carried_forward, cells
+from quantgen.data.ingest.terms import STOCK, kinds_of
 from quantgen.data.markets import NO_MARKET
 from quantgen.data.memory import check_fits
 from quantgen.data.panel import Panel
@@ -28,12 +31,19 @@ from quantgen.tables.issues import Issues, warn_once
 _NOISE = 1e-6
 # Vendors work their adjusted closes out afresh for each request, in single precision.
 _ADJUSTED_NOISE = 1e-5
+_ONE_SIZE = "A store holds daily bars or intraday ones, not both. Append these to another store."
 
 _KEYS = {
     "sectors": ["symbol", "date"],
     "actions": ["date", "symbol", "kind"],
     "fundamentals": ["symbol", "known", "period"],
     "references": ["name", "date"],
+    "instruments": ["symbol"],
+    "rolls": ["symbol", "time", "from_contract"],
+    "funding": ["symbol", "time"],
+    "fx": ["currency", "counter", "time"],
+    "contracts": ["symbol", "date", "contract"],
+    "applied": ["date", "symbol", "kind"],
 }
 _REVISED_TYPES = {"date": "datetime64[us]", "symbol": "str", "field": "str", "old": "float64", "new": "float64"}
 
@@ -59,15 +69,18 @@ class Merged:
     restated: bool
 
 
-def merge_prices(stored: Prices | None, incoming: Prices, *, as_traded: bool = False) -> Merged:
+def merge_prices(
+    stored: Prices | None, incoming: Prices, *, as_traded: bool = False, derivatives: Sequence[str] = ()
+) -> Merged:
     """New values replace stored ones, and a missing value never erases one.
 
     With `as_traded`, a new close that differs from the stored one corrects it, and is never the vendor's rescaling.
+    Neither is one of `derivatives`, which may also be zero or below.
     """
     incoming = _on_traded_scale(replace(incoming, fields=one_scale(incoming.fields)))
     base = stored or Prices(incoming.dates[:0], incoming.symbols[:0], {})
     if (base.dates.tz is None) != (incoming.dates.tz is None):
-        raise DataError("A store holds daily bars or intraday ones, not both. Append these to another store.")
+        raise DataError(_ONE_SIZE)
     main = "returns" if "returns" in incoming.fields else "close"
     if stored and ("returns" in stored.fields) != (main == "returns"):
         raise DataError("A store holds prices or returns, not both. Append these to another store.")
@@ -83,15 +96,16 @@ def merge_prices(stored: Prices | None, incoming: Prices, *, as_traded: bool = F
     whole = {name: _spread(base, name, dates, symbols) for name in names}
     block = np.ix_(dates.get_indexer(incoming.dates), symbols.get_indexer(incoming.symbols))
     new = {name: values.copy() for name, values in incoming.fields.items()}
+    is_stock = ~incoming.symbols.isin(derivatives)
     for name in new.keys() & {*PRICES, "adj_close"}:
-        new[name][(new[name] <= 0) & (whole[name][block] > 0)] = np.nan
+        new[name][(new[name] <= 0) & (whole[name][block] > 0) & is_stock] = np.nan
     added = np.count_nonzero(np.isnan(whole[main][block]) & ~np.isnan(new[main]))
 
     rebased, unchecked = pd.Series(dtype=float, name="factor"), incoming.symbols[:0]
     settled, restated = np.zeros(new[main].shape, bool), False
     if main == "close" and stored:
         vendor_adjusts = "adj_close" in new
-        factors, settled, overlaps = _rebase(whole, new, block)
+        factors, settled, overlaps = _rebase(whole, new, block, is_stock)
         if as_traded:
             settled &= np.isclose(new["close"], whole["close"][block], rtol=_NOISE, atol=0)
         # A bar that the vendor has only rescaled stays as it was first stored, when it knew of no later action.
@@ -101,7 +115,9 @@ def merge_prices(stored: Prices | None, incoming: Prices, *, as_traded: bool = F
         restated = bool(kept.any())
         rebased = pd.Series(factors, incoming.symbols, name="factor")[factors != 1]
         has_history = (whole["close"][:, block[1][0]] > 0).any(axis=0)
-        unchecked = incoming.symbols[has_history & ~overlaps & (new["close"] > 0).any(axis=0) & vendor_adjusts]
+        unchecked = incoming.symbols[
+            has_history & ~overlaps & (new["close"] > 0).any(axis=0) & vendor_adjusts & is_stock
+        ]
 
     changed, revisions = len(rebased) > 0, []
     for name, values in new.items():
@@ -140,7 +156,7 @@ def _spread(prices: Prices, name: str, dates: pd.DatetimeIndex, symbols: pd.Inde
 
 
 def _rebase(
-    whole: dict[str, np.ndarray], new: dict[str, np.ndarray], block: tuple[np.ndarray, ...]
+    whole: dict[str, np.ndarray], new: dict[str, np.ndarray], block: tuple[np.ndarray, ...], is_stock: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Bring stored and new adjusted closes to one basis, in place: that of whichever reaches later.
 
@@ -153,7 +169,7 @@ def _rebase(
         close, overlap = whole["close"][:, column], np.flatnonzero(shared[:, at])
         stored_series = whole["adj_close"][:, column] if "adj_close" in whole else np.full(len(close), np.nan)
         stored_has, new_has = (stored_series > 0).any(), "adj_close" in new and (new["adj_close"][:, at] > 0).any()
-        if not (close > 0).any():
+        if not (is_stock[at] and (close > 0).any()):
             continue
         with np.errstate(divide="ignore", invalid="ignore"):
             steps = carried_forward(
@@ -276,22 +292,25 @@ def append(
     plain = replace(
         request, market=stores.stored_market(manifest, folder, request.market), holidays=(), trading_days=()
     )
-    incoming = read_dataset(plain, issues, intraday=manifest["intraday"], quotes=manifest["quotes"])
+    known = stores.read_store(folder, plain.market, parts=("instruments", "fx"))
+    incoming = read_dataset(plain, issues, intraday=manifest["intraday"], known=known)
     if incoming.prices is None and "bars" not in manifest["files"]:
         raise InputError(f"The store {folder} has no prices yet, so the first append needs a source.")
 
     with storage.lock(folder / ".lock"):
         stored = _read_for(folder, incoming)
-        units = unstated_units(stored, incoming)
-        old, incoming = (
-            divided_by(stored, units, issues),
-            divided_by(incoming, unstated_units(incoming, stored), issues),
-        )
+        old = with_listed_units(stored, incoming.instruments, issues)
+        units = unstated_units(old, incoming)
+        old, incoming = divided_by(old, units, issues), divided_by(incoming, unstated_units(incoming, old), issues)
         new, revisions = _merge_tables(old, incoming)
         added, rebased = 0, pd.Series(dtype=float, name="factor")
         if incoming.prices is not None:
-            merged = merge_prices(old.prices, incoming.prices, as_traded=as_traded)
-            new, added = replace(new, prices=merged.prices), merged.added
+            kinds = kinds_of(new, incoming.prices.symbols)
+            merged = merge_prices(
+                old.prices, incoming.prices, as_traded=as_traded, derivatives=kinds.index[kinds != STOCK]
+            )
+            added = merged.added + _bars_among(new.contracts) - _bars_among(old.contracts)
+            new = replace(new, prices=merged.prices)
             rebased = merged.rebased.div(units, fill_value=1.0).rename("factor") if len(units) else merged.rebased
             new = replace(new, rescaled=True) if merged.restated and old.prices is not merged.prices else new
             revisions.append(merged.revised)
@@ -351,7 +370,7 @@ def _merge_tables(old: Dataset, incoming: Dataset) -> tuple[Dataset, list[pd.Dat
     """The stored dataset with the new attached tables, each left as the same object if it does not change."""
     tables: dict[str, Any] = {}
     revised = []
-    for name in ATTACHMENTS:
+    for name in TABLES:
         stored, new = getattr(old, name), getattr(incoming, name)
         if stored is None or new is None:
             tables[name] = new if stored is None else stored
@@ -363,6 +382,10 @@ def _merge_tables(old: Dataset, incoming: Dataset) -> tuple[Dataset, list[pd.Dat
         else:
             if name == "references":
                 new = on_stored_basis(with_details(stored), with_details(new))
+            elif name == "rolls":
+                stored = _without_moved(stored, new)
+            elif name == "contracts":
+                new = _in_stored_zone(stored, new)
             elif name == "sectors" and "date" in stored and "date" not in new:  # they are today's
                 last = max(each.prices.dates[-1].tz_localize(None) for each in (old, incoming) if each.prices)
                 new = new.assign(date=max([last.normalize(), *stored["date"].dropna()]))
@@ -374,7 +397,9 @@ def _merge_tables(old: Dataset, incoming: Dataset) -> tuple[Dataset, list[pd.Dat
             revised += _revised_cells(name, before, after)
     rescaled = incoming.rescaled if old.prices is None or incoming.rescaled == old.rescaled else None
     settings: dict[str, Any] = {
-        "quotes": one_currency([*old.quotes.items(), *incoming.quotes.items()], "Keep a store for each currency."),
+        "quotes": last_quotes([*old.quotes.items(), *incoming.quotes.items()]),
+        "currency": incoming.currency or old.currency,
+        "roll_rule": old.roll_rule if incoming.roll_rule is None else incoming.roll_rule,
         "stamped": incoming.stamped or old.stamped,
         "notes": tuple(dict.fromkeys(old.notes + incoming.notes)),
         "rescaled": old.rescaled if incoming.prices is None or old.rescaled else rescaled,
@@ -382,11 +407,31 @@ def _merge_tables(old: Dataset, incoming: Dataset) -> tuple[Dataset, list[pd.Dat
     return replace(old, **tables, **settings), revised
 
 
+def _without_moved(stored: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
+    """The stored rolls, less each symbol's last where it comes again at another time: it was planned, and has moved."""
+    last = stored.sort_values("time", kind="stable").drop_duplicates("symbol", keep="last").reset_index()
+    again = last[last["from_contract"] != ""].merge(new, on=["symbol", "from_contract"])
+    moved = again["index"][(again["time_x"] != again["time_y"]).groupby(again["index"]).transform("all")]
+    return stored.drop(moved) if len(moved) else stored
+
+
+def _in_stored_zone(stored: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
+    if ((zone := stored["date"].dt.tz) is None) != (new["date"].dt.tz is None):
+        raise DataError(_ONE_SIZE)
+    return new if zone is None else new.assign(date=new["date"].dt.tz_convert(zone))
+
+
+def _bars_among(contracts: pd.DataFrame | None) -> int:
+    return 0 if contracts is None else len(contracts[["symbol", "date"]].drop_duplicates())
+
+
 def _revised_cells(table: str, before: pd.DataFrame, after: pd.DataFrame) -> list[pd.DataFrame]:
-    keys = before.index.to_frame(index=False).rename(columns={"known": "date", "name": "symbol"})
+    names = {"known": "date", "time": "date", "name": "symbol", "currency": "symbol"}
+    keys = before.index.to_frame(index=False).rename(columns=names)
+    keys["date"] = keys["date"].dt.tz_localize(None) if "date" in keys else pd.NaT
     parts = []
     for column in before.select_dtypes(float).columns.drop(["max_age", "traded"], errors="ignore"):
-        field = keys.get("kind", "reference" if table == "references" else column)
+        field = keys.get("kind", {"references": "reference", "fx": "fx", "funding": "funding"}.get(table, column))
         part = keys[["date", "symbol"]].assign(field=field, old=before[column].to_numpy(), new=after[column].to_numpy())
         parts.append(part[(part["old"] - part["new"]).abs() > 0])
     return parts

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from quantgen.data.ingest.column_names import BAR_FIELDS
-from quantgen.data.ingest.partial_bars import merge_latest_day
 from quantgen.data.ingest.records import Bars, Prices, cells
 from quantgen.data.memory import check_fits
 from quantgen.data.panel import describe_time
@@ -97,7 +96,7 @@ def assemble(parts: list[Bars], stamps: list[pd.DatetimeIndex], on_duplicate: st
     if dates.tz is not None:  # rows that are empty for every symbol are reported once, when they are dropped
         empty &= ~(empty | (owners < 0)).all(axis=1, keepdims=True)
     issues.add("missing close", "left missing", **prices.place(*cells(empty)))
-    return merge_latest_day(prices, issues)
+    return prices
 
 
 def _settled(fields: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -1,4 +1,4 @@
-"""The currency that a table states: pence become pounds, and one panel has one currency.
+"""The currency that a table states: pence become pounds.
 
 A quote is the unit that a source gave a symbol's prices in, such as GBX. Prices are kept in its major currency, GBP.
 """
@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from quantgen.data.ingest.records import Bars, Dataset, Prices
-from quantgen.errors import DataError, listing
+from quantgen.errors import DataError, InputError
 from quantgen.tables import Table
 from quantgen.tables.headers import key
 from quantgen.tables.issues import Issues
@@ -44,9 +44,12 @@ def major(quote: str) -> tuple[str, int]:
     return _MINOR.get(quote, (quote, 1))
 
 
-def currency_of(quotes: Mapping[str, str]) -> str | None:
-    """The one currency of these symbols, where any has one stated."""
-    return next((major(quote)[0] for quote in quotes.values()), None)
+def account_code(currency: object) -> str:
+    """The code of the currency that the option currency= names."""
+    code = quote_of(currency) or ""
+    if not re.fullmatch("[A-Z]{3,5}", code) or code in _MINOR:
+        raise InputError(f"currency={currency!r} is not the code of a major currency, such as 'USD' or 'GBP'.")
+    return code
 
 
 def currency_column(table: Table) -> int | None:
@@ -74,24 +77,42 @@ def in_major_units(bars: Bars, quotes: pd.Series, issues: Issues) -> Bars:
     units = np.array([*(major(quote)[1] for quote in codes.categories), 1.0])[codes.codes]
     if "close" in bars.fields and pairs["symbol"].duplicated().any():
         _check_labels(bars, units)
-    for quote in _MINOR.keys() & set(codes.categories):
+    units[bars.has_contract] = 1.0  # a contract keeps its quoted price
+    for quote in _MINOR.keys() & set(rows["quote"][units != 1].unique()):
         currency, count = major(quote)
         issues.add("unit", f"divided by {count:,}", f"{quote} to {currency}", file=bars.file)
     fields = _divided(bars.fields, units) if (units != 1).any() else bars.fields
     return replace(bars, fields=fields, quotes=tuple(pairs.itertuples(index=False, name=None)))
 
 
-def one_currency(pairs: Iterable[tuple[str, str]], advice: str) -> dict[str, str]:
-    """Each symbol's last quote, from pairs of the two. Several currencies are refused, with `advice`."""
+def last_quotes(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Each symbol's last quote, from pairs of the two. A symbol that changes its currency is refused."""
     quotes: dict[str, str] = {}
-    examples: dict[str, str] = {}
     for symbol, quote in pairs:
+        if (before := major(quotes.get(symbol, quote))[0]) != (now := major(quote)[0]):
+            raise DataError(
+                f"The prices are in several currencies: {symbol} in {before}, {symbol} in {now}. Convert them to one."
+            )
         quotes[symbol] = quote
-        examples.setdefault(major(quote)[0], symbol)
-    if len(examples) > 1:
-        found = listing(f"{symbol} in {currency}" for currency, symbol in examples.items())
-        raise DataError(f"The prices are in several currencies, which cannot be added: {found}. {advice}")
     return quotes
+
+
+def with_listed_units(dataset: Dataset, instruments: pd.DataFrame | None, issues: Issues) -> Dataset:
+    """The dataset in the major currency where only the table of instruments says that its prices are in a minor one."""
+    if instruments is None or dataset.prices is None:
+        return dataset
+    listed = instruments.set_index("symbol")["currency"]
+    minor = listed[listed.isin(_MINOR) & listed.index.isin(dataset.prices.symbols.difference(list(dataset.quotes)))]
+    units = pd.Series([major(quote)[1] for quote in minor], minor.index, float)
+    dataset = divided_by(dataset, units, issues, "the instruments give a unit that is 1/{:g} of it")
+    return replace(dataset, quotes={**dataset.quotes, **minor})
+
+
+def as_quoted(fields: dict[str, np.ndarray], chosen: pd.Series, quotes: Mapping[str, str]) -> dict[str, np.ndarray]:
+    """The fields with the prices of the `chosen` symbols back in the unit that they were quoted in."""
+    units = np.where(chosen, [major(quotes.get(symbol, ""))[1] for symbol in chosen.index], 1)
+    names = filter(_PER_SHARE.fullmatch, fields if (units != 1).any() else ())
+    return fields | {name: np.where(units == 1, fields[name], np.round(fields[name] * units, 10)) for name in names}
 
 
 def dividends_in_major_units(actions: pd.DataFrame, quotes: Mapping[str, str]) -> pd.DataFrame:
@@ -128,13 +149,17 @@ def unstated_units(dataset: Dataset, other: Dataset) -> pd.Series:
     return pd.Series(units, dtype=float)
 
 
-def divided_by(dataset: Dataset, units: pd.Series, issues: Issues) -> Dataset:
+def divided_by(
+    dataset: Dataset,
+    units: pd.Series,
+    issues: Issues,
+    why: str = "closes that stated no currency were {:g} times those that do",
+) -> Dataset:
     """The dataset with the prices and dividends of some symbols divided by their units."""
     prices, actions = dataset.prices, dataset.actions
     if prices is None or units.empty:
         return dataset
-    details = [f"closes that stated no currency were {count:g} times those that do" for count in units]
-    issues.add("unit", "put in the major currency", details, symbol=units.index)
+    issues.add("unit", "put in the major currency", [why.format(count) for count in units], symbol=units.index)
     if actions is not None:
         divisors = actions["symbol"].map(units).fillna(1.0).where(actions["kind"] == "dividend", 1.0)
         actions = actions.assign(value=actions["value"] / divisors)

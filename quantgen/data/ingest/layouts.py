@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,8 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from quantgen.data.ingest.column_names import BAR_FIELDS, HEADERLESS, INITIALS, NAMES, WITH_VWAP
+from quantgen.data.ingest.continuous_symbols import with_contracts
+from quantgen.data.ingest.contracts import label_columns
 from quantgen.data.ingest.currencies import currency_column
-from quantgen.data.ingest.rolls import with_contracts
 from quantgen.errors import DataError, listing
 from quantgen.tables import Table
 from quantgen.tables.headers import field_name, key, role_of
@@ -222,6 +224,7 @@ class Shape:
         layout: "long" (a column of symbols), "single" (fields of one symbol), "wide" (one field of many symbols) or
             "nested" (fields of many symbols).
         values: for each column of numbers, its field and its symbol; "" where the layout or the file's name gives it.
+        labels: the columns that name contracts and their expiry.
     """
 
     table: Table
@@ -229,14 +232,18 @@ class Shape:
     date: int
     values: dict[int, tuple[str, str]]
     symbol: int | None = None
+    labels: Mapping[str, int] | None = None
 
 
 def find_shape(table: Table, *, layout: str | None, returns: str | None) -> Shape:
     """Work out a table's layout from its header and the kinds of its columns."""
     table = with_volumes(filled_down(with_header(upright(table))))
     kinds = [table.kind(column) for column in range(len(table.names))]
+    labels = label_columns(table) if layout != "wide" else {}
+    for column in labels.values():
+        kinds[column] = "label"
     date = _date_column(table, kinds)
-    others = [column for column, kind in enumerate(kinds) if column != date and kind not in ("date", "clock")]
+    others = [column for column, kind in enumerate(kinds) if column != date and kind not in ("date", "clock", "label")]
     has_symbols = any(kinds[column] == "word" and role_of(table.names[column], NAMES) == "symbol" for column in others)
     if (
         layout != "wide"
@@ -250,8 +257,8 @@ def find_shape(table: Table, *, layout: str | None, returns: str | None) -> Shap
     has_close = bool(set(spelled.values()) & ({"returns"} if returns else _CLOSES))
     if layout is None and has_close and not has_symbols and _nav_is_ticker(table, spelled):
         has_close = False
-    if layout == "long" or (layout is None and (has_close or has_symbols)):
-        return _long_shape(table, date, others, kinds, returns)
+    if layout == "long" or (layout is None and (has_close or has_symbols or labels)):
+        return replace(_long_shape(table, date, others, kinds, returns), labels=labels)
 
     numeric = [column for column in others if kinds[column] != "word" and table.names[column]]
     clock = table.clock_column(date)
@@ -313,7 +320,7 @@ def _long_shape(table: Table, date: int, others: list[int], kinds: list[str], re
     words = [column for column in rest if kinds[column] == "word"]
     if symbol is None:
         symbol = next((column for column in words if _holds_tickers(table, column)), None)
-    if symbol is None and words and _dates_repeat(table, date):
+    if symbol is None and words and "label" not in kinds and _dates_repeat(table, date):
         symbol = next(
             (column for column in words if key(table.names[column]) in ("name", "", "名称", "股票名称")), None
         )

@@ -3,37 +3,39 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from quantgen.data.actions import adjust, delistings, read_actions
-from quantgen.data.bar_ends import bar_ends
-from quantgen.data.delistings import reused_tickers, start_afresh, without_joins
+from quantgen.data.actions import read_actions
 from quantgen.data.exchanges import market_of
-from quantgen.data.fundamentals import computed_fields, read_fundamentals
-from quantgen.data.index_weights import INDEX_WEIGHT, index_weights
-from quantgen.data.ingest import bad_ticks, quality
+from quantgen.data.fundamentals import read_fundamentals
+from quantgen.data.funding import read_funding
+from quantgen.data.fx import read_fx
 from quantgen.data.ingest.assembly import assemble
-from quantgen.data.ingest.currencies import currency_of, one_currency
-from quantgen.data.ingest.leaps import without_leaps
+from quantgen.data.ingest.building import build_panel
+from quantgen.data.ingest.contracts import set_apart
+from quantgen.data.ingest.currencies import account_code, last_quotes, with_listed_units
+from quantgen.data.ingest.panels import dataset_of
+from quantgen.data.ingest.panels import series_of as series_of
+from quantgen.data.ingest.partial_bars import merge_latest_day
 from quantgen.data.ingest.prices import gather_bars
 from quantgen.data.ingest.qlib import indices_as_references, is_qlib_folder, read_qlib
-from quantgen.data.ingest.records import ATTACHMENTS, Dataset, Prices
+from quantgen.data.ingest.records import ATTACHMENTS, Dataset
 from quantgen.data.ingest.references import read_references
-from quantgen.data.ingest.rolls import without_roll_gaps
+from quantgen.data.ingest.roll_rules import roll_rule
+from quantgen.data.ingest.rolls import read_rolls
+from quantgen.data.ingest.terms import read_instruments
 from quantgen.data.ingest.timestamps import place_stamps
-from quantgen.data.ingest.vendor_returns import follow_vendor
-from quantgen.data.likely_splits import JUMP_RULES, adjusted_bars, settle_jumps
-from quantgen.data.markets import NO_MARKET, DateLike, Market, as_market, stated_days
-from quantgen.data.panel import Panel, Records, adopt, last_days, last_moments, records_of
+from quantgen.data.likely_splits import JUMP_RULES
+from quantgen.data.markets import DateLike, Market, as_market, stated_days
+from quantgen.data.panel import Panel
 from quantgen.data.price_vetoes import refuse_hidden_suspects
-from quantgen.data.references import reference_records, references_at
-from quantgen.data.sectors import read_sectors, sectors_of
+from quantgen.data.sectors import read_sectors
 from quantgen.data.store import is_store, read_store
-from quantgen.data.universe import members, read_universe, snapshots_of
+from quantgen.data.universe import read_universe
 from quantgen.errors import DataError, InputError, check_choice, check_number
 from quantgen.tables import File, Source
 from quantgen.tables.issues import Issues, warn_once
@@ -41,130 +43,6 @@ from quantgen.tables.sources import files_in, stem
 from quantgen.tables.table import overridden
 
 MAX_AGE = 400
-_ONE_CURRENCY = (
-    "Convert them to one, or load the rows of each alone. If only returns matter, leave the column out: "
-    "columns={'currency': None}."
-)
-
-
-def build_panel(dataset: Dataset, issues: Issues, jumps: str = "refuse") -> Panel:
-    """The panel of a dataset, with `issues` and all that is found on the way. `jumps` is the option of `qg.load`."""
-    if dataset.prices is None:
-        raise DataError("There are no prices: the source is None, or a store that nothing was appended to.")
-    market = dataset.market
-    prices = _compounded(dataset.prices) if "returns" in dataset.prices.fields else dataset.prices
-    prices = quality.check_calendar(quality.repair(prices, issues), market, issues)
-    given = without_roll_gaps(bad_ticks.without_contradictions(prices, issues), issues)
-    ends = bar_ends(prices.dates, market, dataset.stamped)
-    moments = ends.last_moments.tz_localize(None)
-    if ends.size > pd.Timedelta(days=5) and ends.stamped != "end" and not dataset.stamped:
-        detail = "pass stamped='start' or stamped='end' to say which day of its period a bar's date is"
-        issues.add("layout", f"took dates as each bar's {ends.stamped or 'end'}", detail)
-    prices, rescaled = adjust(given, dataset.actions, moments.normalize(), issues)
-    leavers, listings = delistings(prices, dataset.actions, moments[-1]), None
-    if "returns" not in prices.fields:
-        prices, stated = follow_vendor(prices, market, issues)
-        prices, listings = _settle_moves(prices, stated | adjusted_bars(given), leavers, jumps, issues)
-    quality.check_bars(prices, market, issues)
-    notes = dataset.notes
-    if not notes and quality.only_survivors(prices, issues):
-        notes = (quality.SURVIVORS_NOTE,)
-    if dataset.rescaled is not None or "returns" in prices.fields:
-        rescaled = bool(dataset.rescaled)
-
-    def frame(values: np.ndarray) -> pd.DataFrame:
-        return pd.DataFrame(values, prices.dates, prices.symbols, copy=False)
-
-    if dataset.universe is not None and "weights" in dataset.universe:
-        prices = replace(
-            prices, fields=prices.fields | {INDEX_WEIGHT: index_weights(dataset.universe, prices, moments)}
-        )
-    computed = {}
-    if dataset.fundamentals is not None:
-        taken = {*prices.fields, "open", "high", "low", "volume", "vwap", "raw_close", "returns"}
-        computed = computed_fields(dataset.fundamentals, prices, market, taken, issues)
-    panel = Panel(
-        {"close": frame(prices.fields["close"])},
-        market=market or NO_MARKET,
-        currency=currency_of(dataset.quotes),
-        stamped=dataset.stamped,
-        sectors=None if dataset.sectors is None else sectors_of(dataset.sectors, prices.symbols, issues),
-        universe=None if dataset.universe is None else frame(members(dataset.universe, prices, moments, issues)),
-        references=None if dataset.references is None else references_at(dataset.references, ends, issues),
-        delistings=leavers,
-        issues=issues.frame(),
-        notes=notes,
-        rescaled=rescaled,
-    )
-    classes = dataset.sectors if dataset.sectors is not None and dataset.sectors.shape[1] > 2 else None
-    panel = panel.amended(records=Records(dataset.actions, listings, dataset.references, classes), ends=ends)
-    return without_joins(adopt(panel, prices.fields, computed))
-
-
-def dataset_of(panel: Panel) -> Dataset:
-    """A dataset that builds this panel again."""
-    fields = {name: panel.array(name) for name in panel.fields if name != "returns"}
-    if fields["raw_close"] is fields["close"]:
-        del fields["raw_close"]
-    sectors, universe, leavers = panel.sectors, panel.universe, panel.delistings
-    snapshots, classes = None, records_of(panel).classes
-    if classes is None and sectors is not None:
-        classes = sectors.dropna().astype("str").reset_index()
-    if universe is not None:
-        flags = universe.to_numpy()
-        changed = np.append(True, (flags[1:] != flags[:-1]).any(axis=1))
-        changed[-1] = True  # so that the list is known to hold up to here
-        snapshots = snapshots_of(last_moments(panel)[changed], panel.symbols, flags[changed])
-    actions = leavers.rename(columns={"return": "value"}).assign(kind="delisting")[["date", "symbol", "kind", "value"]]
-    if (recorded := records_of(panel).actions) is not None:  # the prices hold the earlier ones
-        coming = recorded[(recorded["date"] > last_days(panel)[-1]) & (recorded["kind"] != "delisting")]
-        actions = pd.concat([actions, coming], ignore_index=True)
-    return Dataset(
-        Prices(panel.dates.as_unit("us"), panel.symbols, fields),
-        panel.market,
-        sectors=classes,
-        universe=snapshots,
-        actions=actions.astype({"date": "datetime64[us]"}) if len(actions) else None,
-        references=series_of(panel),
-        stamped=panel.stamped,
-        notes=panel.notes,
-        rescaled=panel.rescaled,
-        market_stated=True,
-        quotes=dict.fromkeys(panel.symbols, panel.currency) if panel.currency else {},
-    )
-
-
-def _settle_moves(
-    prices: Prices, adjusted: np.ndarray, leavers: pd.DataFrame | None, jumps: str, issues: Issues
-) -> tuple[Prices, pd.DataFrame | None]:
-    """Adjusted prices without the moves that are no returns, and the bars at which a symbol starts afresh."""
-    prices, first_trades = bad_ticks.without_untraded(prices, issues)
-    prices, traded = start_afresh(prices, *first_trades)
-    prices, reused = start_afresh(prices, *reused_tickers(prices, leavers, issues))
-    listings = pd.concat([traded, reused])
-    if jumps != "accept":
-        prices, held = without_leaps(prices, adjusted, issues)
-        prices, leapt = start_afresh(prices, *held)
-        listings = pd.concat([listings, leapt])
-    return settle_jumps(prices, adjusted, jumps, issues), listings.drop_duplicates() if len(listings) else None
-
-
-def series_of(panel: Panel) -> pd.DataFrame | None:
-    """The panel's references as records, on their own dates."""
-    if (series := records_of(panel).series) is not None or not len(panel.references.columns):
-        return series
-    return reference_records(panel.references, panel.stamped)
-
-
-def _compounded(prices: Prices) -> Prices:
-    """Add the closes that returns give, from 1 before each symbol's first."""
-    returns = prices.fields["returns"]
-    close = np.where(np.isnan(returns), np.nan, np.nancumprod(1 + returns, axis=0))
-    if np.isinf(close).any() or np.nanmedian(np.abs(returns)) > 0.5:
-        raise DataError(
-            "These returns are too large to be fractions. Pass returns='percent', or choose another table=."
-        )
-    return replace(prices, fields={**prices.fields, "close": close})
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,6 +58,11 @@ class Request(File):
     actions: Any = None
     fundamentals: Any = None
     references: Any = None
+    instruments: Any = None
+    rolls: Any = None
+    funding: Any = None
+    fx: Any = None
+    currency: str | None = None
     report_lag: float | None = None
     max_age: float = MAX_AGE
     volume_unit: float | None = None
@@ -203,19 +86,23 @@ class Request(File):
             check_choice("layout", self.layout, ("long", "wide"))
 
 
-def read_dataset(
-    request: Request, issues: Issues, *, intraday: bool = False, quotes: Mapping[str, str] | None = None
-) -> Dataset:
+def read_dataset(request: Request, issues: Issues, *, intraday: bool = False, known: Dataset | None = None) -> Dataset:
     """Read everything that a request names.
 
-    `intraday` says that the bars are, however few. `quotes` are those of symbols whose prices are not read now.
+    `intraday` says that the bars are, however few. `known` has the quotes, instruments and rates of the store that
+    this is for.
     """
-    stated = Dataset(market=as_market(request.market), market_stated=request.market is not None)
+    known = known or Dataset()
     file = File(**{option.name: getattr(request, option.name) for option in fields(File)})
     if isinstance(file.source, File):
         file = overridden(file, file.source)
     attached = {name: getattr(request, name) for name in ATTACHMENTS}
     folder, indices = _folder(file.source), None
+    if folder and not is_store(folder) and not is_qlib_folder(folder):
+        file, beside = _apart_from_attached(file, folder)
+        attached = {name: beside.get(name) if source is None else source for name, source in attached.items()}
+    terms = _read_terms(attached, request.currency, issues)
+    stated = Dataset(market=as_market(request.market), market_stated=request.market is not None, **terms)
     if isinstance(file.source, Panel) or (folder and is_store(folder)):
         if request.volume_unit not in (None, 1):
             raise InputError("volume_unit= is for files: a panel or store already counts shares.")
@@ -224,23 +111,19 @@ def read_dataset(
         dataset = read_store(folder, request.market) if folder else dataset_of(file.source)
         if stated.market_stated and not folder:
             dataset = replace(dataset, market=stated.market)
+        dataset = replace(dataset, **terms)
     elif file.source is None:
         dataset = stated
     else:
-        if folder and not is_qlib_folder(folder):
-            paths = files_in(folder)
-            beside = {path: stem(path).lower() for path in paths if stem(path).lower() in ATTACHMENTS}
-            for name in (name for name in beside.values() if attached[name] is None):
-                attached[name] = [path for path in beside if beside[path] == name]
-            if len(beside) < len(paths):
-                file = replace(file, source=[path for path in paths if path not in beside])
-        dataset = _read_prices(file, request, stated, issues, intraday)
+        dataset = _read_prices(file, request, stated, issues, intraday, known.states_currency)
         if folder and is_qlib_folder(folder):
             dataset = indices_as_references(dataset, issues)
             indices = dataset.references
-    dataset = with_market(dataset, request)
+    for instruments in (dataset.instruments, known.instruments):
+        dataset = with_listed_units(dataset, instruments, issues)
+    dataset = with_market(dataset, request, currency_known=known.states_currency)
     market, priced = dataset.market, dataset.prices.symbols if dataset.prices else ()
-    units = {symbol: quote for symbol, quote in (quotes or {}).items() if symbol not in priced} | {**dataset.quotes}
+    units = {symbol: quote for symbol, quote in known.quotes.items() if symbol not in priced} | {**dataset.quotes}
 
     readers: dict[str, Callable[[File], pd.DataFrame]] = {
         "sectors": lambda file: read_sectors(file, issues),
@@ -252,18 +135,18 @@ def read_dataset(
         "references": lambda file: read_references(file, market, request.on_duplicate, issues),
     }
     tables: dict[str, Any] = {
-        name: _read_attached(name, source, readers[name]) for name, source in attached.items() if source is not None
+        name: _read_attached(name, attached[name], read) for name, read in readers.items() if attached[name] is not None
     }
     if indices is not None and (own := tables.get("references")) is not None:
         tables["references"] = pd.concat([indices[~indices["name"].isin(own["name"])], own], ignore_index=True)
     return replace(dataset, stamped=file.stamped or dataset.stamped, **tables)
 
 
-def with_market(dataset: Dataset, request: Request) -> Dataset:
+def with_market(dataset: Dataset, request: Request, *, currency_known: bool = False) -> Dataset:
     """The dataset in the market that its symbols name, unless one was stated, and with the days that a request adds."""
     market = dataset.market
     if not dataset.market_stated and dataset.prices is not None:
-        market = market_of(dataset.prices.symbols, currency_of(dataset.quotes))
+        market = market_of(dataset.prices.symbols, currency_known=currency_known or dataset.states_currency)
     days: dict[str, Any] = stated_days(request.holidays, request.trading_days)
     if not any(days.values()):
         return replace(dataset, market=market)
@@ -277,7 +160,31 @@ def _folder(source: Any) -> Path | None:
     return Path(path) if os.path.isdir(path) else None  # noqa: PTH112 (these two never raise, unlike Path's)
 
 
-def _read_prices(file: File, request: Request, stated: Dataset, issues: Issues, intraday: bool) -> Dataset:
+def _apart_from_attached(file: File, folder: Path) -> tuple[File, dict[str, list[Path]]]:
+    """A folder's files of prices, and those that are named for an attached table. FX in capitals is a ticker."""
+    paths, beside = files_in(folder), {}
+    for name in ATTACHMENTS:
+        if named := [path for path in paths if stem(path).lower() == name and stem(path) != "FX"]:
+            beside[name] = named
+    prices = [path for path in paths if not any(path in named for named in beside.values())]
+    return (replace(file, source=prices), beside) if prices else (file, {})
+
+
+def _read_terms(attached: Mapping[str, Any], currency: str | None, issues: Issues) -> dict[str, Any]:
+    """The parts of a dataset that say what its symbols are, as far as they are given."""
+    terms: dict[str, Any] = {} if currency is None else {"currency": account_code(currency)}
+    if (rule := roll_rule(attached["rolls"])) is not None:
+        terms |= {"roll_rule": rule, "rolls": None}
+    readers = {"instruments": read_instruments, "rolls": read_rolls, "funding": read_funding, "fx": read_fx}
+    for name, read in readers.items():
+        if attached[name] is not None and name not in terms:
+            terms[name] = _read_attached(name, attached[name], partial(read, issues=issues))
+    return terms
+
+
+def _read_prices(
+    file: File, request: Request, stated: Dataset, issues: Issues, intraday: bool, currency_known: bool
+) -> Dataset:
     folder = _folder(file.source)
     if folder and is_qlib_folder(folder):
         bars = [read_qlib(folder, file.table, request.volume_unit)]
@@ -285,13 +192,17 @@ def _read_prices(file: File, request: Request, stated: Dataset, issues: Issues, 
         bars = gather_bars(
             file, issues, layout=request.layout, returns=request.returns, volume_unit=request.volume_unit
         )
-    quotes = one_currency((pair for part in bars for pair in part.quotes), _ONE_CURRENCY)
+    quotes = last_quotes(pair for part in bars for pair in part.quotes)
     symbols = dict.fromkeys(symbol for part in bars for symbol in part.symbols.categories)
-    market = stated.market if stated.market_stated else market_of(symbols, currency_of(quotes))
+    currency_known |= bool(quotes) or stated.states_currency
+    market = stated.market if stated.market_stated else market_of(symbols, currency_known=currency_known)
     stamps = place_stamps(bars, market, file.timezone, issues, intraday=intraday)
+    bars, contracts = set_apart(bars, stamps, request.on_duplicate, issues)
     prices = assemble(bars, stamps, request.on_duplicate, issues)
+    prices = merge_latest_day(prices, issues) if contracts is None else prices
     # Intraday times were placed by this market, so a store must keep it.
-    return Dataset(prices, market, market_stated=stated.market_stated or prices.dates.tz is not None, quotes=quotes)
+    is_stated = stated.market_stated or prices.dates.tz is not None
+    return replace(stated, prices=prices, market=market, market_stated=is_stated, quotes=quotes, contracts=contracts)
 
 
 def _read_attached(name: str, source: Any, read: Callable[[File], pd.DataFrame]) -> pd.DataFrame:
@@ -314,6 +225,11 @@ def load(
     actions: "Source | None" = None,
     fundamentals: "Source | None" = None,
     references: "Source | None" = None,
+    instruments: "Source | None" = None,
+    rolls: "Source | int | None" = None,
+    funding: "Source | None" = None,
+    fx: "Source | None" = None,
+    currency: str | None = None,
     report_lag: float | None = None,
     max_age: float = MAX_AGE,
     volume_unit: float | None = None,
@@ -349,6 +265,13 @@ def load(
         fundamentals: symbol, when the report became known or its period ended, and a column for each figure. A figure
             x becomes the fields x, x_previous and x_age (calendar days), and with periods x_ttm and x_yoy.
         references: series that signals may read and that are never traded, laid out like prices.
+        instruments: symbol and any of kind (stock, future or perpetual), multiplier (currency per 1.0 of price),
+            currency, margin and maintenance (shares of a contract's value), fee (per contract), spread and lot.
+        rolls: symbol, time (the last in the old contract), from_contract, to_contract, from_price and to_price. Or,
+            for several contracts a day, "open_interest", "volume" or the calendar days before expiry at which to roll.
+        funding: time, symbol and rate: the fraction of a perpetual's value that longs pay then.
+        fx: dates x currencies, or date, currency and rate: the account's currency for one unit. Or pairs, as EURUSD.
+        currency: the account's currency. By default the only one that the symbols and `fx` allow.
         report_lag: calendar days from a period's end until its figures count as known, where the file does not say.
         max_age: calendar days after which a reported figure expires.
         volume_unit: shares in one unit of volume, such as 100 for lots. By default what the header says, else 1.

@@ -10,6 +10,7 @@ import pandas as pd
 
 from quantgen.data.ingest import vendors
 from quantgen.data.ingest.column_names import BAR_FIELDS, NAMES, PERIOD_SUFFIX
+from quantgen.data.ingest.contracts import read_labels
 from quantgen.data.ingest.currencies import currency_column, in_major_units, read_quotes
 from quantgen.data.ingest.layouts import NotPrices, Shape, find_shape, side_by_side
 from quantgen.data.ingest.records import Bars
@@ -51,7 +52,8 @@ def read_bars(shape: Shape, name: str, *, returns: str | None, volume_unit: floa
     if shape.layout in ("long", "single"):
         fields = {field: numbers(column, field) for column, (field, _) in shape.values.items()}
         sources = {field: column for column, (field, _) in shape.values.items()}
-        bars = vendors.interpret(Bars(table.file, table.rows, times, symbols, fields), table, sources)
+        bars = Bars(table.file, table.rows, times, symbols, fields, labels=read_labels(table, shape.labels or {}))
+        bars = vendors.interpret(bars, table, sources)
         bars = vendors.in_shares_and_yuan(bars, table, sources, volume_stated=volume_unit is not None)
         return [bars if quotes is None else in_major_units(bars, quotes, table.issues)]
     by_field: dict[str, list[int]] = {}

@@ -17,6 +17,7 @@ SURVIVORS_NOTE = "Survivors only: hardly a symbol in this data ever stops tradin
 JUMP = 1.4
 _SPLIT_RATIOS = np.array([1.5, 2, 2.5, 3, 4, 5, 6, 7, 8, 10, 15, 20, 25, 30, 40, 50, 100])
 _STALE_DAYS, _STALE_INTRADAY_BARS = 5, 50
+_LONGEST_HOLIDAY = pd.Timedelta(days=7)
 _SUBTRACTED = (
     "dividends or rolls were subtracted from earlier prices, as in a forward-adjusted (qfq) export or a back-adjusted "
     "future, so their ratios are not returns, even above zero. Export prices adjusted by ratio, or unadjusted prices "
@@ -24,13 +25,18 @@ _SUBTRACTED = (
 )
 
 
-def repair(prices: Prices, issues: Issues) -> Prices:
-    """Set impossible values to missing."""
+def repair(prices: Prices, issues: Issues, futures: np.ndarray | None = None) -> Prices:
+    """Set impossible values to missing. The symbols that are `futures` may have any price."""
     fields = dict(prices.fields)
     if "close" in fields:
-        _refuse_negative_levels(prices)
+        _refuse_negative_levels(prices if futures is None else prices.only(~futures))
     for name in (*PRICES, "adj_close", "raw_close", "volume"):
-        if name in fields and (bad := fields[name] < 0 if name == "volume" else fields[name] <= 0).any():
+        if name not in fields:
+            continue
+        bad = fields[name] < 0 if name == "volume" else fields[name] <= 0
+        if futures is not None and name != "volume":
+            bad &= ~futures
+        if bad.any():
             at = cells(bad)
             kind = "negative volume" if name == "volume" else "zero or negative price"
             issues.add(kind, "set to missing", [f"{name} {value:g}" for value in fields[name][at]], **prices.place(*at))
@@ -99,13 +105,15 @@ def check_calendar(prices: Prices, market: Market | None, issues: Issues) -> Pri
     return Prices(prices.dates[kept], prices.symbols, fields, lambda rows, columns: prices.origin(kept[rows], columns))
 
 
-def check_bars(prices: Prices, market: Market | None, issues: Issues) -> None:
-    """Report what is suspicious in adjusted bars, and change nothing."""
+def check_bars(prices: Prices, market: Market | None, issues: Issues, *, own_holidays: bool = False) -> None:
+    """Report what is suspicious in adjusted bars, and change nothing. With `own_holidays`, short gaps are not."""
     close = prices.fields["close"]
     priced = ~np.isnan(close)
     intraday = prices.dates.tz is not None
     rows, columns, lengths = _runs(~priced)
     inside = (rows > 0) & (rows + lengths < len(close))
+    if own_holidays:
+        inside &= prices.dates[rows + lengths - 1] - prices.dates[rows] >= _LONGEST_HOLIDAY
     _add_runs(
         prices, "gap", "left missing", "bars without a price", (rows[inside], columns[inside], lengths[inside]), issues
     )

@@ -22,6 +22,7 @@ class Bars:
         rows: each record's row in the file, or None where it has no rows.
         wide: whether they are one field of a wide table, whose symbols have an order of their own.
         quotes: pairs of a symbol and the unit that the table said its prices were in.
+        labels: for each record its contract, and the other columns of `contracts.LABELS` that the table has.
     """
 
     file: str
@@ -31,6 +32,12 @@ class Bars:
     fields: dict[str, np.ndarray]
     wide: bool = False
     quotes: tuple[tuple[str, str], ...] = ()
+    labels: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def has_contract(self) -> np.ndarray:
+        """Whether each record names a contract."""
+        return pd.notna(self.labels["contract"]) if self.labels else np.zeros(len(self.symbols), bool)
 
     def take(self, keep: np.ndarray) -> "Bars":
         """The records where `keep` is true."""
@@ -44,6 +51,7 @@ class Bars:
             {name: values[keep] for name, values in self.fields.items()},
             self.wide,
             self.quotes,
+            {name: values[keep] for name, values in self.labels.items()},
         )
 
 
@@ -64,6 +72,10 @@ class Prices:
         """Where these bars are, as the keywords of `Issues.add`."""
         return {"date": self.dates[rows], "symbol": self.symbols[columns], **self.origin(rows, columns)}
 
+    def only(self, kept: np.ndarray) -> "Prices":
+        """The prices with the columns of all other symbols empty."""
+        return replace(self, fields={name: np.where(kept, values, np.nan) for name, values in self.fields.items()})
+
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
@@ -79,6 +91,11 @@ class Dataset:
         stamped: whether a bar's date is its "start" or its "end"; None leaves it to be told from the dates.
         market_stated: whether the user gave `market`, or said that there is none. Else the symbols decide.
         quotes: by symbol, the unit that its source stated, such as GBX. The prices are in that unit's major currency.
+        instruments, rolls, funding, fx: as `read_instruments`, `read_rolls`, `read_funding` and `read_fx` give them.
+        contracts: the bars that name a contract, a row each and as quoted. `prices` lists their dates and symbols.
+        applied: as `actions`, those that the prices hold already.
+        currency: the account's, where it was stated.
+        roll_rule: which of several contracts a day is held, where it was stated.
     """
 
     prices: Prices | None = None
@@ -93,9 +110,30 @@ class Dataset:
     stamped: str | None = None
     market_stated: bool = False
     quotes: Mapping[str, str] = field(default_factory=dict)
+    instruments: pd.DataFrame | None = None
+    rolls: pd.DataFrame | None = None
+    funding: pd.DataFrame | None = None
+    fx: pd.DataFrame | None = None
+    contracts: pd.DataFrame | None = None
+    applied: pd.DataFrame | None = None
+    currency: str | None = None
+    roll_rule: str | int | None = None
+
+    @property
+    def has_terms(self) -> bool:
+        """Whether anything is stated that plain stocks in one currency would not need."""
+        stated = (self.instruments, self.contracts, self.rolls, self.funding, self.fx, self.currency)
+        return any(each is not None for each in stated)
+
+    @property
+    def states_currency(self) -> bool:
+        """Whether anything says what the prices are in, so that the symbols' names need not."""
+        listed = self.instruments is not None and self.instruments["currency"].notna().any()
+        return bool(self.quotes or self.currency or listed) or self.fx is not None
 
 
-ATTACHMENTS = ("sectors", "universe", "actions", "fundamentals", "references")
+ATTACHMENTS = ("sectors", "universe", "actions", "fundamentals", "references", "instruments", "rolls", "funding", "fx")
+TABLES = (*ATTACHMENTS, "contracts", "applied")
 
 
 def carried_forward(values: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ import pandas as pd
 from quantgen.data.adjustment import vendor_adjusted
 from quantgen.data.bar_ends import closing_instants, stated_closes
 from quantgen.data.ingest.assembly import assemble
+from quantgen.data.ingest.partial_bars import merge_latest_day
 from quantgen.data.ingest.prices import gather_bars
 from quantgen.data.ingest.timestamps import place_stamps
 from quantgen.data.markets import Market
@@ -42,7 +43,7 @@ def _series(file: File, market: Market | None, on_duplicate: str, issues: Issues
     bars = gather_bars(file, issues)
     stamps = place_stamps(bars, market, file.timezone, issues)
     with np.errstate(divide="ignore", invalid="ignore"):  # unlike a price, a series may be zero
-        prices, _ = vendor_adjusted(assemble(bars, stamps, on_duplicate, issues), issues)
+        prices, _ = vendor_adjusted(merge_latest_day(assemble(bars, stamps, on_duplicate, issues), issues), issues)
     dates, stamped, closed = prices.dates, file.stamped, None
     if dates.tz is None:
         stamped = stamped or (EITHER if "open" in prices.fields else None)

@@ -1,55 +1,181 @@
-"""Bars of a symbol that stands for one contract after another, as Databento's ES.c.0 does."""
+"""The table of rolls, and which bar of a future each one leads into."""
 
-from dataclasses import replace
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from quantgen.data.ingest.column_names import CONTINUOUS_SYMBOL, PARENT_SYMBOL, PRICES
-from quantgen.data.ingest.records import Prices, carried_forward, cells
-from quantgen.tables import Table
-from quantgen.tables.headers import key
+from quantgen.data.bar_ends import usual_spacing
+from quantgen.data.ingest.stamps import stamped_rows, without_repeats
+from quantgen.data.panel import ROLL_SIDES, describe_time
+from quantgen.errors import DataError
+from quantgen.tables import File, Table, read_tables
+from quantgen.tables.headers import DATE, SYMBOL, TIME
 from quantgen.tables.issues import Issues
 
-_CONTRACT = "contract_id"
+_NAMES = {
+    "date": f"rolldate rolldatetime rolltime {DATE}",
+    "time": TIME,
+    "symbol": f"{SYMBOL} root market",
+    "from_contract": "oldcontract currentcontract contractfrom from old",
+    "to_contract": "newcontract nextcontract contractto to new",
+    "from_price": "oldprice pricefrom oldclose fromclose currentprice",
+    "to_price": "newprice priceto newclose toclose nextprice",
+}
+_FAR = 0.5  # of the last close: more than a roll's price differs from it in the same unit
 
 
-def with_contracts(table: Table) -> Table:
-    """Keep the id behind a continuous symbol as a field, and give each contract of a parent a symbol of its own."""
-    keys = [key(name) for name in table.names]
-    if not {"instrumentid", "symbol"} <= set(keys):
-        return table
-    at_id, at_symbol = keys.index("instrumentid"), keys.index("symbol")
-    symbols = pd.Series(table.symbols(at_symbol))
-    continuous, parent = (
-        symbols.str.fullmatch(pattern, na=False).to_numpy() for pattern in (CONTINUOUS_SYMBOL, PARENT_SYMBOL)
+def read_rolls(file: File, issues: Issues) -> pd.DataFrame:
+    """Rolls with the columns symbol, time, clock and those of `ROLL_SIDES`. A contract that is not named is ""."""
+    parts = [_records(table) for table in read_tables(file, _NAMES, issues, may_be_empty=True)]
+    types = {"symbol": "str", "time": "datetime64[us]", "clock": "str", **ROLL_SIDES}
+    rolls = pd.concat(parts or [pd.DataFrame()], ignore_index=True).reindex(columns=list(types)).astype(types)
+    rolls = rolls.fillna({"from_contract": "", "to_contract": ""})
+    return without_repeats(rolls, rolls[["symbol", "time", "from_contract"]], "rolls")
+
+
+def rolls_before(dates: pd.DatetimeIndex, rolls: pd.DataFrame) -> np.ndarray:
+    """For each roll, how many of these bars are in the old contract or earlier. A bare day counts whole."""
+    times = pd.DatetimeIndex(rolls["time"])
+    if dates.tz is None:
+        return dates.searchsorted(times, "right")
+    whole_days = dates.tz_localize(None).normalize().searchsorted(times.tz_localize(None), "right")
+    return np.where(rolls["whole_day"], whole_days, dates.searchsorted(times, "right"))
+
+
+def placed_by_time(bars: pd.DataFrame, rolls: pd.DataFrame, issues: Issues) -> pd.DataFrame:
+    """One symbol's rolls with `date`, where its bars name no contract. Those before the first bar are left out."""
+    dates, close = pd.DatetimeIndex(bars["date"]), bars["close"].to_numpy()
+    _check_chain(rolls.to_dict("records"))
+    places, times = rolls_before(dates, rolls), pd.DatetimeIndex(rolls["time"])
+    # The bar of the roll's own time is the old contract's, unless its close shows otherwise.
+    last = np.maximum(places - 1, 0)
+    old, new, before = (
+        np.isclose(close[at], rolls[side], rtol=1e-6, atol=0)
+        for at, side in ((last, "from_price"), (last, "to_price"), (np.maximum(last - 1, 0), "from_price"))
     )
-    names, columns = list(table.names), list(table.columns)
-    if parent.any():
-        apart = symbols.astype("str") + " (" + pd.Series(table.symbols(at_id)).astype("str") + ")"
-        columns[at_symbol] = pa.array(apart.where(parent, symbols.astype("str")).to_numpy(object), from_pandas=True)
-    if continuous.any():
-        names[at_id], columns[at_id] = _CONTRACT, pa.array(np.where(continuous, table.numbers(at_id), np.nan))
-    return replace(table, names=names, columns=columns)
+    doubtful = (
+        (dates[last] == (times if dates.tz else times.normalize())) & ~old & rolls["from_price"].notna().to_numpy()
+    )
+    within = doubtful & ~new & (dates[last] < times)
+    detail = "the close is not the roll's from_price; a column contract would settle it"
+    issues.add("roll within a bar", "took the close as the new contract's", detail, **_place(bars, last[within]))
+    places = places - (within | (doubtful & (new | before)))
+    rolls = rolls.assign(date=bars["date"].reset_index(drop=True).reindex(places).array)[places > 0]
+    return _priced(bars, rolls, issues)
 
 
-def without_roll_gaps(prices: Prices, issues: Issues) -> Prices:
-    """Scale each new contract to open where the old one closed. Without opens, its first bar earns nothing."""
-    if _CONTRACT not in prices.fields or "raw_close" in prices.fields:
-        return prices
-    fields = dict(prices.fields)
-    close = fields["close"]
-    contracts = np.where(np.isnan(close), np.nan, fields.pop(_CONTRACT))
-    rows, columns = cells(np.abs(contracts[1:] - carried_forward(contracts)[:-1]) > 0)
-    if not len(rows):
-        return replace(prices, fields=fields)
-    before, at = carried_forward(close)[rows, columns], (rows + 1, columns)
-    first = fields.get("open", close)[at]
-    steps = np.ones(close.shape)
-    steps[at] = before / np.where(np.isnan(first), close[at], first)
-    details = [f"the new contract starts {1 / step - 1:+.2%} from the old" for step in steps[at]]
-    issues.add("roll", "gap taken out", details, **prices.place(*at))
-    factor = np.cumprod(steps, axis=0)
-    fields |= {name: fields[name] * factor for name in PRICES if name in fields}
-    return replace(prices, fields=fields | {"raw_close": close})
+def placed_by_contract(bars: pd.DataFrame, rolls: pd.DataFrame, issues: Issues) -> pd.DataFrame:
+    """One symbol's rolls with `date`: those that lead from each bar's contract to the next bar's, and those to come."""
+    symbol, labels = bars["symbol"].iloc[0], bars["contract"].to_numpy(object)
+    dates = pd.DatetimeIndex(bars["date"])
+    days = dates.tz_localize(None).normalize().to_numpy()
+    waiting = rolls.assign(day=pd.DatetimeIndex(rolls["time"]).tz_localize(None).normalize()).to_dict("records")
+    forward = bars.reindex(columns=["forward_contract", "forward", "close"]).to_numpy(object)
+    # The date of a week's or a month's bar is not the day of its close.
+    slack = pd.Timedelta(days=spacing + 3 if (spacing := usual_spacing(pd.DatetimeIndex(days))) > 4 else 0)
+    placed = []
+    for at in np.flatnonzero(labels[1:] != labels[:-1]):
+        held, wanted = labels[at], labels[at + 1]
+        while held != wanted:
+            near = (each for each in waiting if days[at] - slack <= each["day"] <= days[at + 1] + slack)
+            roll = next((each for each in near if each["from_contract"] in (held, "")), None)
+            quoted = held == labels[at] and forward[at, 0] == wanted and not np.isnan(forward[at, 1])
+            if roll is None and not quoted:
+                raise _unrolled(symbol, labels[at], wanted, held, dates[at : at + 2], waiting)
+            waiting = [each for each in waiting if each is not roll]
+            roll = roll or {"symbol": symbol, "time": dates[at], "to_contract": "", "to_price": np.nan}
+            roll |= {"date": dates[at + 1], "from_contract": held, "to_contract": roll["to_contract"] or wanted}
+            if quoted and roll["to_contract"] == wanted and np.isnan(roll["to_price"]):
+                roll |= {"from_price": forward[at, 2], "to_price": forward[at, 1]}
+            placed.append(roll)
+            held = roll["to_contract"]
+    held = labels[-1]
+    for roll in waiting:
+        if roll["day"] >= days[-1] - slack and (roll["from_contract"] in (held, "") or not held):
+            placed.append(roll | {"from_contract": roll["from_contract"] or held})
+            held = roll["to_contract"]
+        elif roll["day"] > days[0] + slack or (roll["day"] == days[0] and roll["from_contract"] == labels[0]):
+            then = held if roll["day"] >= days[-1] else labels[days.searchsorted(roll["day"].to_numpy(), "right")]
+            raise DataError(f"{_described(roll)} does not fit its prices, which are of {then} then.")
+    types = {"symbol": "str", "date": dates.dtype, "time": dates.dtype, **ROLL_SIDES}
+    return _priced(bars, pd.DataFrame(placed, columns=list(types)).astype(types), issues)
+
+
+def held_by_table(rows: pd.DataFrame, rolls: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Of several contracts a day, the rows that a table says are held; and its rolls, priced by the rows if need be."""
+    records, known = rolls.to_dict("records"), set(rows["contract"])
+    _check_chain(records)
+    dates = pd.DatetimeIndex(rows["date"].unique())
+    places = rolls_before(dates, rolls)
+    for roll, place in zip(records, places, strict=True):
+        if 0 < place < len(dates) and (unknown := {roll["from_contract"], roll["to_contract"]} - known):
+            raise DataError(f"{_described(roll)} needs the prices of {unknown.pop() or 'a named contract'}.")
+    chain = np.array([records[0]["from_contract"], *rolls["to_contract"]], object)
+    held = chain[places.searchsorted(dates.get_indexer(rows["date"]), "right")] == rows["contract"].to_numpy(object)
+    if not held.any():
+        raise DataError(f"{_described(records[0])} and its other rolls lead to none of the contracts with prices.")
+    closes, last = rows.set_index(["date", "contract"])["close"], dates[np.maximum(places - 1, 0)]
+    has_come = last.tz_localize(None).normalize() == pd.DatetimeIndex(rolls["time"]).tz_localize(None).normalize()
+    for side in ("from", "to"):
+        found = closes.reindex(pd.MultiIndex.from_arrays([last, rolls[f"{side}_contract"]])).to_numpy()
+        found = pd.Series(np.where(has_come | (places < len(dates)), found, np.nan), rolls.index)
+        rolls = rolls.assign(**{f"{side}_price": rolls[f"{side}_price"].fillna(found)})
+    return rows[held], rolls
+
+
+def _records(table: Table) -> pd.DataFrame:
+    roles = (table := table.with_date()).roles()
+    if "symbol" not in roles and table.name.lower() in ("", "rolls"):
+        raise table.lacks("symbol")
+    if not roles.keys() & {"to_contract", "to_price"}:
+        raise table.lacks("to_contract")
+    table, rows = stamped_rows(table.named(roles["symbol"]) if "symbol" in roles else table, days=True)
+    rows["symbol"] = table.name
+    for role in roles.keys() & {"symbol", *ROLL_SIDES}:
+        is_price = role.endswith("price")
+        rows[role] = table.numbers(roles[role]) if is_price else np.asarray(table.symbols(roles[role]), object)
+    return rows
+
+
+def _described(roll: dict[str, Any]) -> str:
+    sides = f" from {roll['from_contract'] or '?'} to {roll['to_contract']}" if roll["to_contract"] else ""
+    return f"The roll of {roll['symbol']}{sides} on {roll['time']:%Y-%m-%d}"
+
+
+def _check_chain(rolls: list[dict[str, Any]]) -> None:
+    for before, roll in pairwise(rolls):
+        if before["to_contract"] and roll["from_contract"] not in ("", before["to_contract"]):
+            raise DataError(f"{_described(roll)} does not follow the one before, which is to {before['to_contract']}.")
+
+
+def _unrolled(
+    symbol: str, old: str, new: str, held: str, dates: pd.DatetimeIndex, waiting: list[dict[str, Any]]
+) -> DataError:
+    change = f"{symbol} changes from the contract {old} to {new} on {describe_time(dates[1])}"
+    if misdated := next((roll for roll in waiting if roll["from_contract"] == held), None):
+        return DataError(
+            f"{change}. {_described(misdated)} should have its last bar's time, {describe_time(dates[0])}."
+        )
+    return DataError(
+        f"{change}, and no roll {f'from {held} ' * (held != old)}gives both prices. Pass rolls= with them, or give the "
+        f"columns forward and forward_contract on {describe_time(dates[0])}."
+    )
+
+
+def _priced(bars: pd.DataFrame, rolls: pd.DataFrame, issues: Issues) -> pd.DataFrame:
+    """The rolls, of which those that have a bar need both prices."""
+    done = rolls[rolls["date"].notna()]
+    for roll in done[done["from_price"].isna() | done["to_price"].isna()].to_dict("records"):
+        raise DataError(f"{_described(roll)} lacks a price. Give from_price and to_price, both at that time.")
+    last = pd.DatetimeIndex(bars["date"]).searchsorted(done["date"]) - 1
+    close, stated = bars["close"].to_numpy()[last], done["from_price"].to_numpy()
+    far = (np.abs(stated - close) > _FAR * np.abs(close)) & ~done["date"].duplicated().to_numpy()
+    details = [f"from_price {one:g}, last close {other:g}" for one, other in zip(stated[far], close[far], strict=True)]
+    issues.add("roll far from the close", "applied", details, **_place(bars, last[far]))
+    return rolls[["symbol", "date", "time", *ROLL_SIDES]]
+
+
+def _place(bars: pd.DataFrame, rows: np.ndarray) -> dict[str, Any]:
+    return {"date": pd.DatetimeIndex(bars["date"])[rows], "symbol": bars["symbol"].iloc[0]}
