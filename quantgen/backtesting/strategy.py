@@ -131,8 +131,8 @@ class Strategy:
 
         An entry opens a position of weight `size` (by default, one over the number of symbols) or reverses one, and is
         ignored while that side is held. An entry and an exit on one bar cancel. Entries wait for cash, unless a
-        `gross` above 1 asks for leverage; that, `max_positions` and a formula for `size` are as in `OnChange`. The tables
-        cannot be checked for look-ahead. `options` are the keywords of `Strategy`.
+        `gross` above 1 asks for leverage; that, `max_positions` and a formula for `size` are as in `OnChange`. The
+        tables cannot be checked for look-ahead. `options` are the keywords of `Strategy`.
         """
         if entries is None and short_entries is None:
             raise InputError("from_signals needs entries or short_entries.")

@@ -45,7 +45,7 @@ def portfolio_of(run: Run, panel: Panel) -> Any:
 
 
 def _with_dividends(run: Run, prices: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    """The fills, and a sale at the close for the units that a dividend in cash takes; then the cash that is left over."""
+    """The fills, with a sale at the close for the units that a dividend in cash takes; and the cash left over."""
     fills, paid = run.fills, run.booked("dividends")
     if not paid.any():
         return fills, paid

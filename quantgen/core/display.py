@@ -21,7 +21,8 @@ _FORMATS = {
         return risk forecast_risk money_weighted_return""",
     "{:.1%}": "gross_exposure net_exposure long_exposure short_exposure win_rate peak_margin",
     "{:,.0f}": """final_equity costs_paid interest_earned fill_count blocked_orders frozen_positions profit round_trips
-        still_open capital deposited dividends_received funding_paid exchange_profit liquidations local exchange trials""",
+        still_open capital deposited dividends_received funding_paid exchange_profit liquidations local exchange
+        trials""",
     "{:,.1f}": "mean_bars median_bars mean_days",
     "{:,.3f}": "coefficient p_value",
 }

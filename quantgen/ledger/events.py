@@ -5,7 +5,7 @@ import pandas as pd
 
 from quantgen.core.jit import readonly
 from quantgen.data import Panel
-from quantgen.data.instruments import applied_actions, derivatives, mixes_markets, priced
+from quantgen.data.instruments import applied_actions, derivatives, funding_bars, mixes_markets, priced
 from quantgen.ledger.kernels.state import ACTION, PAYMENT, ROLL
 
 DIVIDENDS = ("reinvest", "cash")
@@ -17,7 +17,7 @@ def timetable(panel: Panel, *, actions: bool) -> tuple[np.ndarray, np.ndarray]:
     if (key := f"timetable:{actions}") not in panel.memo:
         rolls, taken = panel.rolls, applied_actions(panel)[: None if actions else 0]
         columns = panel.symbols.get_indexer(rolls["symbol"])
-        parts = [
+        parts: list[tuple] = [
             (2 * taken["bar"], ACTION, taken["column"], taken["split"], taken["dividend"], 0),
             (2 * roll_bars(panel), ROLL, columns, rolls["from_price"], rolls["to_price"], np.arange(len(rolls))),
             _payments(panel),
@@ -48,17 +48,14 @@ def _payments(panel: Panel) -> tuple[np.ndarray | int, ...]:
     funding = panel.funding
     if funding.empty:
         return (np.empty(0),) * 6
-    ends = panel.ends if panel.dates.tz else panel.ends + pd.Timedelta(days=1)
-    times = pd.DatetimeIndex(funding["time"])
-    if times.tz is not None:
-        times = times.tz_convert("UTC" if ends.tz or not panel.market else panel.market.timezone).tz_localize(None)
-    ends = ends.tz_convert(None) if ends.tz else ends
-    times = times.round("s")  # exchanges stamp a payment some milliseconds off its hour
-    bars, columns = ends.searchsorted(times, "right"), panel.symbols.get_indexer(funding["symbol"])
-    within = (bars > 0) & (bars < len(ends))
+    bars, columns = funding_bars(panel), panel.symbols.get_indexer(funding["symbol"])
+    times = pd.DatetimeIndex(funding["time"]).tz_convert("UTC").round("s")  # exchanges stamp some milliseconds off
+    closes = panel.ends if panel.dates.tz else panel.ends + pd.Timedelta(days=1)
+    times = times if closes.tz else times.tz_convert(funding["time"].dt.tz).tz_localize(None)
+    within = bars > 0
     bars, columns, times = bars[within], columns[within], times[within]
     prices = np.nan_to_num(panel["raw_close"].ffill().to_numpy()[bars - 1, columns])
-    return 2 * bars + (times > ends[bars - 1]), PAYMENT, columns, funding["rate"].to_numpy()[within], prices, 0
+    return 2 * bars + (times > closes[bars - 1]), PAYMENT, columns, funding["rate"].to_numpy()[within], prices, 0
 
 
 def day_ends(panel: Panel) -> np.ndarray:

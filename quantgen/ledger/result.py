@@ -54,7 +54,7 @@ FILL_REASONS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
-    """One pass of the ledger over `bars`, which end early in ruin. `account`, `levels` and `resting` are as it left them.
+    """One pass of the ledger over `bars`, which end early in ruin, and the state that it left.
 
     It keeps one line per bar. Fills and positions cost more to write than to compute, so they are made on demand:
     `repeat` runs the same plan again.

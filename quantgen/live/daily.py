@@ -149,7 +149,8 @@ def signal(
         strategy: a `Strategy`, `Blend`, `Rule` or dict of fixed weights, or the file that defines one.
         panel: daily bars with a market.
         out: a folder for this one strategy and account. A run reads the day before from it.
-        cash: the account's cash, short sales' proceeds and futures' settlements included; negative on margin. By default, the holdings' own.
+        cash: the account's cash, short sales' proceeds and futures' settlements included; negative on margin. By
+            default, the holdings' own.
         holdings: a table of symbol and shares, or shares by symbol. Stops read entry_price and entry_date from it.
         paper: keep the account in `out`, by filling each run's orders on the bars that follow. `cash` and `holdings`
             then count only at the first run, and without either it starts with 1,000,000.

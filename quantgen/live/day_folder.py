@@ -136,7 +136,7 @@ def issued_ids(folder: Path) -> dict[tuple[str, ...], str]:
 
 def order_keys(content: bytes) -> list[tuple[str, ...]]:
     """What tells the rows of an orders.csv apart, as it spells them: all but their quantities and prices."""
-    keys, seen = [], Counter[tuple[str, ...]]()
+    keys, seen = list[tuple[str, ...]](), Counter[tuple[str, ...]]()
     for row in _csv_rows(content):
         key = row["symbol"], row["side"], row.get("contract", ""), row.get("type", "market")
         keys.append((*key, str(seen[key])))

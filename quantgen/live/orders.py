@@ -125,7 +125,7 @@ def order_table(
 ) -> pd.DataFrame:
     """One row for each order, with a flip split in two, and without ids.
 
-    Only a panel with futures has the column contract, and only with `conditional` orders are there type, limit and stop.
+    Only futures have the column contract, and only with `conditional` orders are there type, limit and stop.
     """
     legs = pd.DataFrame({"symbol": panel.symbols, "held": book.shares, "shares": shares, "price": book.prices})
     if contracts is not None:

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -230,7 +231,7 @@ class Rebalance:
         memories = work.decider.memories  # the decision is still owed, and will be made on data that is not in doubt
         exits = orders_table(work.trades.resting, self.panel).assign(reduce_only=True)
         trades = with_orders(trades, rows_of(exits, self.panel, 0, np.ones(len(leaving))), self.ledger, book)
-        undecided = {"rebalances": False, "memories": memories, "resting": work.decider.resting}
+        undecided: dict[str, Any] = {"rebalances": False, "memories": memories, "resting": work.decider.resting}
         return dataclasses.replace(work, trades=trades, withheld=tuple(doubts), **undecided)
 
     def _size(

@@ -61,8 +61,8 @@ class Reconciliation(Result):
         equity: `live` and `backtest` at each close, from the same opening account.
         trades: by date, symbol and side: the shares in the `backtest`, `ordered` and `filled`, the `model_price`
             before costs, the `live_price`, and each part of the gap but financing.
-        financing: each side's interest and funding less borrow fees at each close. The live side's are estimates: the strategy's
-            rates on its own cash and short positions.
+        financing: each side's interest and funding less borrow fees at each close. The live side's are estimates:
+            the strategy's rates on its own cash and short positions.
         ic: by signal, the mean RankIC of the saved scores (`live`) over so many `days`; the backtest's mean before
             them; and its range, `low` to `high`, which holds 90% of its stretches of that length.
     """

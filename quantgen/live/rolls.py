@@ -39,7 +39,7 @@ class Contracts:
         previous: SavedDay | None,
         notes: Notes,
     ) -> "Contracts | None":
-        """None for a panel without any. Holdings that name no contract are in the one that the last run left them in."""
+        """None for a panel without any. Holdings that name no contract are in the one that the last run ordered."""
         symbols, width = panel.symbols, len(panel.symbols)
         priced_in = held_contracts(panel, np.full(width, len(panel.dates) - 1), np.arange(width))
         if not priced_in.any():

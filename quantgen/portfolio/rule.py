@@ -368,7 +368,8 @@ def aligned_weights(targets: object, panel: Panel, source: str) -> np.ndarray | 
     """Weights by symbol as an array in the panel's order, or None if all are NaN."""
     if not isinstance(targets, pd.Series | Mapping):
         raise InputError(
-            f"{source} returned a {type(targets).__name__}. Return weights by symbol, a list of qg.Order, or None to hold."
+            f"{source} returned a {type(targets).__name__}. Return weights by symbol, a list of qg.Order, or None "
+            "to hold."
         )
     try:
         given = pd.Series(targets, dtype=float)

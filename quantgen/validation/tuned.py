@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -98,7 +98,7 @@ class Tuned(Strategy):
                 raise InputError(f"The candidates differ in {name}, which belong to the account. Give all the same.")
         schedules = {each.rebalance for each in made}
         switch = _Switch if all(is_compiled(each.rule) for each in made) else _StepwiseSwitch
-        parts = {"grid": grid, "_made": made, "costs": made[0].costs, "fill": made[0].fill}
+        parts: dict[str, Any] = {"grid": grid, "_made": made, "costs": made[0].costs, "fill": made[0].fill}
         parts |= {
             "signal": _Scores(self),
             "rule": switch(self),
@@ -110,7 +110,7 @@ class Tuned(Strategy):
 
     @property
     def candidates(self) -> dict[str, Strategy]:
-        names = (point_name(self.make_strategy, point) for point in self.grid)  # type: ignore[arg-type]
+        names = (point_name(self.make_strategy, point) for point in self._points)
         return dict(zip(names, self._made, strict=True))
 
     def choices(self, panel: Panel) -> pd.DataFrame:
@@ -142,6 +142,10 @@ class Tuned(Strategy):
         chosen = self.walk(panel).chosen
         return [(self._made[number], chosen == number) for number in np.unique(chosen[chosen >= 0])]
 
+    @property
+    def _points(self) -> list[Point]:
+        return cast("list[Point]", self.grid)
+
     def _choose(self, panel: Panel) -> _Walk:
         refits, span = refit_rows(panel, self.train, self.retrain), Span.parse(self.train, "train").offset
         firsts = np.zeros(len(refits), int) if self.expanding else panel.days.searchsorted(panel.days[refits] - span)
@@ -161,10 +165,10 @@ class Tuned(Strategy):
                     after[row, number] = metrics.sharpe(later, periods_per_year=panel.periods_per_year)
         chosen, rows = np.full(len(panel.dates), -1), {}
         for row in np.flatnonzero(~np.isnan(scores).all(axis=1)):
-            chosen[refits[row] :] = best = np.nanargmax(scores[row])
+            chosen[refits[row] :] = best = int(np.nanargmax(scores[row]))
             figures = {"score": scores[row, best], "trials": len(self._made)}
             figures |= {"deflated_sharpe": deflate(tracks[row])[0][best], "sharpe_after": after[row, best]}
-            point = self.grid[best]  # type: ignore[index]
+            point = self._points[best]
             named = {f"param_{name}" if name in figures else name: value for name, value in point.items()}
             rows[panel.dates[refits[row]]] = named | figures
         return _Walk(chosen, pd.DataFrame(list(rows.values()), pd.DatetimeIndex(list(rows), name="chosen_on")))
@@ -183,7 +187,8 @@ class Tuned(Strategy):
         if len({(each.groups, each.end_of_day) if each else ((), False) for each in stops}) > 1:
             raise InputError("The candidates' stops may differ in their distances, and not in groups or end_of_day.")
         used = [name for name in DISTANCES if any(getattr(each, name) is not None for each in given)]
-        return replace(given[0], **{name: _Distance(self, name) for name in used})
+        distances: dict[str, Any] = {name: _Distance(self, name) for name in used}
+        return replace(given[0], **distances)
 
 
 def _as_strategy(made: Any) -> Strategy:

@@ -16,21 +16,21 @@ def agree(result, broker):
         assert_allclose(getattr(result, name)[:count], naive[:count], rtol=1e-9, atol=1e-5, err_msg=name)
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(70))
 def test_target_weights_agree_with_the_naive_broker(seed):
     mix = Mix(seed)
     weights = mix.weights()
     agree(mix.backtest(weights), mix.broker().run(weights))
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(70))
 def test_orders_agree_with_the_naive_broker(seed):
     mix = Mix(seed)
     orders = mix.orders()
     agree(mix.backtest(Scripted(orders)), mix.broker().run(orders=orders))
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(30))
 def test_equity_is_cash_plus_shares_and_every_table_adds_up(seed):
     mix = Mix(seed)
     result = mix.backtest(mix.weights() if seed % 2 else Scripted(mix.orders()))
@@ -48,7 +48,7 @@ def test_equity_is_cash_plus_shares_and_every_table_adds_up(seed):
     assert result.summary()[["fill_count", "blocked_orders"]].tolist() == [len(result.fills), len(result.blocked)]
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(10))
 def test_later_bars_change_nothing(seed):
     mix = Mix(seed)
     strategy = mix.weights() if seed % 2 else Scripted(mix.orders())

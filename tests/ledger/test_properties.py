@@ -142,14 +142,14 @@ def test_the_plain_ledger_and_its_handover_agree_with_the_naive_and_the_full_one
     assert_allclose(result.positions, positions, rtol=1e-7, atol=1e-6)
     assert np.array_equal(result.run.details.journal, result.run.records.journal)
 
-    monkeypatch.setattr("quantgen.ledger.run.advance_plainly", lambda bars, *_: 2 * bars.start)
+    monkeypatch.setattr("quantgen.ledger.books.advance_plainly", lambda bars, *_: 2 * bars.start)
     full = case.run()
     assert_allclose(result.run.journal, full.run.journal, rtol=1e-9, atol=1e-6)
     assert_allclose(result.run.details.fills, full.run.details.fills, rtol=1e-7, atol=1e-7)
 
 
 def test_proportional_costs_on_whole_data_never_need_the_full_ledger(monkeypatch):
-    monkeypatch.setattr("quantgen.ledger.run.advance", None)
+    monkeypatch.setattr("quantgen.ledger.books.advance", None)
     panel = qg.Panel({"close": qg.datasets.simulate(symbols=5, days=30)["close"]})
     result = qg.backtest("returns", panel, costs=qg.Costs(bps=5, spread_bps=2))
     assert len(result.fills) == result.summary()["fill_count"] > 0

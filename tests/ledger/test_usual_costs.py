@@ -83,7 +83,7 @@ def test_a_fully_invested_account_pays_no_interest():
 
 @pytest.mark.parametrize("market", [None, "us", "uk", "de", "br", "crypto"])
 def test_the_usual_costs_need_only_closes_and_never_the_full_ledger(market, monkeypatch):
-    monkeypatch.setattr("quantgen.ledger.run.advance", None)
+    monkeypatch.setattr("quantgen.ledger.books.advance", None)
     close = qg.datasets.simulate(symbols=5, days=30)["close"]
     panel = qg.Panel({"close": close}, market=market and qg.Market(market, lot_size=0))
     assert (qg.backtest("returns", panel).costs.sum() > 0).all()
@@ -105,7 +105,7 @@ def test_any_term_that_the_fast_path_does_not_know_goes_to_the_full_ledger(part,
     value = np.ones((1, 2)) if isinstance(getattr(given[part], term), np.ndarray) else 1
     given[part] = given[part]._replace(**{term: value})
     ledger.tape, ledger.terms = given["tape"], given["terms"]
-    monkeypatch.setattr("quantgen.ledger.run.advance", lambda first, *_: steps.append(first) or -1)
+    monkeypatch.setattr("quantgen.ledger.books.advance", lambda first, *_: steps.append(first) or -1)
     ledger.run(given["plan"], 1000.0)
     assert steps == [0]
 

@@ -160,13 +160,10 @@ class Broker:
         for symbol, (split, dividend) in self.actions.get(self.t, {}).items():
             before, self.price[symbol] = self.shares[symbol], self.price[symbol] / split
             self.shares[symbol] = shares = before * split
-            if split != 1 and self.step(symbol) >= 1 and abs(before - round(before)) <= 1e-4 * abs(before):
-                shares = round(before) * split
-                whole = round(shares) if abs(shares - round(shares)) <= 1e-5 * abs(shares) else int(shares)
-                self.cash += (
-                    (self.shares[symbol] - whole) * self.size(symbol) * (abs(shares - whole) > 1e-5 * abs(shares))
-                )
-                self.shares[symbol] = whole
+            is_whole = [abs(count - round(count)) < 0.005 for count in (before, shares)]
+            if split != 1 and self.step(symbol) >= 1 and is_whole == [True, False]:
+                self.cash += (shares - int(shares)) * self.size(symbol)
+                self.shares[symbol] = int(shares)
             if self.dividends == "cash" or before < 0:
                 self.cash += self.shares[symbol] * dividend * self.point(symbol)
             else:

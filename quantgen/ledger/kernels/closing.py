@@ -3,7 +3,7 @@
 import numpy as np
 
 from quantgen.core.jit import kernel
-from quantgen.core.scalars import is_price, latest_price
+from quantgen.core.scalars import int64, is_price, latest_price
 from quantgen.ledger.kernels.fills import record_block, record_fill
 from quantgen.ledger.kernels.sizing import concession_on, fee_on, in_lots, order_size, taxes_at
 from quantgen.ledger.kernels.state import (
@@ -103,7 +103,7 @@ def close_position(
 
 @kernel(inline=True, allocates=False)
 def halt_at(t: int, i: int, halts: np.ndarray) -> int:
-    return np.int64(halts[t, i]) if len(halts) else OPEN  # type: ignore[return-value]
+    return int64(halts[t, i]) if len(halts) else OPEN
 
 
 @kernel(inline=True, allocates=False)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from quantgen.core.jit import kernel
-from quantgen.core.scalars import latest_price
+from quantgen.core.scalars import int64, latest_price
 from quantgen.ledger.kernels.closing import concession_at, fill_order
 from quantgen.ledger.kernels.fills import record_fill
 from quantgen.ledger.kernels.sizing import order_size
@@ -59,7 +59,7 @@ def take_events(
     t = moment >> 1
     for row in range(events.first[moment], events.first[moment + 1]):
         event = events.table[row]
-        i = np.int64(event[1])
+        i = int64(event[1])
         if event[0] == PAYMENT:
             amount = -exposure(i, event[3], account) * event[2]
             receive(i, amount, account, events.specs)
@@ -86,6 +86,12 @@ def keep_share_counts(t: int, tape: Tape, account: Account, events: Events) -> N
 
 
 @kernel(inline=True, allocates=False)
+def _is_whole(shares: float) -> bool:
+    """But for a vendor's rounding, as in a split of 3.000003."""
+    return abs(shares - np.rint(shares)) < 0.005
+
+
+@kernel(inline=True, allocates=False)
 def _take_action(
     t: int,
     i: int,
@@ -101,16 +107,13 @@ def _take_action(
     before, price = account.units[i] / account.scale[i], account.price[i]
     shares = before * split
     account.scale[i] /= split
-    if split != 1.0 and order_size(i, 1.0, terms)[1] >= 1.0 and abs(before - np.rint(before)) <= 1e-4 * abs(before):
-        shares = np.rint(before) * split
-        whole = np.rint(shares) if abs(shares - np.rint(shares)) <= 1e-5 * abs(shares) else np.trunc(shares)
-        if abs(shares - whole) > 1e-5 * abs(shares):
-            units = whole * account.scale[i] - account.units[i]
-            value = units * unit_value(i, price, events.specs)
-            record_fill(t, i, BY_SPLIT, -1, (units, price, 0.0, 0.0, value), account, records)
-            account.units[i] += units
-            account.cash[0] -= value
-        shares = whole
+    if split != 1.0 and order_size(i, 1.0, terms)[1] >= 1.0 and _is_whole(before) and not _is_whole(shares):
+        shares = np.trunc(shares)
+        units = shares * account.scale[i] - account.units[i]
+        value = units * unit_value(i, price, events.specs)
+        record_fill(t, i, BY_SPLIT, -1, (units, price, 0.0, 0.0, value), account, records)
+        account.units[i] += units
+        account.cash[0] -= value
     account.scale[i] = latest_price(tape.raw_close[t, i] / tape.close[t, i], account.scale[i])
     if _takes_cash(i, account, events):
         amount = shares * dividend * events.specs[POINT, i]
@@ -129,7 +132,7 @@ def _roll(t: int, i: int, event: np.ndarray, tape: Tape, terms: Terms, account: 
         settle(i, price, account, account.specs)
         if order != 0.0:
             deal = order, price, concession_at(t, i, order, price, tape, terms, account)
-            fill_order(t, i, (BY_ROLL, 2 * np.int64(event[4]) + leg), deal, terms, account, records)
+            fill_order(t, i, (BY_ROLL, 2 * int64(event[4]) + leg), deal, terms, account, records)
     account.units[i] = contracts
 
 
@@ -138,7 +141,7 @@ def _move_levels(i: int, old: float, new: float, events: Events, watch: Watch | 
     """Stops and resting orders go over to the new contract as the continuous series does."""
     ratio, shift = (new / old, 0.0) if old > 0.0 and new > 0.0 else (1.0, new - old)
     for place in range(events.cursor[1]):
-        order = events.resting[np.int64(events.resting[place, LIVE])]
+        order = events.resting[int64(events.resting[place, LIVE])]
         if order[SYMBOL] == i:
             order[LIMIT], order[STOP] = order[LIMIT] * ratio + shift, order[STOP] * ratio + shift
     if watch is not None:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from quantgen.core.jit import kernel
+from quantgen.core.scalars import int64
 from quantgen.ledger.kernels.closing import concession_at, fill_order, halt_at, market_takes
 from quantgen.ledger.kernels.fills import record_block
 from quantgen.ledger.kernels.margin import free_margin
@@ -64,7 +65,7 @@ def take_up_orders(latest: int, plan: Plan, events: Events) -> None:
         cursor[0] += 1
         cursor[1] += 1
     for place in range(cursor[1]):
-        row = np.int64(resting[place, LIVE])
+        row = int64(resting[place, LIVE])
         if plan.orders[row, CANCELLED] <= latest and resting[row, STATUS] == RESTING:
             resting[row, STATUS] = WITHDRAWN
 
@@ -73,8 +74,8 @@ def take_up_orders(latest: int, plan: Plan, events: Events) -> None:
 def follow_splits(account: Account, events: Events) -> None:
     """Restate open orders in the new shares, as brokers do. Ratios are in 120ths, which sheds a same-day dividend."""
     for place in range(events.cursor[1]):
-        order = events.resting[np.int64(events.resting[place, LIVE])]
-        scale = account.scale[np.int64(order[SYMBOL])]
+        order = events.resting[int64(events.resting[place, LIVE])]
+        scale = account.scale[int64(order[SYMBOL])]
         step = max(order[SCALE] / scale, scale / order[SCALE])
         if step > LEAST_SPLIT:
             ratio = (np.rint(120.0 * step) / 120.0) ** (1.0 if order[SCALE] > scale else -1.0)
@@ -88,8 +89,8 @@ def age_orders(t: int, tape: Tape, events: Events) -> None:
     resting, count = events.resting, 0
     for place in range(events.cursor[1]):
         row = resting[place, LIVE]
-        order = resting[np.int64(row)]
-        i, is_market = np.int64(order[SYMBOL]), np.isnan(order[LIMIT]) and np.isnan(order[STOP])
+        order = resting[int64(row)]
+        i, is_market = int64(order[SYMBOL]), np.isnan(order[LIMIT]) and np.isnan(order[STOP])
         if (
             order[STATUS] == RESTING
             and (order[PLACED] < t or is_market)
@@ -140,7 +141,7 @@ def _price_at_open(order: np.ndarray, scale: float, price: float) -> float:
 
 @kernel(inline=True, allocates=False)
 def _price(t: int, moment: int, order: np.ndarray, tape: Tape, terms: Terms, account: Account, events: Events) -> float:
-    i, specs = np.int64(order[SYMBOL]), events.specs
+    i, specs = int64(order[SYMBOL]), events.specs
     if np.isnan(order[LIMIT]) and np.isnan(order[STOP]):
         is_due = moment == (AT_CLOSE if terms.at_close else AT_OPEN) and is_quote(i, tape.fill[t, i], specs)
         return tape.fill[t, i] if is_due else np.nan
@@ -167,12 +168,12 @@ def work_orders(
     records: Records,
 ) -> None:
     """Try each open order. At one price sales go first; inside a bar, stops go before limits."""
-    is_inside = moment == ADDING or moment == REDUCING
+    is_inside = AT_OPEN < moment < AT_CLOSE
     for turn in range(2):
         for place in range(events.cursor[1]):
-            row = np.int64(events.resting[place, LIVE])
+            row = int64(events.resting[place, LIVE])
             order, placed = events.resting[row], plan.orders[row]
-            i, is_first = np.int64(order[SYMBOL]), placed[STOP] == placed[STOP] if is_inside else order[SHARES] < 0.0
+            i, is_first = int64(order[SYMBOL]), placed[STOP] == placed[STOP] if is_inside else order[SHARES] < 0.0
             if order[STATUS] != RESTING or is_first != (turn == 0) or order[TRIED] == t + 1:
                 continue
             if order[REDUCES] != 0.0 and order[SHARES] * account.units[i] >= 0.0:
@@ -198,7 +199,7 @@ def _concession(
     t: int, value: float, price: float, order: np.ndarray, tape: Tape, terms: Terms, account: Account
 ) -> float:
     """No fill is worse than its limit."""
-    i = np.int64(order[SYMBOL])
+    i = int64(order[SYMBOL])
     concession = concession_at(t, i, value, price, tape, terms, account)
     room = np.sign(value) * (order[LIMIT] / account.scale[i] - price)
     most = abs(value) / unit_value(i, price, account.specs) * unit_value(i, 1.0, account.specs) * max(room, 0.0)
@@ -210,7 +211,7 @@ def _affordable(
     t: int, value: float, price: float, order: np.ndarray, tape: Tape, terms: Terms, account: Account
 ) -> float:
     """The most of a purchase that cash pays for, costs included."""
-    i, low, high = np.int64(order[SYMBOL]), 0.0, value
+    i, low, high = int64(order[SYMBOL]), 0.0, value
     for trial in range(60):
         size = 0.5 * (low + high) if trial else value
         concession = _concession(t, size, price, order, tape, terms, account)
@@ -237,7 +238,7 @@ def _execute(
 ) -> None:
     """Fill what the market takes and the account can bear. What the market refuses rests on; the rest is rejected."""
     order, specs = events.resting[row], events.specs
-    i, side = np.int64(order[SYMBOL]), np.sign(order[SHARES])
+    i, side = int64(order[SYMBOL]), np.sign(order[SHARES])
     held, one_share = exposure(i, price, account), share_value(i, price, account)
     closing, wanted = max(-side * held, 0.0), abs(order[SHARES]) * one_share
     if abs(wanted - closing) < 1e-9 * closing or (order[REDUCES] != 0.0 and wanted > closing):

@@ -193,8 +193,12 @@ def fit_orders(budget: float, dust: float, taxes: Taxes, terms: Terms, account: 
     least = _scale_buys(0.0, taxes, terms, account, orders)
     if least >= budget - 2.0 * dust:
         return
-    affordable, too_much, in_steps = 0.0, 1.0, terms.lot > 0.0
-    for trial in range(24 if in_steps else 56):  # lots make the cost a staircase, with no finer answer to find
+    affordable, too_much, in_steps, in_fractions = 0.0, 1.0, False, False
+    for i in range(len(orders.value)):
+        if orders.allowed[i] > 0.0 and not is_margined(i, account.specs):
+            has_lots = order_size(i, 1.0, terms)[1] > 0.0
+            in_steps, in_fractions = in_steps | has_lots, in_fractions | (not has_lots)
+    for trial in range(56 if in_fractions else 24):  # lots make the cost a staircase, with no finer answer to find
         # Otherwise it is nearly a straight line, which a few secants settle.
         part = 0.5 if in_steps or trial >= 8 else (budget - 0.005 * dust - least) / (most - least)
         share = affordable + part * (too_much - affordable)

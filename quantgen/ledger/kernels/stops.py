@@ -193,7 +193,7 @@ def count_bar(t: int, tape: Tape, account: Account, watch: Watch) -> None:
 
 @kernel(allocates=False)
 def stop_groups(t: int, account: Account, watch: Watch) -> None:
-    """Give notice to every leg of a group whose joint return is at a level at this close. They leave at the next bar."""
+    """Give notice to every leg of a group whose joint return is at a level at this close, for the next bar."""
     groups, sums = watch.terms.groups, watch.sums
     for group in range(len(sums)):
         for column in range(GROUP_SUMS):
