@@ -13,6 +13,7 @@ from quantgen.alpha import tracing
 from quantgen.alpha.features import FeatureSet
 from quantgen.alpha.formula import engine
 from quantgen.alpha.formula.engine import Formula, check_panel
+from quantgen.alpha.formula.operands import TYPICAL_PRICE_NOTE
 from quantgen.alpha.in_sample import IN_SAMPLE, UNCHECKED_TABLE, signal_notes
 from quantgen.alpha.kernels import ic
 from quantgen.alpha.kernels.cross_section import doubled_ranks
@@ -366,7 +367,7 @@ def _measure(name: str, scores: np.ndarray, target: Target, quantiles: int, note
 def _formula_notes(signal: Signal | pd.DataFrame, panel: Panel) -> tuple[str, ...]:
     formula = Formula(signal) if isinstance(signal, str) else signal
     stands_in = isinstance(formula, Formula) and "vwap" in formula.fields and "vwap" not in panel
-    return (engine.TYPICAL_PRICE_NOTE,) if stands_in else ()
+    return (TYPICAL_PRICE_NOTE,) if stands_in else ()
 
 
 def is_one_signal(signals: object) -> bool:

@@ -10,11 +10,13 @@ import pandas as pd
 from quantgen import parallel
 from quantgen.alpha.formula import engine
 from quantgen.alpha.formula.engine import check_panel
+from quantgen.alpha.formula.operands import TYPICAL_PRICE_NOTE, read_fields, read_operands
+from quantgen.alpha.formula.own_bars import OwnBars, own_bars
 from quantgen.alpha.formula.parser import parse
 from quantgen.alpha.kernels.elementwise import lagged_ratios, narrow
 from quantgen.alpha.kernels.simd import WIDTH
 from quantgen.core.jit import readonly
-from quantgen.data import Panel, classifications
+from quantgen.data import Panel
 from quantgen.errors import DataError, InputError, UnknownNameError, listing, suggestion
 
 _CELLS_PER_STRIP = 42_000  # small enough for a strip's intermediates to stay in the processor's cache
@@ -34,6 +36,16 @@ _CANDLE = {
 _WINDOWS = (5, 10, 20, 30, 60)
 
 
+def counts_calendar(panel: Panel) -> bool:
+    """Whether the named sets count a day without a close, as qlib does: on one market's daily or longer bars."""
+    return panel.market is not None and panel.dates.tz is None
+
+
+def counted_bars(panel: Panel) -> OwnBars | None:
+    """The bars that the named sets count, or None for all."""
+    return None if counts_calendar(panel) else own_bars(panel)
+
+
 class FeatureSet(Mapping[str, pd.DataFrame]):
     """Named float32 features of one panel. `features["ROC5"]` is a DataFrame of dates x symbols.
 
@@ -48,7 +60,7 @@ class FeatureSet(Mapping[str, pd.DataFrame]):
         self._positions = {name: position for position, name in enumerate(names)}
         self.panel = panel
         stands_in = "vwap" in fields and "vwap" not in panel
-        self.notes = (*panel.notes, *([engine.TYPICAL_PRICE_NOTE] if stands_in else []))
+        self.notes = (*panel.notes, *([TYPICAL_PRICE_NOTE] if stands_in else []))
 
     @abstractmethod
     def block(self, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
@@ -89,7 +101,7 @@ class FeatureSet(Mapping[str, pd.DataFrame]):
 
 
 class FormulaFeatures(FeatureSet):
-    """Formulas computed together, sharing what they have in common, and stored.
+    """Formulas computed together, sharing what they have in common, and stored. Windows count `counted_bars`.
 
     Args:
         skip: the first bars, which are only history to the others. Its `panel` is without them.
@@ -98,18 +110,17 @@ class FormulaFeatures(FeatureSet):
     def __init__(self, formulas: Mapping[str, str], panel: Panel, *, skip: int = 0) -> None:
         program = parse(formulas.values())
         super().__init__(formulas, panel.cut(slice(skip, None)) if skip else panel, program.fields)
-        fields, universe = engine.read_fields(program, panel), engine.members(panel)
+        operands, universe = read_operands(program, panel, counted_bars(panel)), engine.members(panel)
         positions = defaultdict(list)
         for position, result in enumerate(program.results):
             positions[result].append(position)
         bars, symbols = panel.shape
-        width = symbols if engine.crosses_symbols(program) else max(1, _CELLS_PER_STRIP // (bars * WIDTH)) * WIDTH
+        width = symbols if program.crosses("symbols") else max(1, _CELLS_PER_STRIP // (bars * WIDTH)) * WIDTH
 
         def compute(first: int) -> np.ndarray:
-            part = {name: readonly(values[:, first : first + width]) for name, values in fields.items()}
-            shape = (bars, min(width, symbols - first))
-            strip = np.empty((len(formulas), bars - skip, shape[1]), np.float32)
-            for result, values in engine.run(program, part, shape, universe, classifications(panel)):
+            part = operands.strip(slice(first, first + width))
+            strip = np.empty((len(formulas), bars - skip, part.shape[1]), np.float32)
+            for result, values in engine.run(program, part, universe):
                 for position in positions[result]:
                     narrow(strip[position].ravel(), values[skip:].ravel())
             return strip
@@ -134,19 +145,21 @@ class WindowFeatures(FeatureSet):
 
     def __init__(self, series: Mapping[str, tuple[np.ndarray, np.ndarray]], length: int, panel: Panel) -> None:
         super().__init__([f"{name.upper()}{lag}" for name in series for lag in reversed(range(length))], panel, series)
-        self._series, self._length = list(series.values()), length
+        bars = counted_bars(panel)
+        self._series = [pair if bars is None else _on_own_bars(*pair, bars) for pair in series.values()]
+        self._places, self._length = bars and bars.places(), length
 
     def block(self, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
         bars = self._bars(rows)
         out = np.empty((len(bars), self.panel.shape[1], len(self._series), self._length), np.float32)
         for position, (values, divisors) in enumerate(self._series):
-            lagged_ratios(out, position, values, divisors, bars, self._length - 1)
+            lagged_ratios(out, position, values, divisors, self._places, bars, self._length - 1)
         return out.reshape(len(bars), self.panel.shape[1], len(self))
 
     def _feature(self, position: int) -> np.ndarray:
         field, place = divmod(position, self._length)
         out = np.empty((*self.panel.shape, 1, 1), np.float32)
-        lagged_ratios(out, 0, *self._series[field], np.arange(len(out)), self._length - 1 - place)
+        lagged_ratios(out, 0, *self._series[field], self._places, np.arange(len(out)), self._length - 1 - place)
         return out.reshape(self.panel.shape)
 
 
@@ -155,6 +168,8 @@ def alpha158(panel: Panel) -> FeatureSet:
 
     As in qlib, a window needs only one value, so features outlast a gap. Without a `vwap` field the typical price
     stands in, with a warning. They take 632 bytes per bar and symbol.
+
+    On one market's daily bars a window counts the calendar's days, as qlib's does, and elsewhere a symbol's own bars.
     """
     _check_bars(panel, "Alpha158")
     return FormulaFeatures(alpha158_formulas(), panel)
@@ -170,13 +185,19 @@ def alpha360(panel: Panel) -> FeatureSet:
     """The last 60 closes, opens, highs, lows and VWAPs over today's close, and 60 volumes over today's volume.
 
     They run from CLOSE59, the oldest, to VOLUME0, so a block reshapes to dates x symbols x 6 x 60. Nothing is stored.
-    Without a `vwap` field the typical price stands in, with a warning.
+    Without a `vwap` field the typical price stands in, with a warning. Bars are counted as in `alpha158`.
     """
     _check_bars(panel, "Alpha360")
-    prices = engine.read_fields(parse(["close", "open", "high", "low", "vwap"]), panel)
+    prices = read_fields(parse(["close", "open", "high", "low", "vwap"]), panel)
     series = {name: (values, panel.array("close")) for name, values in prices.items()}
     volume = panel.array("volume")
     return WindowFeatures(series | {"volume": (volume, readonly(volume + 1e-12))}, 60, panel)
+
+
+def _on_own_bars(values: np.ndarray, divisors: np.ndarray, bars: OwnBars) -> tuple[np.ndarray, np.ndarray]:
+    packed = np.empty(values.shape)
+    bars.pack(packed, engine.masked(values, bars.own))
+    return readonly(packed), engine.masked(divisors, bars.own)
 
 
 def _rolling_formulas(days: int) -> dict[str, str]:

@@ -101,6 +101,8 @@ class Checker:
             if name not in self._fields:
                 hint = suggestion(name, self._fields)
                 raise FormulaError(f"There is no field {name!r}.{hint} The fields are {listing(self._fields, 30)}.")
+        if formula.parsed.symbol_places:
+            raise FormulaError("A program names no symbol. The market's mean is cs_mean(x).")
         steps = [step for _, step in formula.parsed.needed() if step.inputs]
         if len(steps) > _MOST_STEPS or any(bars > _LONGEST_WINDOW for step in steps for bars in step.constants):
             raise FormulaError(f"A program has at most {_MOST_STEPS} operations, over {_LONGEST_WINDOW:,} bars each.")

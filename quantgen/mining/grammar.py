@@ -33,6 +33,10 @@ _LEFT_OUT = {
     "add", "subtract", "multiply", "divide", "power", "less", "at_most", "equal", "unequal", "both", "either", "clip",
     "signed_power", "exp", "fillna", "isnan", "ffill", "ts_product", "ts_var", "wilder", "cross_above", "cross_below",
     "hold", "normalize", "scale", "winsorize", "cs_median", "clip_mad", "group_rank", "group_zscore", "group_mean",
+    "bars_since", "symbol",
+    # A level that depends on the first bar loaded, or a few of the other words in a fixed order.
+    "cumsum", "obv", "macd", "macd_signal", "macd_hist", "bollinger", "bollinger_upper", "bollinger_lower", "plus_di",
+    "minus_di", "adx", "stoch", "stoch_signal",
 }  # fmt: skip
 # An operator in neither of these is only given values without a unit, which is always safe.
 _KEEPS_UNIT = {

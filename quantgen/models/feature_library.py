@@ -29,6 +29,12 @@ def default_features(data: Panel | Mapping[str, Panel]) -> dict[str, str]:
     return formulas
 
 
+def is_default(name: str, text: str, panel: Panel) -> bool:
+    """Whether `default_features` gives this formula by this name, for this panel or one with fewer prices."""
+    fields = common_fields([panel])
+    return any(_default_features(fields - lacking).get(name) == text for lacking in (set(), {"vwap"}, {"high", "low"}))
+
+
 def known_in(formulas: Mapping[str, str], panel: Panel) -> Mapping[str, str]:
     """Default formulas without the price's level, where it was adjusted for later splits and so foretells them."""
     return {**formulas, "PRICE": "close / 0"} if panel.rescaled and "PRICE" in formulas else formulas

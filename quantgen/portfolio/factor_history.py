@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 
 from quantgen.alpha.formula import engine
+from quantgen.alpha.formula.operands import read_operands
+from quantgen.alpha.formula.own_bars import own_bars
 from quantgen.alpha.formula.parser import parse
 from quantgen.core.jit import readonly
 from quantgen.data import Panel
-from quantgen.data.sectors import classifications, group_codes
+from quantgen.data.sectors import group_codes
 from quantgen.portfolio.kernels.factors import pool_sectors, regress_dates, standardise
 from quantgen.portfolio.styles import year_of
 
@@ -167,11 +169,13 @@ class FactorHistory:
 
 
 def _standardised(styles: Mapping[str, str], panel: Panel, members: np.ndarray) -> np.ndarray:
-    """Names outside the universe have exposures too, since one may still be held."""
+    """Names outside the universe have exposures too, and suspended ones keep theirs, since one may still be held."""
     found = np.zeros((len(styles), *panel.shape), np.float32)
-    program = parse(styles.values())
-    fields, universe = engine.read_fields(program, panel), engine.members(panel)
-    for result, values in engine.run(program, fields, panel.shape, universe, classifications(panel)):
+    program, bars = parse(styles.values()), own_bars(panel)
+    for result, computed in engine.run(program, read_operands(program, panel, bars), engine.members(panel)):
+        values = computed
+        if bars is not None:
+            bars.carry(values := computed.copy(), year_of(panel))
         for place in np.flatnonzero(np.array(program.results) == result).tolist():
             standardise(readonly(values), members, _NAMES_PER_STYLE * (place + 1), found[place])
     return readonly(found.swapaxes(0, 1))

@@ -75,7 +75,7 @@ def test_strips_and_threads_change_nothing(monkeypatch):
 def test_alpha360_by_definition(arrays):
     close, volume = arrays
     fields = {"close": close, "open": close + 1, "high": close + 2, "low": close - 1, "vwap": close + 0.5}
-    panel = panel_of(**fields, volume=volume)
+    panel = panel_of(**fields, volume=volume, options={"market": "us"})
     features = qg.alpha.alpha360(panel)
     assert (len(features), list(features)[::359]) == (360, ["CLOSE59", "VOLUME0"])
     for field in [*fields, "volume"]:

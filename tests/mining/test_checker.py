@@ -31,6 +31,7 @@ BAD = {
     "too deep to turn": ("+" * 99 + "returns", "syntax"),
     "a keyword in wide letters": ("\uff49\uff46 = returns\nalpha = \uff49\uff46", "syntax"),
     "unknown field": ("alpha = rank(earnings)", "syntax"),
+    "a named symbol": ("returns - symbol('SIM0001', returns)", "syntax"),
     "a sector as a score": ("alpha = sector", "syntax"),
     "a sector as a number": ("neutralize(returns * rank(sector), sector)", "syntax"),
     "a window for a series": ("alpha = max(returns, 20)", "syntax"),

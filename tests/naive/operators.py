@@ -190,6 +190,52 @@ def hold(entries, exits):
     return 0.0
 
 
+def bars_since(conditions):
+    return next((age for age, value in enumerate(conditions[::-1]) if abs(value) > 0), NAN)
+
+
+def cumsum(history):
+    return NAN if math.isnan(history[-1]) else sum(Fraction(x) for x in history if not math.isnan(x))
+
+
+def indicators(high, low, close, volume):
+    """Formula text and its values, for one symbol's whole bars."""
+
+    def each(function, *series):
+        return np.array([defined(function, *(list(x[: t + 1]) for x in series)) for t in range(len(close))])
+
+    def last(count, function, x):
+        return each(lambda past: function(past[-count:]) if len(past) >= count else NAN, x)
+
+    def smoothed(function, x, length):
+        return each(lambda past: function(past, length, length), x)
+
+    line = smoothed(ema, close, 12) - smoothed(ema, close, 26)
+    signal, middle, spread = smoothed(ema, line, 9), last(20, mean, close), last(20, np.std, close)
+    moves = [(high[t] - high[t - 1], low[t - 1] - low[t]) for t in range(1, len(close))]
+    ranges = [max(high[t] - low[t], *abs(close[t - 1] - [high[t], low[t]])) for t in range(1, len(close))]
+    ups, downs = [up * (up > max(down, 0)) for up, down in moves], [down * (down > max(up, 0)) for up, down in moves]
+    plus, minus = (100 * smoothed(wilder, [NAN, *x], 14) / smoothed(wilder, [NAN, *ranges], 14) for x in (ups, downs))
+    fast = 100 * (close - last(14, min, low)) / (last(14, max, high) - last(14, min, low))
+    flows = [int(close[t] > close[t - 1]) - int(close[t] < close[t - 1]) for t in range(1, len(close))] * volume[1:]
+    return {
+        "macd(close)": line,
+        "macd(close, 5, 8)": smoothed(ema, close, 5) - smoothed(ema, close, 8),
+        "macd_signal(close, 12, 26, 9)": signal,
+        "macd_hist()": line - signal,
+        "bollinger(close, 20, 2)": (close - (middle - 2 * spread)) / (4 * spread),
+        "bollinger_upper(close)": middle + 2 * spread,
+        "bollinger_lower(close, 20, 1.5)": middle - 1.5 * spread,
+        "plus_di()": plus,
+        "minus_di(14)": minus,
+        "adx(14)": smoothed(wilder, 100 * abs(plus - minus) / (plus + minus), 14),
+        "stoch(14)": fast,
+        "stoch_signal()": last(3, mean, fast),
+        "stoch_signal(14, 3, 5)": last(5, mean, last(3, mean, fast)),
+        "obv()": np.array([NAN, *np.cumsum(flows)]),
+    }
+
+
 def _strict(function):
     return lambda *values: NAN if any(map(math.isnan, values)) else function(*values)
 

@@ -1,6 +1,6 @@
 """`Formula`, and the engine that runs its program on arrays."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import cast
 
@@ -8,17 +8,18 @@ import numpy as np
 import pandas as pd
 
 from quantgen import parallel
+from quantgen.alpha.formula.operands import Operands, read_operands
 from quantgen.alpha.formula.operators import OPERATORS
+from quantgen.alpha.formula.own_bars import OwnBars, own_bars
 from quantgen.alpha.formula.parser import parse
-from quantgen.alpha.formula.program import FIELD, NUMBER, Program, Step, normal_form
-from quantgen.alpha.kernels import elementwise
-from quantgen.alpha.kernels.simd import CACHE_LINE, WIDTH
+from quantgen.alpha.formula.program import FIELD, NUMBER, Program, Step, blank_steps, normal_form
+from quantgen.alpha.formula.workspace import OWN, Workspace
+from quantgen.alpha.kernels.own_bars import blank_from, count_from
+from quantgen.alpha.kernels.simd import WIDTH
 from quantgen.core.jit import readonly
 from quantgen.data import Panel
-from quantgen.data.sectors import classifications, group_codes
-from quantgen.errors import InputError, listing, suggestion, warn
+from quantgen.errors import InputError
 
-TYPICAL_PRICE_NOTE = "The panel has no vwap, so the typical price (high + low + close) / 3 stands in for it."
 _CELLS_PER_THREAD = 500_000  # below this, starting a thread costs more than it saves
 
 
@@ -33,78 +34,48 @@ def masked(values: np.ndarray, universe: np.ndarray | None) -> np.ndarray:
     return readonly(values if universe is None else np.where(universe, values, np.nan))
 
 
-def read_fields(program: Program, panel: Panel) -> dict[str, np.ndarray]:
-    """Everything that the program reads from the panel, as arrays of dates x symbols."""
-    fields = {}
-    for name in program.fields:
-        values = read_field(panel, name)
-        if values is None:
-            place = program.places[name]
-            raise place.error(_missing(panel, name, place.names))
-        fields[name] = values
-    return fields
-
-
-def read_field(panel: Panel, name: str) -> np.ndarray | None:
-    """A field, else a reference, else the stand-in for `vwap` or a classification's codes; None if there is none."""
-    if name in panel:
-        return panel.array(name)
-    if name in panel.references:
-        return readonly(np.broadcast_to(panel.references[name].to_numpy(float)[:, None], panel.shape))
-    if name == "vwap" and "high" in panel and "low" in panel:
-        warn(TYPICAL_PRICE_NOTE)
-        return readonly((panel.array("high") + panel.array("low") + panel.array("close")) / 3)
-    if name in classifications(panel):
-        codes = group_codes(panel, name)[0]
-        return readonly(np.where(codes < 0, np.nan, codes))
-    return None
-
-
-def run(
-    program: Program,
-    fields: Mapping[str, np.ndarray],
-    shape: tuple[int, int],
-    universe: np.ndarray | None,
-    labels: Collection[str] = (),
-) -> Iterator[tuple[int, np.ndarray]]:
-    """Yield the number and the values of each step that is a result. Values last until the next one is asked for.
-
-    The fields named in `labels` are groups, even where no two symbols share a value.
-    """
+def run(program: Program, operands: Operands, universe: np.ndarray | None) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield the number and the values of each step that is a result. Values last until the next one is asked for."""
+    fields, shape, labels, symbols, bars = operands
     worthwhile = shape[0] * shape[1] // _CELLS_PER_THREAD
     threads = min(parallel.thread_count(), worthwhile) if worthwhile > 1 else 1
-    values: dict[int, np.ndarray] = {}
-    buffers: dict[int, np.ndarray] = {}
-    spare: list[np.ndarray] = []
+    blank = blank_steps(program, lambda name: bars.is_blank(name, fields[name])) if bars else set()
+    space = Workspace(shape, bars, blank)
     for number, step in program.needed():
-        is_result = number in program.results
-        if step.inputs or is_result:
-            out = buffers[number] = spare.pop() if spare else _allocate(shape)
         if step.inputs:
-            kernel = cast("Callable[..., None]", OPERATORS[step.operator].definition)
+            operator = OPERATORS[step.operator]
+            kernel, form = cast("Callable[..., None]", operator.definition), space.form_for(operator.axis, step.inputs)
+            inputs = [space.read(source, form) for source in step.inputs]
+            out = space.write(number, form)
             if step.operator == "neutralize":
                 by = [program.steps[source] for source in step.inputs[1:]]
                 kernel = partial(
                     kernel, are_labels=[each.operator == FIELD and each.constants[0] in labels for each in by]
                 )
-            _compute(kernel, step, [values[source] for source in step.inputs], out, universe, threads)
-            values[number] = readonly(out)
+            if step.operator == "symbol":  # which reads it in or out of the universe
+                kernel(out, inputs[0], *symbols[step.constants[0]])
+            else:
+                _compute(kernel, step, inputs, out, universe, threads)
+            if bars and form == OWN:
+                _keep_to_own_bars(step, out, bars)
+                if operator.carries:
+                    bars.carry(space.settle(number), step.constants[0] if step.constants else len(out))
         else:
             constant = step.constants[0]
-            values[number] = readonly(np.full((1, 1), constant)) if step.operator == NUMBER else fields[constant]
-            if is_result:
-                elementwise.combine(elementwise.COPY, out, values[number])
-        if is_result:
-            yield number, out
+            space.lend(number, np.full((1, 1), constant) if step.operator == NUMBER else fields[constant])
+        if number in program.results:
+            yield number, space.result(number)
         for source in {number, *step.inputs}:
-            if program.last_use[source] == number and source in buffers:
-                spare.append(buffers.pop(source))
+            if program.last_use[source] == number:
+                space.release(source)
 
 
-def crosses_symbols(program: Program) -> bool:
-    """Whether any symbol's result depends on other symbols."""
-    steps = (step for _, step in program.needed() if step.operator not in (FIELD, NUMBER))
-    return any(OPERATORS[step.operator].axis == "symbols" for step in steps)
+def _keep_to_own_bars(step: Step, packed: np.ndarray, bars: OwnBars) -> None:
+    """Mend what a kernel along time made of the blank rows around each symbol's own."""
+    has_window = bool(step.constants)  # then it forgets a symbol's last bar by itself
+    blank_from(packed, bars.stops, step.constants[0] if has_window else len(packed))
+    if step.operator in ("ts_argmax", "ts_argmin"):
+        count_from(packed, bars.firsts, step.constants[0])
 
 
 def _compute(
@@ -148,25 +119,6 @@ def _share_out(
     parallel.map(work, [(first, min(first + share, size)) for first in range(0, size, share)])
 
 
-def _allocate(shape: tuple[int, int]) -> np.ndarray:
-    if shape[1] % WIDTH:
-        return np.empty(shape)
-    # Rows of whole cache lines are worth starting on one.
-    size = shape[0] * shape[1]
-    memory = np.empty(size + CACHE_LINE // 8)
-    start = -memory.ctypes.data % CACHE_LINE // memory.itemsize
-    return memory[start : start + size].reshape(shape)
-
-
-def _missing(panel: Panel, name: str, lines: tuple[str, ...]) -> str:
-    if name == "sector":
-        return "The panel has no sectors. Attach them with qg.load(..., sectors=...)."
-    if name in OPERATORS:
-        return f"The panel has no field {name!r}. The operator is called as {OPERATORS[name].signature}."
-    known = [*panel.fields, *map(str, panel.references.columns), *classifications(panel)]
-    return f"The panel has no field {name!r}.{suggestion(name, [*known, *lines])} It has: {listing(known, 20)}."
-
-
 class Formula:
     """A signal in the formula language, which cannot look ahead. docs/reference/operators.md lists the operators.
 
@@ -176,7 +128,7 @@ class Formula:
     The text is parsed at once and never executed. Scores are finite or NaN, and NaN outside the panel's universe.
 
     Raises:
-        FormulaError: the text does not parse or is over a limit, or, when called, names a field that the panel lacks.
+        FormulaError: the text does not parse or is over a limit, or, when called, names what the panel lacks.
     """
 
     __slots__ = ("_text", "parsed")
@@ -213,10 +165,11 @@ class Formula:
         return hash(self._text)
 
 
-def formula_scores(formula: Formula, panel: Panel) -> np.ndarray:
-    """The formula's scores in a new array."""
+def formula_scores(formula: Formula, panel: Panel, *, calendar: bool = False) -> np.ndarray:
+    """The formula's scores in a new array. With `calendar`, windows count the panel's bars, and not a symbol's own."""
     program, universe = formula.parsed, members(panel)
-    _, scores = next(run(program, read_fields(program, panel), panel.shape, universe, classifications(panel)))
+    bars = own_bars(panel) if program.crosses("time") and not calendar else None
+    _, scores = next(run(program, read_operands(program, panel, bars), universe))
     if universe is not None:
         np.copyto(scores, np.nan, where=~universe)
     return scores

@@ -21,12 +21,12 @@ class Parameter:
 
     Attributes:
         kind: "series" is any expression. The rest are constants: "window" (1 or more bars), "lag" (0 or more bars),
-            "min_periods" (1 to the window, which is its default) and "share" (0 to `at_most`).
+            "min_periods" (1 to the window, which is its default), "share" (0 to `at_most`) and "symbol" (in quotes).
         default: formula text to use when the argument is left out.
     """
 
     name: str
-    kind: Literal["series", "window", "lag", "min_periods", "share"] = "series"
+    kind: Literal["series", "window", "lag", "min_periods", "share", "symbol"] = "series"
     default: str | None = None
     at_most: float = 1.0
 
@@ -41,6 +41,7 @@ class Operator:
             time axis a range of columns, and then the arguments.
         commutative: whether its two series can be swapped.
         takes_more: whether any number of series may follow its last.
+        carries: whether, along time, its value lasts over bars that are not the symbol's own.
     """
 
     name: str
@@ -50,6 +51,7 @@ class Operator:
     summary: str
     commutative: bool = False
     takes_more: bool = False
+    carries: bool = False
 
     @property
     def signature(self) -> str:
@@ -63,6 +65,13 @@ _X, _Y = Parameter("x"), Parameter("y")
 _WINDOW, _MIN_PERIODS = Parameter("window", "window"), Parameter("min_periods", "min_periods")
 _GROUP = Parameter("group", default="sector")
 _LAG, _FORTNIGHT = Parameter("lag", "lag", "1"), Parameter("window", "window", "14")
+_PRICE, _SIGNAL = Parameter("x", default="close"), partial(Parameter, "signal", "window")
+_MACD = (_PRICE, Parameter("fast", "window", "12"), Parameter("slow", "window", "26"))
+_BANDS = (_PRICE, Parameter("window", "window", "20"), Parameter("deviations", default="2"))
+_STOCH = (_FORTNIGHT, Parameter("smooth", "window", "1"))
+_BAND = "deviations * ((window - 1) / window) ** 0.5 * ts_std(x, window)"  # Bollinger's deviation is the population's
+_UP = "wilder(max(delta(high), 0) * (delta(high) > -delta(low)), window)"
+_DOWN = "wilder(max(-delta(low), 0) * (-delta(low) > delta(high)), window)"
 
 
 def _cell(
@@ -88,6 +97,62 @@ def _across(name: str, statistic: int, summary: str) -> Operator:
 def _within(name: str, statistic: int, summary: str) -> Operator:
     return Operator(name, "symbols", (_X, _GROUP), partial(groups.within, statistic), summary)
 
+
+def _indicator(name: str, parameters: tuple[Parameter, ...], definition: str, summary: str) -> Operator:
+    return Operator(name, "time", parameters, definition, summary)
+
+
+_INDICATORS = [
+    _indicator(
+        "rsi",
+        (_X, _FORTNIGHT),
+        "100 * (wilder(max(delta(x), 0), window) / wilder(abs(delta(x)), window))",
+        "Wilder's relative strength index, 0 to 100",
+    ),
+    _indicator(
+        "atr",
+        (_FORTNIGHT,),
+        "wilder(max(high, delay(close)) - min(low, delay(close)), window)",
+        "Wilder's average true range, from high, low and close",
+    ),
+    _indicator("macd", _MACD, "ema(x, fast) - ema(x, slow)", "the MACD line: the fast `ema` less the slow one"),
+    _indicator("macd_signal", (*_MACD, _SIGNAL("9")), "ema(macd(x, fast, slow), signal)", "the `ema` of that line"),
+    _indicator(
+        "macd_hist",
+        (*_MACD, _SIGNAL("9")),
+        "macd(x, fast, slow) - macd_signal(x, fast, slow, signal)",
+        "the MACD line less its signal line",
+    ),
+    _indicator(
+        "bollinger",
+        _BANDS,
+        f"0.5 + 0.5 * (x - ts_mean(x, window)) / ({_BAND})",
+        "%B, the place of x between its bands: 0 on the lower and 1 on the upper",
+    ),
+    _indicator("bollinger_upper", _BANDS, f"ts_mean(x, window) + {_BAND}", "the mean plus population deviations"),
+    _indicator("bollinger_lower", _BANDS, f"ts_mean(x, window) - {_BAND}", "the mean less population deviations"),
+    _indicator("plus_di", (_FORTNIGHT,), f"100 * {_UP} / atr(window)", "Wilder's upward directional indicator"),
+    _indicator("minus_di", (_FORTNIGHT,), f"100 * {_DOWN} / atr(window)", "Wilder's downward directional indicator"),
+    _indicator(
+        "adx",
+        (_FORTNIGHT,),
+        f"100 * wilder(where({_UP} + {_DOWN}, abs({_UP} - {_DOWN}) / ({_UP} + {_DOWN}), 0), window)",
+        "Wilder's average directional index, 0 to 100",
+    ),
+    _indicator(
+        "stoch",
+        _STOCH,
+        "100 * ts_mean((close - ts_min(low, window)) / (ts_max(high, window) - ts_min(low, window)), smooth)",
+        "%K, the close's place from the lowest low (0) to the highest high (100), averaged over `smooth` bars",
+    ),
+    _indicator("stoch_signal", (*_STOCH, _SIGNAL("3")), "ts_mean(stoch(window, smooth), signal)", "%D, the mean of %K"),
+    _indicator(
+        "obv",
+        (_PRICE, Parameter("volume", default="volume")),
+        "cumsum(sign(delta(x)) * volume)",
+        "on-balance volume: that of all rising bars so far, less that of the falling ones",
+    ),
+]
 
 _TABLE = [
     _cell("add", "x y", elementwise.ADD, "`x + y`", commutative=True),
@@ -123,6 +188,7 @@ _TABLE = [
         (_X, Parameter("limit", "lag", "10000")),
         recursions.fill_forward,
         "the last known value, if at most `limit` bars old",
+        carries=True,
     ),
     _rolling("ts_sum", "x", moments.single, moments.SUM, "sum"),
     _rolling("ts_mean", "x", moments.single, moments.MEAN, "mean"),
@@ -158,28 +224,31 @@ _TABLE = [
     _rolling(
         "wilder", "x", recursions.smooth, True, "a plain mean at first, then moving 1 / window towards each value"
     ),
-    Operator(
-        "rsi",
-        "time",
-        (_X, _FORTNIGHT),
-        "100 * (wilder(max(delta(x), 0), window) / wilder(abs(delta(x)), window))",
-        "Wilder's relative strength index, 0 to 100",
-    ),
-    Operator(
-        "atr",
-        "time",
-        (_FORTNIGHT,),
-        "wilder(max(high, delay(close)) - min(low, delay(close)), window)",
-        "Wilder's average true range, from high, low and close",
-    ),
-    Operator("cross_above", "time", (_X, _Y), "x > y and delay(x <= y)", "1 where x is above y and last bar was not"),
-    Operator("cross_below", "time", (_X, _Y), "x < y and delay(x >= y)", "1 where x is below y and last bar was not"),
+    Operator("cross_above", "time", (_X, _Y), recursions.crossing, "1 where x is above y and last bar was not"),
+    Operator("cross_below", "time", (_X, _Y), "cross_above(y, x)", "1 where x is below y and last bar was not"),
     Operator(
         "hold",
         "time",
         (Parameter("entry"), Parameter("exit")),
         recursions.hold,
         "1 from an entry until an exit, else 0; a bar with both changes nothing",
+        carries=True,
+    ),
+    Operator(
+        "bars_since",
+        "time",
+        (Parameter("condition"),),
+        recursions.bars_since,
+        "bars since the condition last held: 0 while it does, and missing until it first has",
+    ),
+    Operator("cumsum", "time", (_X,), recursions.accumulate, "sum of all values so far"),
+    *_INDICATORS,
+    Operator(
+        "symbol",
+        "symbols",
+        (Parameter("name", "symbol"), _PRICE),
+        cross_section.of_symbol,
+        "x of the symbol with this name, for every symbol",
     ),
     Operator("rank", "symbols", (_X,), ranking.percentiles, "percentile in (0, 1], ties averaged"),
     _across("zscore", cross_section.ZSCORE, "distance from the mean, in sample deviations"),

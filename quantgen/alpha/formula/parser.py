@@ -48,6 +48,13 @@ _KNOWN_AS = {
     "log": "ln",
     "cross_above": "crossover",
     "cross_below": "crossunder",
+    "cumsum": "cum",
+    "bars_since": "barssince barslast",
+    "bollinger": "bb bbands bollinger_bands percent_b",
+    "stoch": "stochastic stochf stoch_k",
+    "stoch_signal": "stoch_d",
+    "adx": "dmi",
+    "symbol": "security ticker",
 }
 _MEANT = {guess: name for name, guesses in _KNOWN_AS.items() for guess in guesses.split()}
 _FOR_NODES: Mapping[type, str] = {
@@ -121,13 +128,14 @@ def parse(texts: Iterable[str]) -> Program:
     parser = _Parser()
     results = tuple([parser.formula(text) for text in texts])
     steps = tuple(parser.steps)
-    return Program(steps, results, last_uses(steps, results), parser.places)
+    return Program(steps, results, last_uses(steps, results), parser.places, parser.symbol_places)
 
 
 class _Parser:
     def __init__(self) -> None:
         self.steps: dict[Step, int] = {}
         self.places: dict[str, Place] = {}
+        self.symbol_places: dict[str, Place] = {}
         self.text = ""
         self.names: dict[str, Value] = {}
         self.depth = 0
@@ -220,6 +228,13 @@ class _Parser:
             self.places[name] = self.place(node)._replace(names=tuple(self.names) if self.expanding is None else ())
         return self.step(FIELD, (), (name,))
 
+    def symbol(self, node: ast.AST) -> str:
+        match node:
+            case ast.Constant(value=str() as name):
+                self.symbol_places.setdefault(name, self.place(node))
+                return name
+        raise self.error(node, 'symbol takes a name in quotes, such as symbol("SPY") or symbol("SPY", returns).')
+
     def comparison(self, node: ast.Compare) -> Value:
         operands = [node.left, *node.comparators]
         for operand in operands:
@@ -250,9 +265,13 @@ class _Parser:
 
         given = self.arguments(node, called)
         values: dict[str, Value] = {}
-        inputs, constants = [], []
+        inputs: list[Value] = []
+        constants: list[Any] = []
         window = 0
         for parameter in called.parameters:
+            if parameter.kind == "symbol":
+                constants.append(self.symbol(given.get(parameter.name, node)))
+                continue
             if parameter.name in given:
                 value = self.value(given[parameter.name])
             elif parameter.kind == "min_periods":
@@ -276,12 +295,16 @@ class _Parser:
 
     def check_intent(self, node: ast.Call, called: Operator, inputs: list[Value]) -> None:
         """Catch a window that stands where a series goes, since the call would run and mean something else."""
-        number = inputs[-1] if inputs else None
-        if not isinstance(number, float) or node.keywords:
+        if not inputs or node.keywords:
             return
-        if called.axis == "time" and len(node.args) == 1:
-            raise self.error(node, f"{called.signature} takes a series first, as in {called.name}(close, {number:g}).")
-        if called.name in ("min", "max") and number >= 2 and not isinstance(inputs[0], float):
+        first, number = inputs[0], inputs[-1]
+        has_usual_window = any(each.kind == "window" and each.default for each in called.parameters)
+        if called.axis == "time" and isinstance(first, float) and (len(node.args) == 1 or has_usual_window):
+            meant = "close > open" if called.name == "bars_since" else "close"
+            if has_usual_window or any(each.kind == "lag" for each in called.parameters):
+                meant = ", ".join([meant, *map(ast.unparse, node.args)])
+            raise self.error(node, f"{called.signature} takes a series first, as in {called.name}({meant}).")
+        if called.name in ("min", "max") and isinstance(number, float) and number >= 2 and not isinstance(first, float):
             name = called.name
             warn(
                 f"{name}(x, {number:g}) compares x with the number {number:g}. Over {number:g} bars, as in Alpha101 "
@@ -293,6 +316,8 @@ class _Parser:
         if len(node.args) > len(names) and not called.takes_more:
             rolling = OPERATORS.get(f"ts_{called.name}") if called.axis == "symbols" else None
             other = f" Along time it is {rolling.signature}." if rolling else ""
+            if signal := OPERATORS.get(f"{called.name}_signal"):
+                other = f" Its signal line is {signal.signature}."
             raise self.error(node.args[len(names)], f"Too many arguments for {called.signature}.{other}")
         given = dict(zip(names, node.args, strict=False))
         for keyword in node.keywords:

@@ -3,14 +3,17 @@
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from quantgen.alpha.formula.operators import OPERATORS
+from quantgen.alpha.formula.operators import OPERATORS, Axis
 from quantgen.errors import FormulaError
 
 FIELD, NUMBER = "field", "number"
+CLOCK_FIELDS = ("time_of_day", "day_of_week")
+# These can give a value to a cell where an input has none.
+_FILLING = {"fillna", "both", "either", "where", "cs_mean", "cs_std", "cs_median", "group_mean", "symbol"}
 
 
 class Step(NamedTuple):
@@ -45,41 +48,75 @@ class Program:
 
     Attributes:
         last_use: for each step that a result needs, the last step that reads it (itself, if none does).
-        places: where each field is first named.
+        places, symbol_places: where each field, and each symbol, is first named.
     """
 
     steps: tuple[Step, ...]
     results: tuple[int, ...]
     last_use: dict[int, int]
     places: dict[str, Place]
+    symbol_places: dict[str, Place]
 
     @property
     def fields(self) -> tuple[str, ...]:
         """Names that it reads from a panel."""
         return tuple(step.constants[0] for _, step in self.needed() if step.operator == FIELD)
 
+    @property
+    def symbols(self) -> tuple[str, ...]:
+        """The symbols that it names."""
+        return tuple(dict.fromkeys(step.constants[0] for _, step in self.needed() if step.operator == "symbol"))
+
+    def crosses(self, axis: Axis) -> bool:
+        """Whether any of its operators works along this axis."""
+        return any(OPERATORS[step.operator].axis == axis for _, step in self.needed() if step.inputs)
+
     def needed(self) -> list[tuple[int, Step]]:
         """The steps that the results depend on, in order, with their numbers."""
         return [(number, step) for number, step in enumerate(self.steps) if number in self.last_use]
 
 
-def lookback(program: Program) -> int:
-    """The sum of the windows and lags along its longest path: no result reads further back, unless it is recursive."""
-    bars: dict[int, int] = {}
+def first_row(program: Program, row: int, before: Callable[[int, int], int]) -> int:
+    """The first row that results from `row` on read, unless they are recursive or name a symbol.
+
+    `before(row, bars)` is the row that a window or lag of so many bars reaches back to.
+    """
+    rows = dict.fromkeys(program.results, row)
+    for number, step in reversed(program.needed()):
+        has_window = step.inputs and step.constants and OPERATORS[step.operator].axis == "time"
+        reached = before(rows[number], step.constants[0]) if has_window else rows[number]
+        for source in step.inputs:
+            rows[source] = min(reached, rows.get(source, reached))
+    return min(rows.values())
+
+
+def blank_steps(program: Program, is_blank: Callable[[str], bool]) -> set[int]:
+    """Steps that surely have no value but on a symbol's own bars, given which fields have none."""
+    blank: set[int] = set()
     for number, step in program.needed():
-        own = step.constants[0] if step.inputs and step.constants and OPERATORS[step.operator].axis == "time" else 0
-        bars[number] = own + max((bars[source] for source in step.inputs), default=0)
-    return max(bars.values())
+        if not step.inputs:
+            found = step.operator == FIELD and is_blank(step.constants[0])
+        elif (operator := OPERATORS[step.operator]).axis == "time":
+            found = not operator.carries
+        elif operator.axis == "cell":
+            found = (all if step.operator in _FILLING else any)(source in blank for source in step.inputs)
+            found |= step.operator == "where" and step.inputs[0] in blank
+        else:
+            found = step.operator not in _FILLING and step.inputs[0] in blank
+        if found:
+            blank.add(number)
+    return blank
 
 
 def shared_results(program: Program, references: Collection[str]) -> list[bool]:
-    """Whether each result is the same for all symbols, as are the fields named in `references`."""
+    """Whether each result is the same for all symbols, but for their gaps. So are the fields in `references`."""
     shared: dict[int, bool] = {}
     for number, step in program.needed():
         if step.operator == FIELD:
             shared[number] = step.constants[0] in references
         else:
-            shared[number] = step.operator.startswith("cs_") or all(shared[source] for source in step.inputs)
+            is_common = step.operator.startswith("cs_") or step.operator == "symbol"
+            shared[number] = is_common or all(shared[source] for source in step.inputs)
     return [shared[result] for result in program.results]
 
 
@@ -128,4 +165,6 @@ def _spell(step: Step, inputs: list[str]) -> str:
         return "nan" if math.isnan(step.constants[0]) else repr(step.constants[0]).removesuffix(".0")
     if step.operator == FIELD:
         return f"field({step.constants[0]!r})"
+    if step.operator == "symbol":
+        return f"symbol({step.constants[0]!r}, {inputs[0]})"
     return f"{step.operator}({', '.join([*inputs, *map(repr, step.constants)])})"

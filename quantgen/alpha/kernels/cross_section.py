@@ -287,3 +287,9 @@ def _transpose(out: np.ndarray, columns: np.ndarray, bottom: int, right: int) ->
         for column in range(0, right, TILE_COLUMNS):
             for row in range(top, min(top + _BAND, bottom), TILE_ROWS):
                 transpose_tile(out, columns, row, column)
+
+
+def of_symbol(out: np.ndarray, x: np.ndarray, column: int, rows: np.ndarray) -> None:
+    """For every symbol, one column's value at each bar's row in `rows`; NaN where that is -1."""
+    values = np.broadcast_to(x, out.shape)[rows, column]
+    out[:] = np.where((rows >= 0) & np.isfinite(values), values, np.nan)[:, None]

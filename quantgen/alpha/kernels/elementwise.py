@@ -88,13 +88,23 @@ def narrow(out: np.ndarray, values: np.ndarray) -> None:
 
 @kernel(allocates=False)
 def lagged_ratios(
-    out: np.ndarray, slot: int, values: np.ndarray, divisors: np.ndarray, bars: np.ndarray, longest_lag: int
+    out: np.ndarray,
+    slot: int,
+    values: np.ndarray,
+    divisors: np.ndarray,
+    places: np.ndarray | None,
+    bars: np.ndarray,
+    longest_lag: int,
 ) -> None:
-    """out[row, symbol, slot, k] is the value `longest_lag - k` bars before `bars[row]`, over that bar's divisor."""
+    """out[row, symbol, slot, k] is the value `longest_lag - k` bars before `bars[row]`, over that bar's divisor.
+
+    `places`, if any, has the row of `values` for each cell of `divisors`.
+    """
     for row, t in enumerate(bars):
         for i in range(values.shape[1]):
             divisor = divisors[t, i] if np.isfinite(divisors[t, i]) else np.nan
+            place = t if places is None else places[t, i]
             for k in range(out.shape[3]):
-                source = t - longest_lag + k
+                source = place - longest_lag + k
                 ratio = np.float32(values[source, i] / divisor if source >= 0 else np.nan)
                 out[row, i, slot, k] = ratio if abs(ratio) < np.inf else np.nan

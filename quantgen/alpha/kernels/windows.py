@@ -221,3 +221,37 @@ def hold(out: np.ndarray, columns: tuple[int, int], entries: np.ndarray, exits: 
             held = where(enters, where(leaves, held, 1.0), where(leaves, 0.0, held))
             started = where(known(load(entries, t, i)), 1.0, started)
             store(out, t, i, where(started > 0.0, held, np.nan))
+
+
+@kernel(allocates=False)
+def crossing(out: np.ndarray, columns: tuple[int, int], x: np.ndarray, y: np.ndarray) -> None:
+    """`x > y and delay(x <= y)`: 0 where either is false, and else NaN where either is unknown."""
+    for t in range(len(x)):
+        for i in range(columns[0], columns[1], WIDTH):
+            a, b = load(x, t, i), load(y, t, i)
+            a_before = b_before = splat(np.nan)
+            if t:
+                a_before, b_before = load(x, t - 1, i), load(y, t - 1, i)
+            crossed = where((a > b) & (a_before <= b_before), 1.0, np.nan)
+            store(out, t, i, where((a <= b) | (a_before > b_before), 0.0, crossed))
+
+
+@kernel(allocates=False)
+def bars_since(out: np.ndarray, columns: tuple[int, int], condition: np.ndarray) -> None:
+    """Bars since the condition was last true, and NaN until it has been. A missing one is not true."""
+    for i in range(columns[0], columns[1], WIDTH):
+        age = splat(np.nan)
+        for t in range(len(condition)):
+            age = where(load(condition, t, i) != 0.0, 0.0, age + 1.0)
+            store(out, t, i, age)
+
+
+@kernel(allocates=False)
+def accumulate(out: np.ndarray, columns: tuple[int, int], x: np.ndarray) -> None:
+    """The sum of the known values so far, NaN on bars where `x` is missing."""
+    for i in range(columns[0], columns[1], WIDTH):
+        total = splat(0.0)
+        for t in range(len(x)):
+            moved = total + load(x, t, i)
+            total = where(known(moved), moved, total)
+            store(out, t, i, moved)

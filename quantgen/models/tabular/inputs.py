@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from itertools import compress, takewhile
 from typing import Any, TypeAlias
 
@@ -9,10 +10,18 @@ import numpy as np
 import pandas as pd
 
 from quantgen.alpha import tracing
-from quantgen.alpha.features import FeatureSet, FormulaFeatures, alpha158, alpha158_formulas, alpha360
-from quantgen.alpha.formula.engine import Formula
+from quantgen.alpha.features import (
+    FeatureSet,
+    FormulaFeatures,
+    alpha158,
+    alpha158_formulas,
+    alpha360,
+    counted_bars,
+    counts_calendar,
+)
+from quantgen.alpha.formula.engine import Formula, formula_scores
 from quantgen.alpha.formula.parser import parse
-from quantgen.alpha.formula.program import lookback, shared_results
+from quantgen.alpha.formula.program import CLOCK_FIELDS, Program, first_row, shared_results
 from quantgen.alpha.signals import (
     READY_MADE,
     BuiltinSignal,
@@ -25,7 +34,7 @@ from quantgen.alpha.signals import (
 from quantgen.data import Panel
 from quantgen.errors import DataError, InputError, listing
 from quantgen.models.domains import Domain, TooLittleDataError
-from quantgen.models.feature_library import check_fields, known_in
+from quantgen.models.feature_library import check_fields, is_default, known_in
 from quantgen.models.labels import centred_ranks, scorable
 
 Features: TypeAlias = Sequence[Signal] | Mapping[str, Signal] | Signal | Callable[[Panel], Mapping[str, Any]]
@@ -77,11 +86,17 @@ class DefaultInputs:
         for wanted in np.split(rows, np.flatnonzero(np.diff(rows // _STRETCH)) + 1) if len(rows) else ():
             sets = []
             for formulas, program in self._groups:
-                first = max(0, wanted[0] // _STRETCH * _STRETCH - lookback(program))
+                first = self._history_from(program, wanted[0] // _STRETCH * _STRETCH)
                 bars = self._panel.cut(slice(first, wanted[-1] + 1))
                 sets.append(FormulaFeatures(formulas, bars, skip=wanted[0] - first))
             for part in _parts(wanted, len(self.names), self._panel):
                 yield part, np.concatenate([each.block(part - wanted[0]).transpose(0, 2, 1) for each in sets], axis=1)
+
+    def _history_from(self, program: Program, start: int) -> int:
+        """The first row that the stretch from `start` reads. A symbol's own bars may reach far back over a gap."""
+        if (bars := counted_bars(self._panel)) is None:
+            return first_row(program, start, lambda row, window: max(0, row - window))
+        return first_row(program, start, cache(partial(bars.before, stop=min(start + _STRETCH, len(bars.close)))))
 
 
 class OwnInputs:
@@ -93,7 +108,7 @@ class OwnInputs:
         with tracing.nested():
             returned = features if isinstance(features, Mapping) else features(panel)
         if isinstance(features, Mapping):
-            self._source = [_narrow(score_array(signal, panel)) for signal in features.values()]
+            self._source = [_narrow(_feature_values(name, signal, panel)) for name, signal in features.items()]
         elif isinstance(returned, FeatureSet) and returned.panel is panel:
             self._source = returned
         else:
@@ -154,7 +169,7 @@ def shared_features(features: Features | None, panels: Iterable[Panel]) -> tuple
     """The names of the formulas that are the same for all of a date's symbols, and so have no ranks."""
     given = features.items() if isinstance(features, Mapping) else ()
     texts = {name: str(each) for name, each in given if isinstance(each, str | Formula)}
-    references = {str(name) for panel in panels for name in panel.references if name not in panel}
+    references = {str(name) for panel in panels for name in (*panel.references, *CLOCK_FIELDS) if name not in panel}
     return tuple(compress(texts, shared_results(parse(texts.values()), references))) if texts else ()
 
 
@@ -173,6 +188,13 @@ class _Digest:
             digest[rows] = np.einsum("tks,k->ts", np.nan_to_num(terms, nan=np.pi), weights)
             digest[rows] += np.where(np.isnan(values).all(axis=1), np.nan, 0.0)
         return digest
+
+
+def _feature_values(name: str, signal: Signal, panel: Panel) -> np.ndarray:
+    """A default feature counts the same bars among the user's own as it does in the default set."""
+    if isinstance(signal, Formula) and counts_calendar(panel) and is_default(name, str(signal), panel):
+        return formula_scores(signal, panel, calendar=True)
+    return score_array(signal, panel)
 
 
 def _parts(rows: np.ndarray, features: int, panel: Panel) -> Iterator[np.ndarray]:

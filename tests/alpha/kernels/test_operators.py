@@ -84,6 +84,15 @@ def test_delay_ffill_and_hold(arrays, bars):
     assert_array_equal(compute("hold(x, y)", x=x, y=y), naive.along(naive.hold, x, y))
 
 
+@given(awkward_pairs(offsets=[0.0]))
+def test_crossings_bars_since_and_cumsum(arrays):
+    x, y = arrays
+    assert_array_equal(compute("cross_above(x, y)", x=x, y=y), compute("x > y and delay(x <= y)", x=x, y=y))
+    assert_array_equal(compute("cross_below(x, y)", x=x, y=y), compute("x < y and delay(x >= y)", x=x, y=y))
+    assert_array_equal(compute("bars_since(x)", x=x), naive.along(naive.bars_since, x))
+    assert_close(compute("cumsum(x)", x=x), naive.along(naive.cumsum, x), largest(x, len(x)))
+
+
 @pytest.mark.parametrize("text", naive.CELLS)
 @settings(max_examples=15)
 @given(awkward_pairs(offsets=[0.0]))
@@ -147,15 +156,15 @@ def test_rounding_breaks_no_tie():
 
 def example(operator):
     series = iter(["x", "y", "close"])
-    constants = {"window": "7", "lag": "2", "min_periods": "3", "share": "0.3"}
+    constants = {"window": "7", "lag": "2", "min_periods": "3", "share": "0.3", "symbol": "'S3'"}
     return f"{operator.name}({', '.join(constants.get(each.kind) or next(series) for each in operator.parameters)})"
 
 
 def gappy_panel(bars, symbols):
     rng = np.random.default_rng(1)
-    values = np.where(rng.random((5, bars, symbols)) < 0.05, np.nan, rng.lognormal(size=(5, bars, symbols)))
+    values = np.where(rng.random((6, bars, symbols)) < 0.05, np.nan, rng.lognormal(size=(6, bars, symbols)))
     values[1] = np.round(values[1])
-    return panel_of(**dict(zip(["x", "y", "close", "high", "low"], values, strict=True)))
+    return panel_of(**dict(zip(["x", "y", "close", "high", "low", "volume"], values, strict=True)))
 
 
 @pytest.mark.parametrize("operator", OPERATORS.values(), ids=OPERATORS)
