@@ -147,7 +147,7 @@ class WindowFeatures(FeatureSet):
         super().__init__([f"{name.upper()}{lag}" for name in series for lag in reversed(range(length))], panel, series)
         bars = counted_bars(panel)
         self._series = [pair if bars is None else _on_own_bars(*pair, bars) for pair in series.values()]
-        self._places, self._length = bars and bars.places(), length
+        self._places, self._length = None if bars is None else bars.places(), length
 
     def block(self, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
         bars = self._bars(rows)

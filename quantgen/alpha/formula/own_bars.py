@@ -14,6 +14,8 @@ from quantgen.alpha.kernels import own_bars as kernels
 from quantgen.core.jit import readonly
 from quantgen.data import Panel
 
+_LEAD = 96  # rows: more than most symbols miss, and few enough to stay in the cache
+
 
 class OwnBars:
     """The own bars of closes, dates x symbols, of which some are missing.
@@ -44,11 +46,11 @@ class OwnBars:
 
     def pack(self, out: np.ndarray, values: np.ndarray) -> None:
         """Fill `out` with `values`, packed."""
-        self._reorder(out, values, self._orders[0])
+        kernels.reorder(out, readonly(values), self.gapped, self._orders[0], _LEAD)
 
     def unpack(self, out: np.ndarray, values: np.ndarray) -> None:
         """Fill `out` with packed `values`, by date."""
-        self._reorder(out, values, self._orders[1])
+        kernels.reorder(out, readonly(values), self.gapped, self._orders[1], 0)
 
     def keep(self, out: np.ndarray, values: np.ndarray) -> None:
         """Fill `out` with packed `values` on own bars, and NaN on the others."""
@@ -71,11 +73,6 @@ class OwnBars:
     def before(self, row: int, bars: int, stop: int) -> int:
         """A row from which every symbol that trades between `row` and `stop` has `bars` own bars before `row`."""
         return max(0, min(row - bars, kernels.reach_back(self.close, self.gapped, self.firsts, row, stop, bars)))
-
-    def _reorder(self, out: np.ndarray, values: np.ndarray, sources: np.ndarray) -> None:
-        if len(self.gapped) < out.shape[1]:
-            np.copyto(out, values)
-        kernels.reorder(out, readonly(values), self.gapped, sources)
 
     @cached_property
     def _orders(self) -> np.ndarray:

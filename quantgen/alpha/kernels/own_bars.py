@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from quantgen.alpha.kernels.simd import WIDTH, load, store
 from quantgen.core.jit import kernel
 
 
@@ -38,11 +39,18 @@ def packing(
 
 
 @kernel(allocates=False)
-def reorder(out: np.ndarray, x: np.ndarray, columns: np.ndarray, sources: np.ndarray) -> None:
-    """Fill `columns` of `out` from the rows `sources` of `x`. Unsigned indices need no check for a negative one."""
-    for t in range(len(x)):
-        for k in range(len(columns)):
-            out[t, columns[k]] = x[sources[t, k], columns[k]]
+def reorder(out: np.ndarray, x: np.ndarray, columns: np.ndarray, sources: np.ndarray, lead: int) -> None:
+    """Copy `x`, taking `columns` from the rows `sources`. Unsigned indices need no check for a negative one.
+
+    The plain copy runs `lead` rows ahead, and so brings into the cache what is then picked cell by cell.
+    """
+    for t in range(-lead, len(x)):
+        if t + lead < len(x):
+            for i in range(0, x.shape[1], WIDTH):
+                store(out, t + lead, i, load(x, t + lead, i))
+        if t >= 0:
+            for k in range(len(columns)):
+                out[t, columns[k]] = x[sources[t, k], columns[k]]
 
 
 @kernel(allocates=False)
