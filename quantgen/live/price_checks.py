@@ -3,12 +3,13 @@
 import warnings
 from bisect import bisect_left
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from quantgen.alpha.formula.engine import Formula
 from quantgen.alpha.signals import BuiltinSignal, Signal
 from quantgen.backtesting.engine import scores_of
 from quantgen.data import Market, Panel
@@ -27,6 +28,7 @@ _CHANGE_OF_UNIT = 50  # as from pence to pounds; hardly any split is as large
 _LIMIT_ROUNDING = 0.02
 _CONTRADICTIONS = ("outside range", "high below low", "zero or negative price", "bad tick")
 _LEAPS = ("likely split", "price spike", "new level")
+_LOAD = "Load the bar, unless it was suspended."
 _MEND = "Mend the data, or give a split in --actions."
 
 
@@ -104,16 +106,31 @@ def struck_out(panel: Panel) -> np.ndarray:
     return names & (names.sum() <= max(1, len(names) // 5))
 
 
-def doubt_holes(panel: Panel, reader: Reader, sold: np.ndarray) -> Iterator[Doubt]:
-    """Names that are `sold` for want of a score, which they would have if an earlier bar were not missing."""
-    priced = ~np.isnan(panel.array("close")[: reader.bar + 1])
-    holes = ~priced & np.logical_or.accumulate(priced) & sold & np.isnan(reader.scores)
-    if holes.any() and _price_reach(reader.signal) is None and not pauses_as_usual(priced):
+def doubt_holes(panel: Panel, reader: Reader, held: np.ndarray) -> Iterator[Doubt]:
+    """Missing bars that the scores reach over, or are lost to: of `held` names, and of symbols that a formula names."""
+    close = panel.array("close")
+    priced = ~np.isnan(close[: reader.bar + 1])
+    named = panel.symbols.isin(reader.signal.parsed.symbols if isinstance(reader.signal, Formula) else [])
+    # A held name without today's price, and a session without any, have checks of their own.
+    names = (held & ~np.isnan(close[-1])) | named
+    holes = ~priced & np.logical_or.accumulate(priced) & priced.any(axis=1, keepdims=True) & names
+    if not holes.any() or _price_reach(reader.signal) is not None or pauses_as_usual(priced):
+        return
+    unscored = np.isnan(reader.scores) & ~named
+    if (lost := holes.any(axis=0) & unscored).any():
         arrays = {name: carried_forward(values) for name, values in panel.arrays.items() if name != "returns"}
         mended = reader.last_scores(adopt(panel, arrays, panel.computed).cut(slice(reader.bar + 1)))
-        for column in np.flatnonzero(holes.any(axis=0) & ~np.isnan(mended)):
-            words = "has no price, so it has no score now and would be sold. Load the bar, unless it was suspended."
+        for column in np.flatnonzero(lost & ~np.isnan(mended)):
+            words = f"has no price, so it has no score now and would be sold. {_LOAD}"
             yield _suspect(panel, np.flatnonzero(holes[:, column])[-1], int(column), words).doubt
+    holes[:-1] &= ~holes[1:]  # a gap goes by its last bar
+    for column in np.flatnonzero(holes.any(axis=0) & ~unscored):
+        spoiled = named[column] | (np.arange(len(named)) == column)
+        for bar in np.flatnonzero(holes[:, column])[::-1]:
+            if not reader.reads(bar, panel, spoiled):
+                break
+            doubt = _suspect(panel, bar, int(column), f"has no price, and the signal reads over the gap. {_LOAD}").doubt
+            yield replace(doubt, stops_all=bool(named[column]))
 
 
 def _suspect(panel: Panel, bar: int, column: int, words: str, *, spoils: int = 0, is_limit: bool = False) -> Suspect:

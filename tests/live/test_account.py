@@ -104,8 +104,9 @@ def test_elsewhere_one_vouch_lasts_for_the_whole_suspension(tmp_path):
         assert len(decide(fixed(SIM0011=0.5), panel, tmp_path, asof=date, vouch=vouch, **options).orders) == 1
 
 
-def test_where_suspensions_are_common_a_name_that_lost_its_score_to_one_is_sold(tmp_path):
-    strategy = qg.Strategy("0 * ts_mean(close, 35) + 0.1", qg.AsWeights())
-    assert ("SIM0002", "sell", 10) in listed(decide(strategy, with_pauses(11, 0), tmp_path, holdings={"SIM0002": 10}))
+def test_where_suspensions_are_common_a_name_keeps_its_score_through_one(tmp_path):
+    strategy = qg.Strategy("0 * ts_mean(close, 35) + 0.08", qg.AsWeights())
+    day = decide(strategy, with_pauses(11, 0), tmp_path, holdings={"SIM0002": 10})
+    assert [side for name, side, _ in listed(day) if name == "SIM0002"] == ["buy"]
     with pytest.raises(StaleDataError, match="SIM0002 has no price"):
         decide(strategy, with_pauses(3, 0), tmp_path / "rare", holdings={"SIM0002": 10})

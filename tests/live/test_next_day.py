@@ -90,7 +90,7 @@ def test_a_gap_that_a_run_took_as_a_suspension_needs_no_vouch(tmp_path):
     panel = panel_of(table[(table["symbol"] != "E") | (table["date"] != "2024-07-18")])
     strategy, account = qg.Strategy("ts_mean(close, 5)", qg.TopK(1), costs=FREE), {"cash": 0, "holdings": {"E": 100}}
     decide(strategy, panel, tmp_path, asof="2024-07-18", restrictions=Restrictions(suspended="E"), **account)
-    assert listed(decide(strategy, panel, tmp_path, **account)) == [("E", "sell", 100), ("D", "buy", 125)]
+    assert listed(decide(strategy, panel, tmp_path, **account)) == []
 
 
 def test_a_doubt_lifts_no_limit(tmp_path):

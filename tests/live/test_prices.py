@@ -183,8 +183,36 @@ def test_a_missing_row_does_not_sell_the_name(tmp_path):
     strategy = qg.Strategy("ts_mean(close, 5)", qg.TopK(1), costs=FREE)
     with pytest.raises(StaleDataError, match="On 2024-07-01, E has no price"):
         decide(strategy, panel, tmp_path, 0, holdings={"E": 100})
-    day = decide(strategy, panel, tmp_path, 0, holdings={"E": 100}, vouch="E@2024-07-01")
-    assert listed(day) == [("E", "sell", 100), ("D", "buy", 125)]
+    assert listed(decide(strategy, panel, tmp_path, 0, holdings={"E": 100}, vouch="E@2024-07-01")) == []
+
+
+def holed(*bars_ago):
+    """A and B creep up, and B lacks these bars."""
+    closes = pd.DataFrame({"A": np.arange(100.0, 160), "B": np.arange(90.0, 150)}, simulated(days=60).dates)
+    closes.iloc[[-1 - each for each in bars_ago], 1] = np.nan
+    return panel_of(closes), [f"{closes.index[-1 - each]:%Y-%m-%d}" for each in bars_ago]
+
+
+@pytest.mark.parametrize("signal", ["ts_mean(close, 5)", lambda panel: panel["close"].rolling(5).mean()])
+def test_a_hole_counts_while_the_score_reads_over_it(signal, tmp_path):
+    strategy, options = qg.Strategy(signal, qg.TopK(2), costs=FREE), {"holdings": {"B": 100}, "dry_run": True}
+    panel, (date,) = holed(4)
+    with pytest.raises(StaleDataError, match=f"B has no price.*--vouch B@{date}$"):
+        decide(strategy, panel, tmp_path, 0, **options)
+    assert listed(decide(strategy, holed(5)[0], tmp_path, 0, **options)) == [("B", "sell", 50), ("A", "buy", 46)]
+
+
+def test_each_gap_of_a_name_that_is_sold_needs_its_vouch(tmp_path):
+    panel, dates = holed(2, 5, 6, 30)
+    with pytest.raises(StaleDataError, match=f"--vouch B@{dates[0]},B@{dates[1]}$"):
+        decide(qg.Strategy("ts_mean(close, 10)", qg.TopK(1)), panel, tmp_path, 0, holdings={"B": 100})
+
+
+def test_a_hole_counts_in_a_name_that_is_not_held_only_if_the_formula_names_it(tmp_path):
+    panel, (date,) = holed(2)
+    assert len(decide(qg.Strategy("ts_mean(close, 5)", qg.TopK(1)), panel, tmp_path, dry_run=True).orders) == 1
+    with pytest.raises(StaleDataError, match=f"--vouch B@{date}$"):
+        decide(qg.Strategy("close / symbol('B', ts_mean(close, 5))", qg.TopK(1)), panel, tmp_path)
 
 
 def test_leverage_has_to_be_asked_for(tmp_path):
