@@ -104,7 +104,7 @@ def _sections(result: Any, factors: Factors | None) -> list[_Section]:
         sections.append(_by_factor(result.attribution(rule.risk)))
     if len(choices := result.choices):
         words = "Each from the dates before it. deflated_sharpe allows for the trials; sharpe_after is what followed."
-        shown = choices.astype(dict.fromkeys(choices.columns[:choices.columns.get_loc("score")], str))
+        shown = choices.astype(dict.fromkeys(choices.columns[: choices.columns.get_loc("score")], str))
         sections.append(_section("Choices", words, shown.rename(index=describe_time)))
     splits = {
         "leg": True,

@@ -66,7 +66,8 @@ def test_a_preview_keeps_a_stopped_name_out_until_a_signal_on_or_after_the_stop_
 def test_stop_levels_follow_each_position_from_its_entry_and_outlive_any_loss():
     panel = closes(A=[100, 120, 110, 130], B=[10, 10, 500, 400], C=[7, 7, 7, 7])
     ledger = ledger_of(panel, stops=qg.Stops(trailing=0.1, profit=0.5))
-    levels, reached = ledger.stop_levels(np.array([1.0, -1.0, 0.0]), np.array([0, 1, 4]), np.array([100, 10, NAN]))
+    sides = np.array([1.0, -1.0, 0.0])
+    levels, reached = ledger.stop_levels(sides, np.array([0, 1, 4]), np.array([100, 10, NAN]), sides, 0 * sides)
     assert levels.lower == approx([117, 5, -np.inf])
     assert levels.upper == approx([150, 11, np.inf])
     assert reached.tolist() == [-1, 2, -1]

@@ -88,6 +88,21 @@ def test_the_ledger_agrees_with_a_naive_one(seed):
 
 
 @pytest.mark.parametrize("seed", range(60))
+def test_time_stops_and_distances_from_formulas_agree_with_the_naive_ledger(seed):
+    case, rng = Case(seed), np.random.default_rng([seed, 2])
+    formulas = {"loss": "0.5 * ts_std(abs(returns), 3)", "trailing": "atr(3) / close", "profit": "2 * atr(5) / close"}
+    case.stops = {name: f"min(0.5, {text})" for name, text in formulas.items() if rng.random() < 0.5}
+    tables = {name: qg.Formula(text)(case.panel()) for name, text in case.stops.items()}
+    case.stops["bars"] = tables["bars"] = int(rng.integers(1, 6))
+    case.weights = case.weights.where(case.weights.isna() | (rng.random(case.weights.shape) < 0.3), 0.15)
+    naive = Ledger(case.bars, 1e5, case.fill, delistings=case.delistings, stops=tables, **case.costs, **case.rules)
+    equity, positions = naive.run(case.weights)
+    result = case.run()
+    assert_allclose(result.equity, equity, rtol=1e-9)
+    assert_allclose(result.positions, positions, rtol=1e-7, atol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(60))
 def test_the_rules_of_china_and_india_agree_with_the_naive_ledger(seed):
     case = Case(seed)
     case.delistings, symbols = {}, ["600000.SH", "688001.SH", "830001.BJ", "688002.SH", "000001.SZ"]

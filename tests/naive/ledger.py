@@ -24,7 +24,7 @@ class Ledger:
     spread_bps: dict = field(default_factory=dict)
     cash_rate: float = 0.0
     margin_rate: float | None = None
-    stops: dict = field(default_factory=dict)  # loss, trailing, profit
+    stops: dict = field(default_factory=dict)  # as in Stops, where a distance may be a table
     lot_size: float = 0
     price_limit: float = 0.0
     shorts: bool = True
@@ -43,6 +43,7 @@ class Ledger:
         self.price = dict.fromkeys(self.symbols, 0.0)  # of one real share
         self.scale = dict.fromkeys(self.symbols, 1.0)
         self.entry, self.best = {}, {}  # adjusted prices, by open position
+        self.distances, self.age = {}, {}  # as of its entry; the closes that it has seen
         self.leaving, self.barred = {}, {}  # the last bar a stop was tried; the side that was stopped
         self.days = days = [moment.date() for moment in close.index]
         equity, positions = [], []
@@ -56,7 +57,10 @@ class Ledger:
             self.apply_actions(t)
             decided = t if self.fill == "same_close" else t - 1
             targets = weights.iloc[decided].dropna().to_dict() if decided >= 0 else {}
+            for symbol, known in self.distances.items():
+                self.distances[symbol] = self.distances_at(t - 1, symbol) | known
             solvent = self.trade_bar(t, targets)
+            self.age = {symbol: age + (self.at("close", t, symbol) > 0) for symbol, age in self.age.items()}
             equity.append(self.equity())
             positions.append(list(self.shares.values()))
             if not solvent or equity[-1] <= 0:
@@ -65,6 +69,8 @@ class Ledger:
 
     def trade_bar(self, t, targets):
         self.watch_stops(t, "open")
+        if self.fill == "next_open":
+            self.stop_in_time(t, "open")
         if targets and self.fill == "next_open" and not self.rebalance(t, "open", targets):
             return False
         self.watch_stops(t, "close")
@@ -77,7 +83,23 @@ class Ledger:
             targets = {symbol: max(weight, 0) for symbol, weight in targets.items()}
             for symbol in [s for s in self.symbols if self.shares[s] < 0 and self.at("close", t, s) > 0]:
                 self.close_out(t, "open" if self.fill == "next_open" else "close", symbol)
+        if self.fill != "next_open":
+            self.stop_in_time(t, "close")
         return not targets or self.fill == "next_open" or self.rebalance(t, "close", targets)
+
+    def distances_at(self, t, symbol):
+        """Those that have a value by this bar."""
+        tables = {
+            name: each[symbol].iloc[: t + 1].dropna() for name, each in self.stops.items() if hasattr(each, "iloc")
+        }
+        known = {name: values.iloc[-1] for name, values in tables.items() if len(values)}
+        return {name: each for name, each in self.stops.items() if name not in tables} | known
+
+    def stop_in_time(self, t, name):
+        for symbol in [s for s in self.symbols if self.shares[s] and s not in self.leaving and self.at(name, t, s) > 0]:
+            if self.age[symbol] >= self.distances[symbol].get("bars", math.inf):
+                self.barred[symbol] = math.copysign(1, self.shares[symbol])
+                self.stop(t, symbol, self.at(name, t, symbol), name)
 
     def watch_stops(self, t, name):
         """Look at the open alone, or at the range that ends in the close."""
@@ -86,10 +108,10 @@ class Ledger:
             span = [price] if name == "open" else [self.at("low", t, symbol), self.at("high", t, symbol)]
             worst, best = sorted(side * each for each in span)[0], sorted(side * each for each in span)[-1]
             floor = max(
-                side * self.entry[symbol] * (1 - side * self.stops.get("loss", math.inf)),
-                side * self.best[symbol] * (1 - side * self.stops.get("trailing", math.inf)),
+                side * self.entry[symbol] * (1 - side * self.distances[symbol].get("loss", math.inf)),
+                side * self.best[symbol] * (1 - side * self.distances[symbol].get("trailing", math.inf)),
             )
-            ceiling = side * self.entry[symbol] * (1 + side * self.stops.get("profit", math.inf))
+            ceiling = side * self.entry[symbol] * (1 + side * self.distances[symbol].get("profit", math.inf))
             level = floor if worst <= floor else ceiling if best >= ceiling else None
             if symbol in self.leaving:
                 if self.leaving[symbol] < t:
@@ -100,9 +122,9 @@ class Ledger:
             if name == "close":
                 self.best[symbol] = side * max(side * self.best[symbol], best)
 
-    def stop(self, t, symbol, price):
+    def stop(self, t, symbol, price, name="open"):
         last, self.price[symbol] = self.price[symbol], price * self.scale[symbol]
-        self.close_out(t, "open", symbol)
+        self.close_out(t, name, symbol)
         self.price[symbol], self.leaving[symbol] = last, t
 
     def close_out(self, t, name, symbol):
@@ -235,6 +257,8 @@ class Ledger:
             self.bought_today[symbol] += max(self.shares[symbol] - max(before, 0), 0)
             if before * self.shares[symbol] <= 0:
                 self.entry[symbol] = self.best[symbol] = self.at(name, t, symbol)
+                self.distances[symbol] = self.distances_at(t - (self.fill != "same_close"), symbol)
+                self.age[symbol] = 0
                 self.leaving.pop(symbol, None)
         return True
 
