@@ -16,7 +16,7 @@ from quantgen.cli.options import HOLIDAYS, TRADING_DAYS, Pause, Store, StoreMark
 from quantgen.cli.scripts import run_script
 from quantgen.data import Market, append
 from quantgen.data.exchanges import market_of
-from quantgen.data.ingest.currencies import currency_of, major, quote_of
+from quantgen.data.ingest.currencies import major, quote_of
 from quantgen.data.markets import to_timestamp
 from quantgen.data.store import read_store
 from quantgen.data.updates import check_folder
@@ -61,7 +61,8 @@ def update(
     wanted = list(dict.fromkeys([symbol.upper() for symbol in symbols or ()] or [*closes, *earlier.missing]))
     if not wanted:
         raise InputError(f"The store {store} is empty, so name the symbols to download.")
-    exchange = stored.market if stored.market_stated else market_of({*closes, *wanted}, currency_of(stored.quotes))
+    stated = stored.states_currency
+    exchange = stored.market if stored.market_stated else market_of({*closes, *wanted}, currency_known=stated)
     days = {"holidays": days_of(holidays), "trading_days": days_of(trading_days)}
     if exchange is None and any(days.values()):
         raise InputError("--holidays and --trading-days add to a market's calendar, so they need --market.")
@@ -79,7 +80,8 @@ def update(
     replies, failures, missing = download(starts, pause)
 
     currencies = Counter(major(quote)[0] for _, quote in replies.values())
-    currency = currency_of(stored.quotes) or max(currencies, key=currencies.__getitem__, default="")
+    commonest = max(currencies, key=currencies.__getitem__, default="")
+    currency = major(next(iter(stored.quotes.values()), commonest))[0]
     recent, whole = {}, {}
     for symbol, (reply, quote) in replies.items():
         try:

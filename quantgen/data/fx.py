@@ -7,12 +7,13 @@ from numbers import Real
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from quantgen.data.bar_ends import DAY, BarEnds
 from quantgen.data.ingest.currencies import major, quote_of
 from quantgen.data.ingest.stamps import DAYS, dated_rates, in_zone, stamps_of, without_repeats, zone_of
 from quantgen.errors import DataError, listing
-from quantgen.tables import File, read_tables
+from quantgen.tables import File, Table, read_tables
 from quantgen.tables.headers import DATE, TIME
 from quantgen.tables.issues import Issues
 
@@ -21,11 +22,15 @@ _NAMES = {
     "time": TIME,
     "currency": "currencycode ccy crncy curr pair currencypair symbol ticker code wahrung waehrung devise 币种 货币",
     "rate": "fxrate exchangerate fx close adjclose price value mid kurs 汇率",
+    "base": "basecurrency baseccy from fromcurrency",
+    "quote": "quotecurrency quoteccy to tocurrency target targetcurrency counter",
 }
-_CODE = "USD[TC]|[A-Z]{3}"
+_CODE = "USD[TC]|(?!CCY|FCY|LCU|CUR)[A-Z]{3}"
 _PAIR = re.compile(rf"({_CODE})(?:\W*|_|[\W_]TO[\W_])({_CODE})(?:=X| CURNCY)?")
 _PER = re.compile(r"([A-Z]*?)[\W_]*PER[\W_]*([A-Z]+)")
 _ALWAYS = pd.Timestamp("1800-01-01")
+# One of the first has never been worth 3 of the second.
+_SMALL, _LARGE = "JPY KRW HKD CNY CNH INR SEK NOK DKK TWD HUF CZK IDR CLP THB", "USD USDT EUR GBP CHF CAD AUD"
 _STALE = pd.Timedelta(days=7)
 
 
@@ -41,7 +46,7 @@ def read_fx(file: File, issues: Issues) -> pd.DataFrame:
         file = replace(file, source={**source, **pegs})
     parts = []
     for table in read_tables(file, _NAMES, issues):
-        rows, header = dated_rates(table, "currency", days=True)
+        rows, header = dated_rates(_with_pairs(table), "currency", days=True)
         pairs = {name: _pair(name, header, table.file) for name in rows["name"].unique()}
         named = pd.DataFrame(list(pairs.values()), list(pairs), ["currency", "counter", "base"], dtype="str")
         parts.append(rows.join(named, on="name").drop(columns="name"))
@@ -56,6 +61,11 @@ def fx_records(rates: pd.DataFrame, moments: pd.DatetimeIndex, account: str) -> 
     named = {"counter": account, "base": account}
     parts = [pd.DataFrame(stamps_of(moments) | named | {"currency": c, "rate": rates[c].to_numpy()}) for c in rates]
     return pd.concat(parts, ignore_index=True).dropna()
+
+
+def counted_in(records: pd.DataFrame, account: str) -> pd.DataFrame:
+    """The records with this currency as the counter wherever they name none."""
+    return records.assign(counter=records["counter"].replace("", account))
 
 
 def account_currency(records: pd.DataFrame, held: Collection[str], issues: Issues) -> str:
@@ -85,7 +95,13 @@ def rates_at(records: pd.DataFrame, ends: BarEnds, account: str, held: Collectio
             f"fx= gives {row.rate:g} for {account}, the account's own currency, so its rates are in another. Name its "
             f"columns as pairs, such as {account}USD, or pass that other one as currency=."
         )
-    records = records.assign(counter=records["counter"].replace("", account))
+    records = counted_in(records, account)
+    small = records["currency"].isin(_SMALL.split()) & records["counter"].isin(_LARGE.split())
+    for row in records[small & (records["rate"] > 3)].itertuples():
+        raise DataError(
+            f"fx= says that 1 {row.currency} is {row.rate:g} {row.counter}, which is the wrong way round. Name that "
+            f"series {row.counter}{row.currency}, or give its inverse."
+        )
     turned = records.assign(currency=records["counter"], counter=records["currency"], rate=1 / records["rate"])
     both = pd.concat([turned, records], ignore_index=True)  # so that a rate as it was given wins a tie
     quoted = {pair: _last_known(rows, ends) for pair, rows in both.groupby(["currency", "counter"])}
@@ -109,7 +125,7 @@ def rates_at(records: pd.DataFrame, ends: BarEnds, account: str, held: Collectio
             f"fx= has no rates between {listing(lacking)} and {account}, the account's currency. "
             f"It has: {listing(sorted(set(both['currency'])), 12)}."
         )
-    return pd.DataFrame(rates, ends.dates)
+    return pd.DataFrame(rates, pd.DatetimeIndex(ends.dates, freq=None, name="date"))
 
 
 def _last_known(rows: pd.DataFrame, ends: BarEnds) -> tuple[np.ndarray, pd.Timestamp]:
@@ -126,12 +142,29 @@ def _last_known(rows: pd.DataFrame, ends: BarEnds) -> tuple[np.ndarray, pd.Times
     return np.append(np.nan, rows["rate"].to_numpy()[order])[places], rows["time"].max().normalize()
 
 
+def _with_pairs(table: Table) -> Table:
+    """Join two columns of currencies, such as base and quote, into one of pairs."""
+    roles = table.roles()
+    sides = [
+        roles[role] for role in ("base", "currency", "quote") if role in roles and table.kind(roles[role]) == "word"
+    ]
+    if len(sides) != 2:
+        return table
+    one, other = (pd.Series(table.symbols(column)).astype("str") for column in sides)
+    rest = [column for column in range(len(table.names)) if column not in sides]
+    columns = [
+        *(table.columns[column] for column in rest),
+        pa.array((one + "/" + other).to_numpy(object), from_pandas=True),
+    ]
+    return replace(table, names=[*(table.names[column] for column in rest), "currency"], columns=columns)
+
+
 def _pair(name: str, header: str, file: str) -> tuple[str, str, str]:
     """The currency, its counter and the base that a series' name and the header over its rates spell."""
     text = quote_of(name) or ""
     if major(text)[1] != 1:
         raise DataError(f"{file}: give the rates of {major(text)[0]}, not of {name}. Minor units follow from them.")
-    for spelled in (text, header.upper()):
+    for spelled in (text, re.sub(r"^(?:RATE)?[\W_]*(?:IN|TO)[\W_]+(\w+)", r"\1 PER UNIT", header.upper())):
         per, pair = _PER.fullmatch(spelled), _PAIR.fullmatch(spelled)
         above, below = (part if re.fullmatch(_CODE, part) else "" for part in (per.groups() if per else ("", "")))
         if above and below:

@@ -368,6 +368,8 @@ def _read_for(folder: Path, incoming: Dataset) -> Dataset:
 
 def _merge_tables(old: Dataset, incoming: Dataset) -> tuple[Dataset, list[pd.DataFrame]]:
     """The stored dataset with the new attached tables, each left as the same object if it does not change."""
+    if old.currency and incoming.currency not in (None, old.currency):
+        raise DataError(f"The store's account is in {old.currency}. Pass currency={incoming.currency!r} to qg.load.")
     tables: dict[str, Any] = {}
     revised = []
     for name in TABLES:

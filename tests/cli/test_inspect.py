@@ -29,3 +29,14 @@ def test_it_prints_what_was_read_and_the_issues(tmp_path):
 def test_an_error_names_the_flag_that_settles_it(tmp_path):
     error = run(write(tmp_path, "date,close\n03/04/2024,1\n")).exception
     assert error.__notes__ == ["On the command line: --date-format."]
+
+
+def test_it_counts_instruments_and_rolls(tmp_path):
+    rows = "date,contract,expiry,close\n2024-03-13,H4,2024-03-15,100\n2024-03-13,M4,2024-06-21,101\n"
+    rows += "2024-03-12,H4,2024-03-15,99\n2024-03-14,M4,2024-06-21,102\n"
+    terms = write(tmp_path, "symbol,multiplier,currency\nDAX,25,EUR\n", "terms.csv")
+    rates = write(tmp_path, "date,EURUSD\n2024-03-12,1.09\n", "rates.csv")
+    result = run(
+        write(tmp_path, rows, "DAX.csv"), "--instruments", terms, "--rolls", 2, "--fx", rates, "--currency", "USD"
+    )
+    assert "Instruments: future (1)\nAccount in USD, with rates for EUR\nRolls: 1\n" in result.output

@@ -57,3 +57,6 @@ def assert_same_panel(actual, expected):
     for part in ("universe", "sectors"):
         ours, theirs = getattr(actual, part), getattr(expected, part)
         assert ours is theirs is None or ours.equals(theirs)
+    assert actual.currency == expected.currency
+    for part in ("instruments", "rolls", "funding", "fx"):
+        pd.testing.assert_frame_equal(getattr(actual, part), getattr(expected, part), check_exact=True, obj=part)

@@ -105,12 +105,27 @@ def write_store():
     qg.data.append("store", bars.assign(currency="USD"), market="us", trading_days="2030-01-05", sectors=sectors)
     with pytest.warns(qg.QuantgenWarning, match="revised"):
         qg.data.append("store", bars.tail(1).assign(volume=1234.0))
+    days = pd.to_datetime(["2023-01-03", "2023-01-04", "2023-01-05"])
+    coin = pd.DataFrame({"date": days, "symbol": "COIN", "close": [20.0, 21, 22]})
+    qg.data.append(
+        "derivatives",
+        [coin, coin.assign(symbol="OIL", close=[80.0, 84, 85], contract=["G3", "H3", "H3"])],
+        instruments={"OIL": {"multiplier": 1000, "currency": "EUR"}, "COIN": {"currency": "USD"}},
+        rolls=[{"symbol": "OIL", "time": days[0], "to_contract": "H3", "from_price": 80, "to_price": 82}],
+        funding=[{"symbol": "COIN", "time": "2023-01-04 08:00:00.003Z", "rate": 0.0001}],
+        fx=pd.DataFrame({"EUR": [1.05, 1.06, 1.07]}, days),
+        currency="USD",
+    )
 
 
 def read_store():
     stored, revisions = qg.load("store"), qg.data.revisions("store")
     qg.data.append("store", table("prices").query("'2023-01-10' < date < '2023-01-12' and symbol < 'SIM0003'"))
     facts = {"market": stored.market.name, "sectors": stored.sectors, "appended": qg.load("store")["close"].tail(2)}
+    if Path("derivatives").exists():
+        mixed = qg.load("derivatives")
+        tables = {name: getattr(mixed, name) for name in ("instruments", "rolls", "funding", "fx", "currency")}
+        facts["derivatives"] = tables | {"close": mixed["close"]}
     return {name: stored[name] for name in ("close", "volume")} | facts | {"revisions": revisions[["old", "new"]]}
 
 

@@ -42,11 +42,18 @@ def label_columns(table: Table) -> dict[str, int]:
 
 def read_labels(table: Table, columns: Mapping[str, int]) -> dict[str, np.ndarray]:
     """Those columns' cells: text, and days for the expiry."""
-    labels = {name: np.asarray(table.symbols(at), object) for name, at in columns.items() if name != "expiry"}
+    labels = {name: contract_names(table, at) for name, at in columns.items() if name != "expiry"}
     if "expiry" in columns and table.kind(columns["expiry"]) != "empty":
         times = table.times(columns["expiry"])
         labels["expiry"] = pd.DatetimeIndex(times.wall).normalize().to_numpy()[times.codes]
     return labels
+
+
+def contract_names(table: Table, column: int) -> np.ndarray:
+    """A column of contracts as text. 202406 may have been saved as a number: 202406.0 or 202,406."""
+    cells = table.symbols(column)
+    names = [re.sub(r"^(\d{3})[,. ']?(\d{3})(?:[.,]0+)?$|^(\d+)\.0$", r"\1\2\3", name) for name in cells.categories]
+    return np.array([*names, None], object)[cells.codes]
 
 
 def set_apart(

@@ -12,12 +12,13 @@ from quantgen.data.ingest.contracts import KEYS, LABELS
 from quantgen.data.ingest.currencies import as_quoted
 from quantgen.data.ingest.records import Dataset, Prices, carried_forward, cells
 from quantgen.data.ingest.roll_rules import follow_rule, in_order, with_carry
-from quantgen.data.ingest.rolls import held_by_table, placed_by_contract, placed_by_time
+from quantgen.data.ingest.rolls import held_by_table, in_sequence, placed_by_contract, placed_by_time
 from quantgen.data.ingest.stamps import DAYS, in_zone
 from quantgen.data.ingest.terms import FUTURE, STOCK
 from quantgen.data.panel import ROLL_SIDES, describe_time
 from quantgen.errors import DataError, listing, suggestion
 from quantgen.tables.issues import Issues
+from quantgen.tables.table import symbol_text
 
 _NO_FIELDS = {*KEYS, *LABELS, "rank", "delivery"}
 
@@ -54,8 +55,10 @@ def with_held_contracts(dataset: Dataset, prices: Prices, kinds: pd.Series, issu
     named = {} if dataset.contracts is None else dict(iter(dataset.contracts.groupby("symbol")))
     rolled, held = [], []
     for symbol in kinds.index[(kinds == FUTURE) | kinds.index.isin(list(named))]:
-        column, rolls = prices.symbols.get_loc(symbol), table[table["symbol"] == symbol]
+        column, rolls = prices.symbols.get_loc(symbol), in_sequence(table[table["symbol"] == symbol])
         bars = pd.DataFrame({"symbol": symbol, "date": prices.dates, "close": fields["close"][:, column]}).dropna()
+        if "contract" in fields and not np.isnan(fields["contract"][:, column]).all():
+            named[symbol] = _with_numbered(named.get(symbol), bars, fields, column)
         if symbol in named:
             rows = _traded_rows(named[symbol], bars, issues)
             bars, rolls = _held_rows(rows, rolls, dataset, issues)
@@ -67,6 +70,7 @@ def with_held_contracts(dataset: Dataset, prices: Prices, kinds: pd.Series, issu
         rolls = (placed_by_contract if "contract" in bars else placed_by_time)(bars, rolls, issues)
         rolled.append(rolls)
         held.append(_stretches(bars, rolls))
+    fields = {name: values for name, values in fields.items() if name not in LABELS or not np.isnan(values).all()}
     if not held:
         return replace(prices, fields=fields), Held()
     rolls = pd.concat(rolled).sort_values(["date", "symbol"], kind="stable", ignore_index=True)
@@ -148,13 +152,23 @@ def _as_traded(prices: Prices, derivative: np.ndarray, issues: Issues) -> dict[s
 
 
 def _stated_rolls(dataset: Dataset, prices: Prices) -> pd.DataFrame:
-    """The table of rolls in order of time, on the clock of the prices."""
+    """The table of rolls on the clock of the prices."""
     if (table := dataset.rolls) is None:
         types = {"symbol": "str", "time": prices.dates.dtype, "whole_day": "bool", **ROLL_SIDES}
         return pd.DataFrame(columns=list(types)).astype(types)
     times = in_zone(table, prices.dates.tz or (dataset.market.timezone if dataset.market else "UTC"))
     times = times if prices.dates.tz else times.tz_localize(None)
-    return table.assign(time=times, whole_day=table["clock"] == DAYS).sort_values("time", kind="stable")
+    return table.assign(time=times, whole_day=table["clock"] == DAYS).reset_index(drop=True)
+
+
+def _with_numbered(
+    rows: pd.DataFrame | None, bars: pd.DataFrame, fields: dict[str, np.ndarray], column: int
+) -> pd.DataFrame:
+    """A symbol's rows, and those whose contracts came as a field of numbers: from a wide table, or an older store."""
+    own = bars.assign(**{name: values[bars.index, column] for name, values in fields.items() if name != "expiry"})
+    own = own.dropna(subset="contract")
+    labels = {name: own[name].map(symbol_text, na_action="ignore").astype("str") for name in LABELS if name in own}
+    return pd.concat([rows, own.assign(**labels)], ignore_index=True).drop_duplicates(KEYS)
 
 
 def _traded_rows(rows: pd.DataFrame, unnamed: pd.DataFrame, issues: Issues) -> pd.DataFrame:

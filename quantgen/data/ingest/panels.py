@@ -70,11 +70,12 @@ def _with_terms(dataset: Dataset, panel: Panel, fields: dict[str, np.ndarray]) -
     if records.rolls is not None:
         rows, columns = cells(~np.isnan(fields["close"]) & derivatives(panel))
         labels = held_contracts(panel, rows, columns)
-        at = rows[labels != ""], columns[labels != ""]
+        named = ~np.isin(columns, columns[labels == ""])
+        at = rows[named], columns[named]
         place = {
             "symbol": panel.symbols[at[1]],
             "date": dates[at[0]],
-            "contract": pd.array(labels[labels != ""], "str"),
+            "contract": pd.array(labels[named], "str"),
         }
         contracts = pd.DataFrame(place | {name: values[at] for name, values in fields.items() if name != "raw_close"})
         fields = Prices(dates, panel.symbols, fields).only(~panel.symbols.isin(contracts["symbol"].unique())).fields

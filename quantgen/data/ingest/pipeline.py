@@ -13,7 +13,7 @@ from quantgen.data.actions import read_actions
 from quantgen.data.exchanges import market_of
 from quantgen.data.fundamentals import read_fundamentals
 from quantgen.data.funding import read_funding
-from quantgen.data.fx import read_fx
+from quantgen.data.fx import counted_in, read_fx
 from quantgen.data.ingest.assembly import assemble
 from quantgen.data.ingest.building import build_panel
 from quantgen.data.ingest.contracts import set_apart
@@ -111,6 +111,8 @@ def read_dataset(request: Request, issues: Issues, *, intraday: bool = False, kn
         dataset = read_store(folder, request.market) if folder else dataset_of(file.source)
         if stated.market_stated and not folder:
             dataset = replace(dataset, market=stated.market)
+        if dataset.fx is not None and dataset.currency:  # they stay the rates of that account, whichever is named now
+            dataset = replace(dataset, fx=counted_in(dataset.fx, dataset.currency))
         dataset = replace(dataset, **terms)
     elif file.source is None:
         dataset = stated

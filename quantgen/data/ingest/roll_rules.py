@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from quantgen.data.ingest.contracts import delivery_years
-from quantgen.errors import DataError, InputError
+from quantgen.errors import DataError, InputError, listing
 from quantgen.tables.headers import key, role_of
 from quantgen.tables.issues import Issues
 
@@ -33,8 +33,14 @@ def in_order(rows: pd.DataFrame, issues: Issues) -> pd.DataFrame:
     first = rows.groupby("contract")[[name for name in ("date", "expiry") if name in rows]].first()
     expiry = first.get("expiry", pd.Series(pd.NaT, first.index, "datetime64[us]"))
     years = (expiry - pd.Timestamp(0)) / pd.Timedelta(days=365.25)
-    if years.isna().any():
-        years = pd.Series(delivery_years(first.index.to_series(), first["date"]), first.index)
+    spelled = pd.Series(delivery_years(first.index.to_series(), first["date"]), first.index)
+    roots = first.index.to_series().str.extract(r"^(\D*)", expand=False).str.upper()
+    for _, rivals in roots[roots.groupby(spelled).transform("nunique") > 1].groupby(spelled):
+        raise DataError(
+            f"{rows['symbol'].iloc[0]} has {listing(rivals.index)} for one month, which look like contracts of "
+            "different futures. Add a column symbol that tells them apart."
+        )
+    years = spelled if years.isna().any() else years
     if years.isna().any():
         detail = f"{years.index[years.isna()][0]} spells no month; add a column expiry"
         issues.add("contract order", "by first bar, then name", detail, symbol=rows["symbol"].iloc[0])

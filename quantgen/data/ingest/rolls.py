@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from quantgen.data.bar_ends import usual_spacing
+from quantgen.data.ingest.contracts import contract_names
 from quantgen.data.ingest.stamps import stamped_rows, without_repeats
 from quantgen.data.panel import ROLL_SIDES, describe_time
 from quantgen.errors import DataError
@@ -33,6 +34,17 @@ def read_rolls(file: File, issues: Issues) -> pd.DataFrame:
     rolls = pd.concat(parts or [pd.DataFrame()], ignore_index=True).reindex(columns=list(types)).astype(types)
     rolls = rolls.fillna({"from_contract": "", "to_contract": ""})
     return without_repeats(rolls, rolls[["symbol", "time", "from_contract"]], "rolls")
+
+
+def in_sequence(rolls: pd.DataFrame) -> pd.DataFrame:
+    """One symbol's rolls in order of time, and those of one time so that each starts where another has led."""
+    steps = pd.Series(0, rolls.index)
+    for _, tied in rolls[rolls["time"].duplicated(keep=False)].groupby("time"):
+        source, contracts = dict(zip(tied["to_contract"], tied["from_contract"], strict=True)), tied["from_contract"]
+        for _ in range(len(tied)):
+            contracts = contracts.map(source)
+            steps[tied.index] += contracts.notna()
+    return rolls.assign(step=steps).sort_values(["time", "step"], kind="stable").drop(columns="step")
 
 
 def rolls_before(dates: pd.DatetimeIndex, rolls: pd.DataFrame) -> np.ndarray:
@@ -132,10 +144,9 @@ def _records(table: Table) -> pd.DataFrame:
     if not roles.keys() & {"to_contract", "to_price"}:
         raise table.lacks("to_contract")
     table, rows = stamped_rows(table.named(roles["symbol"]) if "symbol" in roles else table, days=True)
-    rows["symbol"] = table.name
-    for role in roles.keys() & {"symbol", *ROLL_SIDES}:
-        is_price = role.endswith("price")
-        rows[role] = table.numbers(roles[role]) if is_price else np.asarray(table.symbols(roles[role]), object)
+    rows["symbol"] = np.asarray(table.symbols(roles["symbol"]), object) if "symbol" in roles else table.name
+    for role in roles.keys() & ROLL_SIDES.keys():
+        rows[role] = table.numbers(roles[role]) if role.endswith("price") else contract_names(table, roles[role])
     return rows
 
 

@@ -19,8 +19,8 @@ DAYS, LOCAL, UTC = "day", "local", "utc"
 def stamped_rows(table: Table, *, days: bool) -> tuple[Table, pd.DataFrame]:
     """The rows that have a time, and their columns time and clock. With `days`, midnights throughout are bare days."""
     roles = table.roles()
-    found = [roles[role] for role in ("time", "date") if role in roles and table.clock_column(-1) != roles[role]]
-    if len(found) == 2 and table.kind(found[0]) == "empty":
+    found = [roles[role] for role in ("time", "date") if role in roles]
+    if len(found) == 2 and (table.clock_column(found[1]) == found[0] or table.kind(found[0]) == "empty"):
         del found[0]
     found = found or table.spare_dates(())[:1]
     if not found:
@@ -62,6 +62,8 @@ def dated_rates(table: Table, label: str, *, days: bool) -> tuple[pd.DataFrame, 
     ]
     if label in roles:
         table.issues.add("no symbol", "dropped", file=table.file, row=table.rows[parts[0]["name"].isna()])
+    if roles.keys() & {label, "rate"}:  # in a wide table, an empty cell is only another series' time
+        table.issues.add("missing rate", "dropped", file=table.file, row=table.rows[parts[0]["rate"].isna()])
     return pd.concat(parts).dropna().astype({"name": "str"}), table.names[numeric[0]] * (len(numeric) == 1)
 
 
