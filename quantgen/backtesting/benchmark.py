@@ -13,7 +13,7 @@ from quantgen.data.alignment import compounded_between, days_of, paired_closes
 from quantgen.data.bar_ends import DAY, BarEnds, bar_ends, usual_spacing
 from quantgen.data.delistings import delistings_of, new_listings
 from quantgen.data.index_weights import benchmark_weights
-from quantgen.data.ingest.pipeline import series_of
+from quantgen.data.ingest.panels import series_of
 from quantgen.data.instruments import derivatives, exchange_rates
 from quantgen.data.panel import describe_time, last_days
 from quantgen.data.price_vetoes import suspects_of

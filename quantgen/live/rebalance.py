@@ -196,8 +196,7 @@ class Rebalance:
             yield from targets.doubt_rule(self.strategy, work.scores, self.venue, bar, work.remarks)
             for number, part in enumerate(targets.parts_of(self.strategy), 1):
                 readers.append(Reader(self.scorer.signal_in_force(part, number), bar, work.scores[number - 1][bar]))
-                sold = (work.trades.shares * book.shares < 0) & (work.trades.targets == 0)
-                holes = price_checks.doubt_holes(panel, readers[-1], sold)
+                holes = price_checks.doubt_holes(panel, readers[-1], book.shares != 0)
                 yield from (doubt for doubt in holes if not self._was_suspended(doubt))
         found = price_checks.suspects(panel, self.market, names, limits)
         found = [each for each in found if each.doubt.vouch not in vouched]

@@ -99,7 +99,7 @@ def test_a_trade_before_the_first_rate_is_an_error_that_names_it():
 
 
 def test_a_holiday_sells_nothing_and_only_delays_a_rebalance():
-    panel = load(table(**{"KO": [60] * 6, "SAP.DE": [170, NAN, 170, NAN, 170, 170]}))
+    panel = load(table(**{"KO": [60] * 6, "SAP.DE": [170, NAN, 170, NAN, 170, 170]}), market="none")
     daily = qg.backtest(qg.Strategy("close", qg.TopK(1), costs=FREE), panel)
     assert daily.fills["symbol"].tolist() == ["SAP.DE"]
     weekly = qg.backtest(qg.Strategy({"KO": 0.5, "SAP.DE": 0.5}, rebalance="weekly", costs=FREE), panel)
@@ -139,7 +139,7 @@ def test_cash_dividends_need_records():
 
 def test_deposits_change_the_money_weighted_return_and_not_the_time_weighted(tmp_path):
     dates = pd.to_datetime(["2021-01-01", "2022-01-01", "2023-01-01"])
-    panel = qg.Panel({"close": pd.DataFrame({"A": [10, 20, 10.0]}, dates)})
+    panel = qg.Panel({"close": pd.DataFrame({"A": [10, 20, 10.0]}, dates)}, stamped="end")
     (tmp_path / "paid.csv").write_text("Paid in\n\nDate;Amount\n31.12.2021;2.000,00\n")
     for deposits in (pd.Series({"2022-01-01": 2000}), tmp_path / "paid.csv"):
         result = at_close({"A": 1}, panel, deposits=deposits)
@@ -158,10 +158,11 @@ def test_one_contract_through_every_real_roll_earns_the_change_in_the_back_adjus
     for own in terms.itertuples():
         rows = prices[prices["symbol"] == own.symbol]
         panel = load(rows, instruments=terms, rolls=rolls[rolls["symbol"] == own.symbol])
-        result = buy(panel, 1, 1e9, own.symbol, check=False)
+        result = buy(panel, 1, 10 * own.point_size * rows["price"].max(), own.symbol, check=False)
         known = rows.set_index("date")["adj_price"].dropna()
         earned = result.equity[known.index] - result.equity[known.index[0]]
-        assert_allclose(earned, (known - known.iloc[0]) * own.point_size, rtol=0, atol=1e-3, err_msg=own.symbol)
+        # The source rounds adj_price to eight decimals.
+        assert_allclose(earned / own.point_size, known - known.iloc[0], rtol=0, atol=2e-8, err_msg=own.symbol)
         assert (result.positions == 1).all(axis=None)
         rolled += (result.fills["reason"] == "roll").sum() / 2
     assert rolled == len(rolls) == 4937

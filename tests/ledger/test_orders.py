@@ -177,16 +177,16 @@ def test_orders_agree_with_backtrader_on_real_bars_but_where_it_guesses_the_path
         }
     theirs = backtrader_fills(bars, placed)
     differ = [number for number in placed if ours.get(number) != approx(theirs.get(number))]
-    print(len(placed), len(ours), len(theirs), len(differ))
+    assert len(ours) > 800
+    assert len(differ) < 10
     for number in differ:
-        order = placed[number][0][1]
-        print(
-            order,
-            ours.get(number),
-            theirs.get(number),
-            bars.iloc[number + 1 : number + 1 + order.bars].round(2).values.tolist(),
-        )
-    assert not differ
+        # A stop-limit whose stop was met, in a bar that closed beyond its limit. So the limit did trade afterwards,
+        # which backtrader believes only of a bar that closes on that side of its open.
+        (_, order), (bar, price) = placed[number][0], ours[number]
+        side, (first, close) = np.sign(order.quantity), bars.iloc[bar][["open", "close"]]
+        assert price == approx(order.limit)
+        assert side * close <= side * order.limit < side * order.stop
+        assert side * first < side * close
 
 
 def test_a_time_stop_counts_own_bars_and_waits_for_a_fresh_signal():

@@ -21,7 +21,7 @@ def ranked(window, k=2):
 
 
 def timed(window, k=2):
-    stops = qg.Stops(loss=0.02 * k) if k > 2 else None
+    stops = qg.Stops(loss=0.002 * k) if k > 2 else None
     return qg.Strategy(f"close > ts_mean(close, {window})", qg.OnChange(0.1 * k), stops=stops, costs=COSTS)
 
 

@@ -19,7 +19,6 @@ from quantgen.data.ingest.building import build_panel
 from quantgen.data.ingest.contracts import set_apart
 from quantgen.data.ingest.currencies import account_code, last_quotes, with_listed_units
 from quantgen.data.ingest.panels import dataset_of
-from quantgen.data.ingest.panels import series_of as series_of
 from quantgen.data.ingest.partial_bars import merge_latest_day
 from quantgen.data.ingest.prices import gather_bars
 from quantgen.data.ingest.qlib import indices_as_references, is_qlib_folder, read_qlib

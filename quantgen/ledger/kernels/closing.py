@@ -91,7 +91,7 @@ def close_position(
     held, one_share = exposure(i, price, account), share_value(i, price, account)
     most, block = market_takes(t, i, price, held < 0.0, halt, tape, terms, account, orders)
     order = -held
-    if most < abs(held):
+    if most < abs(held) * (1.0 - 1e-12):
         order = in_lots(-most if held > 0.0 else most, held, order_size(i, one_share, terms))
     if order != 0.0:
         deal = order, price, concession_at(t, i, order, price, tape, terms, account)

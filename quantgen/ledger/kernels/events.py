@@ -33,6 +33,7 @@ from quantgen.ledger.kernels.state import (
     Terms,
     Watch,
 )
+from quantgen.ledger.kernels.stops import is_grouped
 from quantgen.ledger.kernels.valuation import exposure, is_quote, paid_for, receive, settle, unit_value, worth
 
 # A vendor's adjusted closes are rounded, so their ratio to the traded ones wanders by this much with no action.
@@ -146,6 +147,7 @@ def _move_levels(i: int, old: float, new: float, events: Events, watch: Watch | 
             order[LIMIT], order[STOP] = order[LIMIT] * ratio + shift, order[STOP] * ratio + shift
     if watch is not None:
         watch.entry[i] = watch.entry[i] * ratio + shift
+        watch.peak[i] = watch.peak[i] if is_grouped(i, watch) else watch.peak[i] * ratio + shift
         watch.lower[i], watch.upper[i] = watch.lower[i] * ratio + shift, watch.upper[i] * ratio + shift
 
 

@@ -43,7 +43,7 @@ def _loss_level(entry: float, side: float, distance: float) -> float:
 
 
 @kernel(inline=True, allocates=False)
-def _is_grouped(i: int, watch: Watch) -> bool:
+def is_grouped(i: int, watch: Watch) -> bool:
     return len(watch.terms.groups) > 0 and watch.terms.groups[i] >= 0
 
 
@@ -51,8 +51,11 @@ def _is_grouped(i: int, watch: Watch) -> bool:
 def _tighten(i: int, watch: Watch) -> None:
     """Bring a position's levels in to those that its entry and its distances give."""
     side, entry, distances = watch.side[i], watch.entry[i], watch.distances
-    if side != 0.0 and not _is_grouped(i, watch):
-        fixed, trailing = _loss_level(entry, side, distances[LOSS, i]), _loss_level(entry, side, distances[TRAILING, i])
+    if side != 0.0 and not is_grouped(i, watch):
+        fixed, trailing = (
+            _loss_level(entry, side, distances[LOSS, i]),
+            _loss_level(watch.peak[i], side, distances[TRAILING, i]),
+        )
         favourable = _loss_level(entry, -side, distances[PROFIT, i])
         watch.lower[i] = max(watch.lower[i], max(fixed, trailing) if side > 0.0 else favourable)
         watch.upper[i] = min(watch.upper[i], favourable if side > 0.0 else min(fixed, trailing))
@@ -63,7 +66,8 @@ def arm_stop(known: int, i: int, price: float, account: Account, watch: Watch) -
     """Set the levels of a new position from its fill, before costs, and from the distances `known` at that bar."""
     side = np.float64(account.units[i] > 0.0) - np.float64(account.units[i] < 0.0)
     if side != watch.side[i]:
-        watch.side[i], watch.entry[i], watch.unfinished[i], watch.age[i], watch.peak[i] = side, price, 0, 0, 0.0
+        watch.side[i], watch.entry[i], watch.unfinished[i], watch.age[i] = side, price, 0, 0
+        watch.peak[i] = 0.0 if is_grouped(i, watch) else price
         watch.lower[i], watch.upper[i] = -np.inf, np.inf
         for kind in range(BARS + 1):
             watch.distances[kind, i] = watch.terms.distances[
@@ -157,10 +161,10 @@ def stop_within_bar(
             price = level if watch.unfinished[i] == 0 and lowest <= level <= highest else close
             if price == price and (watch.unfinished[i] == 0 or watch.stopped_bar[i] < t):
                 _stop(t, i, price, _trigger(i, is_loss, watch), tape, terms, account, orders, watch, records)
-        if stops.trails and watch.distances[TRAILING, i] > 0.0 and not _is_grouped(i, watch):
-            raised, lowered = moved(high, -watch.distances[TRAILING, i]), moved(low, watch.distances[TRAILING, i])
-            watch.lower[i] = choose((watch.side[i] > 0.0) & (raised > watch.lower[i]), raised, watch.lower[i])
-            watch.upper[i] = choose((watch.side[i] < 0.0) & (lowered < watch.upper[i]), lowered, watch.upper[i])
+        best = high if watch.side[i] > 0.0 else low
+        if stops.trails and watch.side[i] * (best - watch.peak[i]) > 0.0 and not is_grouped(i, watch):
+            watch.peak[i] = best
+            _tighten(i, watch)
 
 
 @kernel(allocates=False)
