@@ -1,7 +1,7 @@
 """The benchmarks under each heading of docs/studies/benchmarks.md."""
 
 SECTIONS = {
-    "Backtests": ["backtest", "stops", "rule", "sweep", "process"],
+    "Backtests": ["backtest", "stops", "rule", "futures", "sweep", "process"],
     "Signals": ["operators", "rank_ic", "alpha158"],
     "Loading": ["load"],
     "Ten times the size": ["scale"],

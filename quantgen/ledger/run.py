@@ -252,6 +252,8 @@ class Ledger:
             )
         else:
             levels = None if opening.levels is None else StopLevels._make(map(np.copy, opening.levels))
+            if levels is not None:
+                levels.age[:] -= priced(self.venue.panel)[first]  # that close is gone through again
             account = opening._replace(specs=specs).account()
         if account.specs is not None:
             events = self._events(account.specs, first, opening is None)

@@ -60,7 +60,7 @@ def doubt_holdings(
 
 
 def _resting(day: SavedDay, panel: Panel) -> np.ndarray:
-    """The shares in a run's limit and stop orders, by symbol and whatever their side."""
+    """The shares in a run's own orders, by symbol and whatever their side."""
     if (orders := day.table(RESTING)) is None:
         return np.zeros(len(panel.symbols))
     return orders["shares"].abs().groupby(orders["symbol"]).sum().reindex(panel.symbols, fill_value=0.0).to_numpy()

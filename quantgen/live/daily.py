@@ -202,9 +202,8 @@ def signal(
         if paper:
             stated = replay.holdings(market.timezone, notes) if replay else amended(stated, source=PAPER, cash=cash)
             cash = cash if stated.cash is None else stated.cash
-        book = before_splits(
-            open_book(panel, stated, cash, ledger.specs(-1), restrictions, notes), splits, previous, panel
-        )
+        book = open_book(panel, stated, cash, ledger.specs(-1), restrictions, notes)
+        book = book if paper else before_splits(book, splits, previous, panel)
         resting, fills = orders_table(NO_ORDERS, panel), None
         if replay:
             resting, fills = replay.open_orders(book.shares), replay.fills(book.shares)

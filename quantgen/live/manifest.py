@@ -252,11 +252,14 @@ def tables(
     if job.strategy.stops and job.strategy.stops.end_of_day:
         after = job.opening.shares + trades.shares
         closing = pd.DataFrame({"symbol": symbols, "held": after, "shares": -after, "type": "market on close"})
+        closing["reduce_only"] = True
         conditional = pd.concat([conditional, closing[after != 0]])
     orders = order_table(
         job.panel, job.opening, trades.shares, job.contracts, conditional if len(conditional) else None
     )
-    resting = orders_table(work.resting, job.panel).loc[lambda table: table["type"] != "market"]
+    resting = orders_table(work.resting, job.panel)
+    if len(resting):
+        snapshot["by_orders"] = trades.own / job.splits
     return {
         "targets.csv": targets[(trades.targets != 0) | (book.shares != 0)],
         "orders.csv": with_ids(orders, trade_date, job.strategy.title, issued),

@@ -30,7 +30,8 @@ class Trades:
         costs: fees and slippage, as the strategy's `Costs` foresee them.
         blocked: what is wanted and not ordered: symbol, shares and reason.
         locked, unsettled: the ledger's state once the orders have filled.
-        resting: the rows of a rule's orders that are open on the trade date. `shares` has the market orders among them.
+        resting: the rows of a rule's orders that are open on the trade date.
+        own: the part of `shares` that comes from the market orders among those.
     """
 
     targets: np.ndarray
@@ -40,6 +41,7 @@ class Trades:
     locked: np.ndarray
     unsettled: np.ndarray
     resting: np.ndarray = field(default_factory=NO_ORDERS.copy)
+    own: np.ndarray | float = 0.0
 
     @classmethod
     def none(cls, book: Book, locked: np.ndarray, unsettled: np.ndarray) -> "Trades":
@@ -92,7 +94,13 @@ def with_orders(trades: Trades, rows: np.ndarray, ledger: Ledger, book: Book) ->
     shares, blocked = trades.shares + own.shares, pd.concat([trades.blocked, own.blocked], ignore_index=True)
     targets = np.where(own.shares != 0, np.nan_to_num(book.worth(book.shares + shares)) / book.equity, trades.targets)
     return replace(
-        trades, targets=targets, shares=shares, costs=trades.costs + own.costs, blocked=blocked, resting=rows
+        trades,
+        targets=targets,
+        shares=shares,
+        costs=trades.costs + own.costs,
+        blocked=blocked,
+        resting=rows,
+        own=own.shares,
     )
 
 
@@ -125,15 +133,17 @@ def order_table(
 ) -> pd.DataFrame:
     """One row for each order, with a flip split in two, and without ids.
 
-    Only futures have the column contract, and only with `conditional` orders are there type, limit and stop.
+    Only futures have the column contract, and only with `conditional` orders those that say how they fill.
     """
     legs = pd.DataFrame({"symbol": panel.symbols, "held": book.shares, "shares": shares, "price": book.prices})
     if contracts is not None:
         legs = contracts.legs(legs)
     if conditional is not None:
         known = legs.drop_duplicates("symbol", keep="last").set_index("symbol").drop(columns=["held", "shares"])
-        own = conditional[["symbol", "held", "shares", "type", "limit", "stop"]].join(known, on="symbol")
-        legs = pd.concat([legs.assign(type="market"), own], ignore_index=True)
+        own = conditional[["symbol", "held", "shares", "type", "limit", "stop", "reduce_only"]].join(known, on="symbol")
+        legs = pd.concat(
+            [legs.assign(type="market", limit=np.nan, stop=np.nan, reduce_only=False), own], ignore_index=True
+        )
     legs = legs[legs["shares"] != 0].sort_values("symbol", kind="stable")
     held, shares = legs.pop("held").to_numpy(), legs.pop("shares").to_numpy()
     closing = np.clip(shares, -np.maximum(held, 0), -np.minimum(held, 0))

@@ -68,16 +68,21 @@ class Replay:
 
     @cached_property
     def _resting(self) -> pd.DataFrame:
-        """The limit and stop orders that it left open, in the shares of its close."""
+        """The rule's orders that it left open, in the shares of its close."""
         saved = self.day.table(RESTING)
         saved = orders_table(NO_ORDERS, self.panel) if saved is None else saved
-        return saved[saved["symbol"].isin(self.panel.symbols) & (saved["type"] != "market")]
+        return saved[saved["symbol"].isin(self.panel.symbols)]
+
+    @property
+    def _rebalanced(self) -> np.ndarray:
+        """The shares that it ordered for target weights and for stops."""
+        return self.day.column("ordered", self.panel) - self.day.column("by_orders", self.panel)
 
     @cached_property
     def _orders(self) -> pd.DataFrame:
-        """Those, then its market orders. What closes a position only reduces, since a stop may have come first."""
+        """Those, then its other orders. What closes a position only reduces, since a stop may have come first."""
         panel, split = self.panel, restated_since(self.day, self.panel)
-        held, ordered = (self.day.column(name, panel) * split for name in ("shares", "ordered"))
+        held, ordered = self.day.column("shares", panel) * split, self._rebalanced * split
         closing = np.clip(ordered, -np.maximum(held, 0), -np.minimum(held, 0))
         parts = [
             pd.DataFrame({"symbol": panel.symbols, "shares": shares, "bars": 1.0, "reduce_only": reduces})[shares != 0]
@@ -113,7 +118,7 @@ class Replay:
         columns, splits = panel.symbols.get_indexer(saved["symbol"]), splits_since(day, panel)
         worked, is_open = still_open(self.run.resting, len(saved), panel)
         unworked = in_new_shares(saved, panel, splits)
-        change = shares - (day.column("shares", panel) + day.column("ordered", panel)) * splits
+        change = shares - (day.column("shares", panel) + self._rebalanced) * splits
         sizes, sides = unworked["shares"].abs().to_numpy(), np.sign(unworked["shares"].to_numpy())
         before = pd.Series(sizes).groupby([columns, sides]).cumsum().to_numpy() - sizes
         left = sizes - np.clip(change[columns] * sides - before, 0, sizes)

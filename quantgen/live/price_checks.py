@@ -15,8 +15,11 @@ from quantgen.backtesting.engine import scores_of
 from quantgen.data import Market, Panel
 from quantgen.data.ingest.quality import nearest_split
 from quantgen.data.ingest.records import carried_forward, cells
+from quantgen.data.instruments import mixes_markets
 from quantgen.data.panel import adopt
 from quantgen.errors import listing
+from quantgen.ledger.events import listed
+from quantgen.ledger.market import ledger_prices, share_scales
 from quantgen.live.account import pauses_as_usual
 from quantgen.live.limits import Limits
 from quantgen.live.splits import is_split, recorded_splits
@@ -113,7 +116,8 @@ def doubt_holes(panel: Panel, reader: Reader, held: np.ndarray) -> Iterator[Doub
     named = panel.symbols.isin(reader.signal.parsed.symbols if isinstance(reader.signal, Formula) else [])
     # A held name without today's price, and a session without any, have checks of their own.
     names = (held & ~np.isnan(close[-1])) | named
-    holes = ~priced & np.logical_or.accumulate(priced) & priced.any(axis=1, keepdims=True) & names
+    holes = ~listed(panel)[: reader.bar + 1] & np.logical_or.accumulate(priced) & priced.any(axis=1, keepdims=True)
+    holes &= names
     if not holes.any() or _price_reach(reader.signal) is not None or pauses_as_usual(priced):
         return
     unscored = np.isnan(reader.scores) & ~named
@@ -166,7 +170,7 @@ def _rescalings(panel: Panel, columns: np.ndarray) -> Iterator[Suspect]:
     raw, close = panel.array("raw_close"), panel.array("close")
     if raw is close:
         return
-    scale = carried_forward(raw[:, columns] / close[:, columns])
+    scale = carried_forward(share_scales(panel, columns))
     steps = scale[:-1] / scale[1:]
     for before, at in zip(*cells(is_split(steps)), strict=True):
         bar, column, step = before + 1, columns[at], steps[before, at]
@@ -221,6 +225,8 @@ def _repeated_sessions(panel: Panel) -> Iterator[Suspect]:
 
 
 def _missing_sessions(panel: Panel, market: Market) -> Iterator[Suspect]:
+    if market.calendar == "24/5" and mixes_markets(panel):  # it knows none of the holidays that they all share
+        return
     days = panel.dates[~np.isnan(panel.array("close")).all(axis=1)]
     absent = pd.date_range(days[0], days[-1], unit=days.unit).difference(days)
     missing = absent[market.is_open(absent) & market.is_known(absent)]
@@ -232,7 +238,7 @@ def _missing_sessions(panel: Panel, market: Market) -> Iterator[Suspect]:
 
 def _partial_sessions(panel: Panel, market: Market, least: float) -> Iterator[Suspect]:
     """Bars after which too many names come back at once. They have no scores, so the others would be picked."""
-    priced = ~np.isnan(panel.array("close"))
+    priced = listed(panel)
     back = (np.logical_or.accumulate(priced) & ~priced)[:-1] & priced[1:]
     counts, totals = back.sum(axis=1), priced[1:].sum(axis=1)
     partial = (
@@ -248,7 +254,7 @@ def _partial_sessions(panel: Panel, market: Market, least: float) -> Iterator[Su
 def doubt_entries(panel: Panel, prices: np.ndarray, names: np.ndarray, max_jump: float | None) -> Iterator[Doubt]:
     """Entries that are far from every close, as one in another unit is. Their stops would be met at once."""
     for column in np.flatnonzero(names):
-        close = panel.array("close")[:, column]
+        close = ledger_prices(panel, "close")[:, column]
         off = prices[column] / np.clip(prices[column], np.nanmin(close), np.nanmax(close)) - 1
         if max_jump and abs(off) > max_jump:
             words = f"has an entry price {off:+.0%} from its nearest close in the data. Mend the holdings."

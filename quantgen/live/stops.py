@@ -175,7 +175,9 @@ def guard_book(
             f"No entry is known for {listing(panel.symbols[unknown])}, so the stops count from now. Give the holdings "
             "the columns entry_price and entry_date."
         )
-    peaks = previous.column("peak", panel) if previous else paper.levels.peak if paper and paper.levels else 0 * sides
+    peaks = paper.levels.peak if paper and paper.levels else 0 * sides
+    if previous is not None:
+        peaks = previous.column("peak", panel) * (previous.column("shares", panel) * sides > 0)
     entries = _as_stated(entries, book, panel, grown(book, previous, panel))
     guard = Guard.replay(ledger, entries, book.shares * np.nan_to_num(share_scale(panel)), peaks)
 

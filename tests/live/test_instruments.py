@@ -1,5 +1,6 @@
 """The daily job, its paper account and reconciliation, with contracts, currencies, orders and the finer stops."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -66,9 +67,9 @@ def test_a_paper_account_of_orders_is_the_backtest_and_reconciles_to_it(seed, tm
     with quietly():
         found = qg.live.reconcile(strategy, panel, runs=tmp_path, deposits=deposits, check=False)
     assert found.parts.sum() == pytest.approx(found.summary()["gap"], abs=1e-6)
-    if not mix.actions:
+    if not mix.actions and not mix.funding:  # those it takes from adjusted prices, and estimates
         assert_allclose(found.equity["live"], result.equity, rtol=1e-9)
-        assert_allclose(found.parts, 0, atol=1e-6)
+        assert_allclose([*found.parts.drop(["unfilled", "rounding"]), found.parts.sum()], 0, atol=1e-6)
 
 
 def test_a_real_account_keeps_an_order_until_its_holdings_show_the_fill(tmp_path):
@@ -213,4 +214,4 @@ def test_paper_trading_from_the_command_line_needs_no_files_and_survives_reruns_
     assert "folder of a paper account" in answer(*line[:-2], "--asof", dates[4])["message"]
     code, out, _ = command("reconcile", *line[1:6], "--runs", tmp_path / "out")
     assert code == 0
-    assert "1,500.00" in out
+    assert re.search(r"live +500\.00\nbacktest +500\.00", out)

@@ -52,9 +52,11 @@ class Terms(NamedTuple):
 
     @property
     def span_calendars(self) -> bool:
-        """Whether there is a future or a second currency, and so holidays that not all symbols keep."""
+        """Whether there is a future, a second kind or a second currency, and so holidays that not all symbols keep."""
         table = self.instruments
-        return table is not None and bool((table["kind"] == FUTURE).any() or table["currency"].nunique() > 1)
+        return table is not None and bool(
+            (table["kind"] == FUTURE).any() or table[["kind", "currency"]].nunique().max() > 1
+        )
 
 
 def read_instruments(file: File, issues: Issues) -> pd.DataFrame:
