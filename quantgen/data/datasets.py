@@ -6,12 +6,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from quantgen.data.ingest.pipeline import load
 from quantgen.data.markets import DateLike, Market, to_timestamp
 from quantgen.data.panel import Panel
 from quantgen.errors import MissingExtraError, check_number
 
-__all__ = ["simulate", "sp500"]
+__all__ = ["simulate", "simulate_futures", "sp500"]
 
+_SIMULATED = "Simulated data: no evidence of profit."
 _SECTORS = {
     "Consumer Discretionary": "BBY HD",
     "Consumer Staples": "KO PEP PG WMT",
@@ -75,8 +77,31 @@ def simulate(
     return Panel(
         {name: pd.DataFrame(values, dates, names, copy=False) for name, values in fields.items()},
         sectors=pd.Series([f"Sector {number + 1}" for number in sector_of], names),
-        notes=["Simulated data: no evidence of profit."],
+        notes=[_SIMULATED],
     )
+
+
+def simulate_futures(markets: int = 12, days: int = 2520, *, start: DateLike = "2010-01-04", seed: int = 0) -> Panel:
+    """Simulated closes of futures that roll each quarter, with planted trend and carry. Every third is in euros."""
+    for name, count in {"markets": markets, "days": days}.items():
+        check_number(name, count, at_least=2, whole=True)
+    rng, shape = np.random.default_rng(seed), (days, markets)
+    dates, names = pd.bdate_range(to_timestamp(start, "start"), periods=days), [f"FUT{at:02d}" for at in range(markets)]
+    risk = rng.uniform(0.05, 0.35, markets)
+    carry, trend = (0.4 * risk * _persistent_noise(rng, shape, 0.995) for _ in range(2))
+    moves = (carry + trend) / 252 + risk / 252**0.5 * rng.standard_normal(shape)
+    quarters = dates.to_period("Q")
+    is_last = np.append(quarters[1:] != quarters[:-1], False)
+    gaps = np.where(is_last[:, None], -carry / 4, 0.0)  # the next contract is cheaper by a quarter's carry
+    close = 100 * np.exp(np.cumsum(moves + gaps, axis=0) - gaps)
+    held, following = (np.repeat((quarters + ahead).strftime("%Y%m"), markets) for ahead in (1, 2))
+    rows = pd.DataFrame({"date": dates.repeat(markets), "symbol": np.tile(names, days), "close": close.ravel()})
+    rows["contract"], rows["forward_contract"], rows["carry_contract"] = held, following, following
+    rows["forward"] = rows["carry"] = (close * np.exp(-carry / 4)).ravel()
+    terms = pd.DataFrame({"symbol": names, "multiplier": 500, "margin": (risk / 4).round(2), "fee": 2, "spread": 0.02})
+    terms["currency"] = np.where(np.arange(markets) % 3 == 2, "EUR", "USD")
+    rates = pd.DataFrame({"EUR": 1.2 * np.exp(np.cumsum(rng.normal(0, 0.005, days)))}, dates)
+    return load(rows, instruments=terms, fx=rates, currency="USD", market="24/5").amended(notes=[_SIMULATED])
 
 
 def _persistent_noise(rng: np.random.Generator, shape: tuple[int, int], memory: float) -> np.ndarray:

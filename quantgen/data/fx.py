@@ -104,17 +104,19 @@ def rates_at(records: pd.DataFrame, ends: BarEnds, account: str, held: Collectio
         )
     turned = records.assign(currency=records["counter"], counter=records["currency"], rate=1 / records["rate"])
     both = pd.concat([turned, records], ignore_index=True)  # so that a rate as it was given wins a tie
-    quoted = {pair: _last_known(rows, ends) for pair, rows in both.groupby(["currency", "counter"])}
-    direct = set(zip(records["currency"], records["counter"], strict=True))
+    quoted = dict(iter(both.groupby(["currency", "counter"])))
+    direct = set(records[["currency", "counter"]].drop_duplicates().itertuples(index=False, name=None))
     rates = {}
-    for currency in sorted(set(both["currency"]) - {account}):
+    for currency in sorted(set(both["currency"].unique()) - {account}):
         through = [other for one, other in quoted if one == currency and (account, other) in quoted]
         if (currency, account) in quoted:
-            rates[currency], last = quoted[currency, account]
+            rates[currency], last = _last_known(quoted[currency, account], ends)
             if (currency, account) not in direct:
                 issues.add("unit", "inverted", f"{currency} per {account} to {account} per {currency}")
         elif through:
-            (above, last), (below, other) = quoted[currency, through[0]], quoted[account, through[0]]
+            (above, last), (below, other) = (
+                _last_known(quoted[each, through[0]], ends) for each in (currency, account)
+            )
             rates[currency], last = above / below, min(last, other)
         else:
             continue

@@ -208,7 +208,17 @@ def ramp(asof, out):
 
 
 def write_trading_day():
-    trade("2023-04-26"), ramp("2023-04-26", "ramp")
+    trade("2023-04-26"), ramp("2023-04-26", "ramp"), on_paper("2023-04-25"), on_paper("2023-04-26")
+
+
+class Dips(qg.Rule):
+    def decide(self, bar):
+        close = bar.history["raw_close"]["SIM0001"].iloc[-1]
+        return [qg.Order("SIM0001", 5), qg.Order("SIM0001", 10, limit=round(0.9 * close, 2), bars=5)]
+
+
+def on_paper(asof):
+    return qg.live.signal(qg.Strategy(Dips(), costs=qg.Costs()), spring(), out="paper", paper=True, asof=asof)
 
 
 def read_trading_day():
@@ -216,6 +226,9 @@ def read_trading_day():
     held = again.orders.set_index("symbol")["quantity"]
     following = trade("2023-04-27", held, 1e5 - float(held @ again.orders.set_index("symbol")["price"]))
     found = {"status": again.status, "orders": pd.read_csv(again.folder / "orders.csv"), "next": following.orders}
+    if Path("paper").exists():
+        day = on_paper("2023-04-27")
+        found |= {"paper": day.orders, "paper cash": day.manifest["cash"]}
     return found | ({"ramp": ramp("2023-04-27", "ramp").targets} if Path("ramp").exists() else {})
 
 

@@ -64,7 +64,7 @@ def test_the_manifest_names_the_strategy_the_model_and_the_files(tmp_path):
     (tmp_path / "mine.py").write_text(f"import quantgen as qg\n{source}")
     folder = decide(tmp_path / "mine.py", panel, tmp_path / "out").folder
     manifest = json.loads((folder / "manifest.json").read_text())
-    assert (manifest["kind"], manifest["version"]) == ("quantgen trading day", 2)
+    assert (manifest["kind"], manifest["version"]) == ("quantgen trading day", 3)
     assert manifest["strategy"]["sha256"] == hashlib.sha256((tmp_path / "mine.py").read_bytes()).hexdigest()
     assert manifest["models"][0]["sha256"] == json.loads((tmp_path / "model" / "model.json").read_text())["sha256"]
     assert (manifest["versions"]["quantgen"], manifest["versions"]["pandas"]) == (qg.__version__, pd.__version__)
@@ -193,10 +193,10 @@ def test_a_folder_that_is_damaged_or_of_a_later_version_is_neither_trusted_nor_l
     with pytest.raises(qg.QuantgenError, match="does not match its checksum"):
         decide(fixed(A=0), PANEL, tmp_path)
     (folder / "manifest.json").write_text(
-        (folder / "manifest.json").read_text().replace('"version": 2', '"version": 3')
+        (folder / "manifest.json").read_text().replace('"version": 3', '"version": 4')
     )
     for date in ("2024-07-02", "2024-07-03"):
-        with pytest.raises(qg.QuantgenError, match="format version 3"):
+        with pytest.raises(qg.QuantgenError, match="format version 4"):
             decide(fixed(A=0), PANEL, tmp_path, asof=date)
     assert decide(fixed(A=0), PANEL, tmp_path, asof="2024-07-02", replace=True).status == "replaced"
 

@@ -131,7 +131,7 @@ def test_a_folder_of_version_1_is_carried_on_with_an_empty_state(tmp_path):
         days.append(decide(Ramp(), spring().until("2023-04-28"), out, **filled(days[0])))
     assert [day.targets[A] for day in days] == [0.01, 0.02]
     assert "Ramp starts with an empty state, since the run for 2023-04-27 left it none." in days[0].notes
-    assert json.loads((days[0].folder / "manifest.json").read_text())["version"] == 2
+    assert json.loads((days[0].folder / "manifest.json").read_text())["version"] == 3
     assert old.items() <= contents(out).items()
 
 

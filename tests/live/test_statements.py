@@ -75,7 +75,7 @@ def test_each_brokers_holdings(layout, cash, file):
 )
 def test_each_brokers_fills(layout, file):
     fills, charged = read(read_fills, file(getattr(exports, layout))), layout != "ZERODHA_TRADEBOOK"
-    assert fills.drop(columns="sided").values.tolist() == [
+    assert fills.drop(columns=["sided", "contract"]).values.tolist() == [
         [DAY, "AAA", -100, 10.5, 0.25 * charged],
         [DAY, "BBB", 50, 20, 1 * charged],
     ]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -81,10 +82,13 @@ def delivery_years(labels: pd.Series, dates: pd.Series) -> np.ndarray:
     """The month that each label spells, in years; NaN if none. A short year is the one that fits its bar's date."""
     codes, names = pd.factorize(labels)
     years, cycles, months = np.array([*map(_spelled_month, names), (np.nan,) * 3]).T[:, codes]
+    if not (cycles < 10_000).any():
+        return years + months / 12
     earliest = dates.dt.year.to_numpy() - 1  # a contract may be quoted a little past its month
     return np.where(cycles < 10_000, earliest + (years - earliest) % cycles, years) + months / 12
 
 
+@lru_cache(4096)
 def _spelled_month(label: str) -> tuple[float, float, float]:
     """The year as it is written, after how many years that spelling comes again, and the month from 0."""
     text = re.sub(r"(\.[A-Z]+| COMDTY| INDEX)$", "", label.upper())

@@ -56,7 +56,8 @@ def with_held_contracts(dataset: Dataset, prices: Prices, kinds: pd.Series, issu
     rolled, held = [], []
     for symbol in kinds.index[(kinds == FUTURE) | kinds.index.isin(list(named))]:
         column, rolls = prices.symbols.get_loc(symbol), in_sequence(table[table["symbol"] == symbol])
-        bars = pd.DataFrame({"symbol": symbol, "date": prices.dates, "close": fields["close"][:, column]}).dropna()
+        at = np.flatnonzero(~np.isnan(close := fields["close"][:, column]))
+        bars = pd.DataFrame({"symbol": symbol, "date": prices.dates[at], "close": close[at]}, at)
         if "contract" in fields and not np.isnan(fields["contract"][:, column]).all():
             named[symbol] = _with_numbered(named.get(symbol), bars, fields, column)
         if symbol in named:
@@ -173,7 +174,7 @@ def _with_numbered(
 
 def _traded_rows(rows: pd.DataFrame, unnamed: pd.DataFrame, issues: Issues) -> pd.DataFrame:
     """One symbol's priced rows. `unnamed` are its bars that name no contract."""
-    for bar in unnamed[~unnamed["date"].isin(rows["date"])].itertuples():
+    for bar in unnamed[~unnamed["date"].isin(rows["date"])].itertuples() if len(unnamed) else ():
         raise DataError(f"{bar.symbol} names no contract on {describe_time(bar.date)}, as it does on other bars.")
     if "raw_close" in rows:
         names = [name for name in (*PRICES, "raw_close") if name in rows]
@@ -181,7 +182,8 @@ def _traded_rows(rows: pd.DataFrame, unnamed: pd.DataFrame, issues: Issues) -> p
         own = Prices(pd.DatetimeIndex(rows["date"]), pd.Index(rows["symbol"][:1]), fields)
         traded = _as_traded(own, np.ones(1, bool), issues)
         rows = rows.drop(columns="raw_close").assign(**{name: values[:, 0] for name, values in traded.items()})
-    return rows[rows["close"].notna()].sort_values("date", kind="stable")
+    rows = rows[rows["close"].notna()] if rows["close"].hasnans else rows
+    return rows if rows["date"].is_monotonic_increasing else rows.sort_values("date", kind="stable")
 
 
 def _held_rows(
@@ -194,7 +196,7 @@ def _held_rows(
 
 
 def _lay_out(bars: pd.DataFrame, fields: dict[str, np.ndarray], prices: Prices, column: int) -> None:
-    at = prices.dates.get_indexer(bars["date"])
+    at = prices.dates.searchsorted(bars["date"])
     for values in fields.values():
         values[:, column] = np.nan
     for name in (name for name in bars if name not in _NO_FIELDS):

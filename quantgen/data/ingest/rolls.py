@@ -38,6 +38,8 @@ def read_rolls(file: File, issues: Issues) -> pd.DataFrame:
 
 def in_sequence(rolls: pd.DataFrame) -> pd.DataFrame:
     """One symbol's rolls in order of time, and those of one time so that each starts where another has led."""
+    if rolls["time"].is_unique:
+        return rolls if rolls["time"].is_monotonic_increasing else rolls.sort_values("time")
     steps = pd.Series(0, rolls.index)
     for _, tied in rolls[rolls["time"].duplicated(keep=False)].groupby("time"):
         source, contracts = dict(zip(tied["to_contract"], tied["from_contract"], strict=True)), tied["from_contract"]
@@ -82,29 +84,31 @@ def placed_by_contract(bars: pd.DataFrame, rolls: pd.DataFrame, issues: Issues) 
     """One symbol's rolls with `date`: those that lead from each bar's contract to the next bar's, and those to come."""
     symbol, labels = bars["symbol"].iloc[0], bars["contract"].to_numpy(object)
     dates = pd.DatetimeIndex(bars["date"])
-    days = dates.tz_localize(None).normalize().to_numpy()
-    waiting = rolls.assign(day=pd.DatetimeIndex(rolls["time"]).tz_localize(None).normalize()).to_dict("records")
-    forward = bars.reindex(columns=["forward_contract", "forward", "close"]).to_numpy(object)
+    days = dates.tz_localize(None).to_numpy().astype("M8[D]").astype(f"M8[{dates.unit}]")
+    roll_days = pd.DatetimeIndex(rolls["time"]).tz_localize(None).normalize()
+    waiting = dict(enumerate(rolls.assign(day=roll_days).to_dict("records")))
+    changes = np.flatnonzero(labels[1:] != labels[:-1])
+    forward = bars.iloc[changes].reindex(columns=["forward_contract", "forward", "close"]).to_numpy(object)
     # The date of a week's or a month's bar is not the day of its close.
     slack = pd.Timedelta(days=spacing + 3 if (spacing := usual_spacing(pd.DatetimeIndex(days))) > 4 else 0)
+    spans = roll_days.searchsorted(days[changes] - slack), roll_days.searchsorted(days[changes + 1] + slack, "right")
     placed = []
-    for at in np.flatnonzero(labels[1:] != labels[:-1]):
+    for at, first, stop, (coming, price, close), date in zip(changes, *spans, forward, dates[changes + 1], strict=True):
         held, wanted = labels[at], labels[at + 1]
         while held != wanted:
-            near = (each for each in waiting if days[at] - slack <= each["day"] <= days[at + 1] + slack)
-            roll = next((each for each in near if each["from_contract"] in (held, "")), None)
-            quoted = held == labels[at] and forward[at, 0] == wanted and not np.isnan(forward[at, 1])
+            near = (each for each in range(first, stop) if each in waiting)
+            roll = waiting.pop(next((each for each in near if waiting[each]["from_contract"] in (held, "")), -1), None)
+            quoted = held == labels[at] and coming == wanted and not np.isnan(price)
             if roll is None and not quoted:
-                raise _unrolled(symbol, labels[at], wanted, held, dates[at : at + 2], waiting)
-            waiting = [each for each in waiting if each is not roll]
+                raise _unrolled(symbol, labels[at], wanted, held, dates[at : at + 2], list(waiting.values()))
             roll = roll or {"symbol": symbol, "time": dates[at], "to_contract": "", "to_price": np.nan}
-            roll |= {"date": dates[at + 1], "from_contract": held, "to_contract": roll["to_contract"] or wanted}
+            roll |= {"date": date, "from_contract": held, "to_contract": roll["to_contract"] or wanted}
             if quoted and roll["to_contract"] == wanted and np.isnan(roll["to_price"]):
-                roll |= {"from_price": forward[at, 2], "to_price": forward[at, 1]}
+                roll |= {"from_price": close, "to_price": price}
             placed.append(roll)
             held = roll["to_contract"]
     held = labels[-1]
-    for roll in waiting:
+    for roll in waiting.values():
         if roll["day"] >= days[-1] - slack and (roll["from_contract"] in (held, "") or not held):
             placed.append(roll | {"from_contract": roll["from_contract"] or held})
             held = roll["to_contract"]
@@ -178,7 +182,8 @@ def _unrolled(
 def _priced(bars: pd.DataFrame, rolls: pd.DataFrame, issues: Issues) -> pd.DataFrame:
     """The rolls, of which those that have a bar need both prices."""
     done = rolls[rolls["date"].notna()]
-    for roll in done[done["from_price"].isna() | done["to_price"].isna()].to_dict("records"):
+    for at in np.flatnonzero(np.isnan(done["from_price"].to_numpy() + done["to_price"].to_numpy())):
+        roll = done.iloc[at].to_dict()
         raise DataError(f"{_described(roll)} lacks a price. Give from_price and to_price, both at that time.")
     last = pd.DatetimeIndex(bars["date"]).searchsorted(done["date"]) - 1
     close, stated = bars["close"].to_numpy()[last], done["from_price"].to_numpy()
