@@ -1,6 +1,6 @@
 """Trend and carry on futures, each market sized by its own volatility, for about 15% a year on the account.
 
-Load prices with instruments=, rolls= and fx=: see docs/guide/instruments.md.
+Load prices with instruments=, rolls= and fx=, and start where all the rates do: see docs/guide/instruments.md.
 """
 
 import quantgen as qg

@@ -23,7 +23,7 @@ from quantgen.ledger.market import BLIND_STOPS, Venue
 from quantgen.ledger.plan import Decisions
 from quantgen.ledger.result import SHORTS_REFUSED, Run
 from quantgen.ledger.run import Ledger
-from quantgen.ledger.stops import Stops
+from quantgen.ledger.stops import WIDE_STOPS, Stops
 from quantgen.portfolio.entries import SignalFrames
 from quantgen.portfolio.optimizers import FAILURE
 
@@ -149,7 +149,8 @@ def _describe_market(market: Market | None) -> str:
 
 def problems(setup: Setup, run: Run) -> list[str]:
     """Ways in which the run is so far from what the user wrote that a warning is due."""
-    return _refused_shorts(run) + [note for note in _fallbacks(setup) if note.startswith((FAILURE, BLIND_STOPS))]
+    fallbacks = [note for note in _fallbacks(setup) if note.startswith((FAILURE, BLIND_STOPS, WIDE_STOPS))]
+    return _refused_shorts(run) + fallbacks + _held_overnight(setup, run)
 
 
 def notes(setup: Setup, run: Run) -> list[str]:
@@ -157,6 +158,7 @@ def notes(setup: Setup, run: Run) -> list[str]:
     panel = setup.panel
     fitted = signal_notes([*signals_of(setup.strategy), *setup.sources], panel, run.bars)
     found = [*setup.venue.data_notes, *fitted, *_refused_shorts(run), *_fallbacks(setup)]
+    found += _held_overnight(setup, run)
     for tracked in sorted(
         {describe_weights(field) for field in tracked_fields(setup.strategy)} - {setup.benchmark.name}
     ):
@@ -211,6 +213,17 @@ def _refused_shorts(run: Run) -> list[str]:
     return [words] if refused else []
 
 
+def _held_overnight(setup: Setup, run: Run) -> list[str]:
+    if not (setup.stops and setup.stops.end_of_day):
+        return []
+    is_held = (run.booked("long") != run.booked("short"))[:-1] & (run.tape.nights[run.bars][1:] > 0)
+    if not is_held.any():
+        return []
+    first = setup.panel.days[run.bars][is_held.argmax()]
+    nights = f"{is_held.sum():,} of the nights, the first after {first:%Y-%m-%d}"
+    return [f"Something was held on {nights}: it had no price at the day's end, or is in result.blocked."]
+
+
 def _fallbacks(setup: Setup) -> list[str]:
     """Each kind of fallback once: its first occurrence, and how many there were."""
     if not setup.fallbacks:
@@ -224,6 +237,6 @@ def _fallbacks(setup: Setup) -> list[str]:
     found = []
     for kind, (bar, words) in first.items():
         more = f", and {counts[kind] - 1:,} more times" if counts[kind] > 1 else ""
-        when = "" if kind.startswith(BLIND_STOPS) else f" ({describe_time(setup.panel.dates[bar])}{more})"
+        when = "" if kind.startswith((BLIND_STOPS, WIDE_STOPS)) else f" ({describe_time(setup.panel.dates[bar])}{more})"
         found.append(f"{words.rstrip('.')}{when}.")
     return found

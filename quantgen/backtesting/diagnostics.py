@@ -135,6 +135,17 @@ def explain(
     earlier = fills[fills["date"] <= (panel.dates[bar] if fill_date is pd.NaT else fill_date)]
     last = earlier.iloc[-1] if len(earlier) else None
     outcome = _outcome(trace, kept, last)
+    later = fills[(fills["date"] > fill_date) & (fills["reason"] == "rebalance")][:1]
+    if (
+        trace["blocked"]
+        and len(later)
+        and not (run.plan.row[bar + 1 : panel.dates.get_loc(later["date"].iloc[0]) + 1 - run.terms.lag] >= 0).any()
+    ):
+        outcome += f" It filled on {describe_time(later['date'].iloc[0])}, when its market opened."
+    if len(run.plan.orders):
+        orders = run.orders_table().loc[lambda table: (table["symbol"] == symbol) & (table["date"] == panel.dates[bar])]
+        placed = (f"A {each.type} order for {each.shares:,.6g}: {each.status}." for each in orders.itertuples())
+        outcome = " ".join(placed) or outcome
     for exit_ in fills[(fills["date"] == panel.dates[bar]) & (fills["reason"] != "rebalance")].itertuples():
         outcome += f" Before this close, a {exit_.reason} traded {exit_.shares:,.6g} shares at {exit_.price:,.6g}."
     return pd.Series(trace | {"outcome": outcome}, name=symbol, dtype=object)

@@ -10,23 +10,29 @@ import pandas as pd
 from quantgen.alpha import Formula, tracing
 from quantgen.alpha.formula.engine import check_panel, masked, members
 from quantgen.alpha.labels import resolve_fill
-from quantgen.alpha.lookahead import checked_scores
+from quantgen.alpha.lookahead import checked_scores, refuse_inputs_lookahead
 from quantgen.alpha.signals import BuiltinSignal, Signal
 from quantgen.backtesting.assumptions import Setup, signals_of
 from quantgen.backtesting.benchmark import Benchmark, check_weights, find_benchmark, weighted_benchmark
 from quantgen.backtesting.options import RunOptions
 from quantgen.backtesting.result import BacktestResult
-from quantgen.backtesting.strategy import Blend, Strategy, blend_decisions, parts_and_shares, rule_of, tracked_fields
+from quantgen.backtesting.strategy import (
+    Blend,
+    Strategy,
+    blend_decisions,
+    parts_and_shares,
+    rule_of,
+    side_signals,
+    tracked_fields,
+)
 from quantgen.data import Panel
 from quantgen.data.markets import DateLike
-from quantgen.data.panel import describe_time
 from quantgen.data.price_vetoes import refuse_if_changed, suspects_of
 from quantgen.errors import DataError, InputError, warn
 from quantgen.ledger.costs import NO_COSTS, Costs, Rate, costs_in_force
 from quantgen.ledger.events import over_holidays, pays_dividends
 from quantgen.ledger.market import Venue
 from quantgen.ledger.plan import Decisions, frame_decisions
-from quantgen.ledger.result import RATE_MISSING, Run
 from quantgen.ledger.run import Ledger
 from quantgen.ledger.stops import Stops
 from quantgen.portfolio.entries import SignalFrames
@@ -132,10 +138,12 @@ class Backtester:
         options, is_table = self._options, isinstance(strategy, pd.DataFrame | pd.Series)
         given: Any = strategy
         own: Any = None if is_table else given if isinstance(given, Strategy | Blend) else Strategy(given)
-        own = own.under(options) if isinstance(own, Strategy) else own
+        own = own and own.under(options)
         fill = resolve_fill(self._venue.panel, options.fill or (own and own.fill))
         costs = costs_in_force(options.costs or (own and own.costs), self._venue.panel)
         stops = options.stops or (own and own.stops)
+        if check and (others := side_signals(own, stops)):
+            refuse_inputs_lookahead(others, self._venue.panel)
         ledger = self._latest  # most of a sweep's strategies trade on the same terms
         if ledger is None or (ledger.fill, ledger.costs, ledger.stops) != (fill, costs, stops):
             ledger = self._latest = Ledger(
@@ -162,10 +170,12 @@ class Backtester:
             bars = slice(first, bars.stop)
         check_weights(benchmark, self._venue.panel, bars)
         run = ledger.run(decisions, self._capital, first=bars.start)
-        _refuse_impossible(run)
+        run.refuse_impossible()
 
         risk_free = options.risk_free if options.risk_free is not None or costs.cash_rate is not None else 0.0
         fallbacks = decisions.fallbacks + (self._venue.stop_fallbacks if stops and stops.watches_bars else [])
+        if stops and stops.signals:
+            fallbacks += [(bars.start, words) for words in stops.doubts(self._venue.stop_terms(stops).distances)]
         unchecked = not check and needs_check(strategy)
         setup = Setup(
             ledger=ledger,
@@ -204,26 +214,6 @@ class Backtester:
         if self._options.benchmark is None and len(tracked) == 1:
             return weighted_benchmark(tracked.pop(), self._venue)
         return self._benchmark
-
-
-def _refuse_impossible(run: Run) -> None:
-    """A trade without an exchange rate, or a withdrawal of more than there is."""
-    if not len(run.records.flows):
-        return
-    panel = run.panel
-    if RATE_MISSING in run.blocked_counts:
-        blocked = run.blocked_table().loc[lambda table: table["reason"] == RATE_MISSING]
-        (first, symbol), last = blocked.iloc[0][["date", "symbol"]], blocked["date"].max()
-        raise DataError(
-            f"{symbol} is to be traded on {describe_time(first)}, before fx has a rate for "
-            f"{panel.instruments.loc[symbol, 'currency']}. Give earlier rates, or a start= after {describe_time(last)}."
-        )
-    if (grown := run.booked("grown")[-1]) <= -1:
-        amount, date = -run.booked("deposits")[-1], describe_time(panel.dates[run.bars.stop - 1])
-        raise InputError(
-            f"The money runs out on {date}: {amount:,.2f} is to be withdrawn, and the account has "
-            f"{-amount / grown:,.2f}. Withdraw less, or give an earlier end=."
-        )
 
 
 def _decisions(

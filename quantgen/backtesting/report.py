@@ -127,7 +127,7 @@ def _sections(result: Any, factors: Factors | None) -> list[_Section]:
     sections.append(_section("Sensitivity to delay", words, result.delay_sensitivity()))
     if "volume" in setup.panel:
         words = (
-            f"{'Optimised anew' if setup.decide else 'The same targets'} with other capital, "
+            f"{'Decided anew' if setup.decide else 'The same targets'} with other capital, "
             f"at square-root impact {setup.costs.impact or ASSUMED_IMPACT:g}. "
             "Of the fills, 95% stay under volume_share of their bar's volume."
         )

@@ -14,7 +14,6 @@ from quantgen.backtesting import assumptions, attribution, diagnostics
 from quantgen.backtesting.assumptions import Setup
 from quantgen.backtesting.attribution import Factors, factor_regression
 from quantgen.backtesting.risk_attribution import factor_attribution
-from quantgen.backtesting.strategy import Strategy
 from quantgen.backtesting.summary import key_figures
 from quantgen.backtesting.to_vectorbt import portfolio_of
 from quantgen.core.display import Result, View, show_figure
@@ -120,7 +119,7 @@ class BacktestResult(Result):
     def choices(self) -> pd.DataFrame:
         """What a `Tuned` strategy chose at each date. Empty for any other."""
         strategy = self.setup.strategy
-        return strategy.choices(self.setup.panel) if isinstance(strategy, Strategy) else pd.DataFrame()
+        return strategy.choices(self.setup.panel) if strategy else pd.DataFrame()
 
     @cached_property
     def orders(self) -> pd.DataFrame:
@@ -254,7 +253,7 @@ class BacktestResult(Result):
     def capacity(self, multiples: Iterable[float] = (0.1, 1, 10, 100, 1000)) -> pd.DataFrame:
         """The same targets at these multiples of the capital, under square-root impact (1 unless the costs have it).
 
-        A `MeanVariance` chooses its targets anew at each size.
+        A `MeanVariance`, or a rule that places orders, decides anew at each size; a fixed quantity does not grow.
         `volume_share` is the share of a bar's volume that 95% of this run's fills would stay under at that size.
         """
         return diagnostics.by_capital(self.setup, self.run, multiples)

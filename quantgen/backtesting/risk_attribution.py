@@ -7,6 +7,7 @@ from quantgen.backtesting.assumptions import Setup
 from quantgen.backtesting.strategy import tracked_fields
 from quantgen.backtesting.summary import is_relative
 from quantgen.data.index_weights import benchmark_weights
+from quantgen.data.instruments import account_returns
 from quantgen.data.panel import describe_time
 from quantgen.errors import InputError
 from quantgen.ledger.result import Run
@@ -27,7 +28,7 @@ def factor_attribution(setup: Setup, run: Run, risk: RiskModel) -> pd.DataFrame:
     if is_active:
         field = setup.benchmark.field or min(filter(None, tracked_fields(setup.strategy)), default=None)
         rival = benchmark_weights(panel, field)[first : first + periods]
-    active, returns = held - rival, np.nan_to_num(panel.array("returns")[first + 1 : first + 1 + periods])
+    active, returns = held - rival, np.nan_to_num(account_returns(panel)[first + 1 : first + 1 + periods])
 
     count = len(history.factors)
     exposures, gains, risks = np.zeros((3, periods, count + 1))

@@ -25,7 +25,7 @@ from quantgen.ledger.result import Run
 from quantgen.ledger.run import Ledger
 from quantgen.ledger.schedule import check_schedule
 from quantgen.ledger.stops import Stops, check_stops
-from quantgen.portfolio.entries import Frame, OnSignals, SignalFrames
+from quantgen.portfolio.entries import Frame, OnChange, OnSignals, SignalFrames
 from quantgen.portfolio.mean_variance import MeanVariance
 from quantgen.portfolio.ranked import FixedWeights, LongShort, TopK, TopkDropout
 from quantgen.portfolio.rule import FunctionRule, Rule, RuleFunction, is_compiled
@@ -214,6 +214,20 @@ class Blend:
                 object.__setattr__(self, option, values[0])
         check_costs(self.costs)
         check_stops(self.stops)
+        shared = RunOptions(costs=self.costs, fill=self.fill)
+        object.__setattr__(self, "parts", tuple((strategy.under(shared), share) for strategy, share in parts))
+
+    def choices(self, panel: Panel) -> pd.DataFrame:
+        """Those of its tuned parts, with the number of each."""
+        tables = [part.choices(panel).assign(part=number) for number, (part, _) in enumerate(self.parts, 1)]
+        return pd.concat([table for table in tables if len(table)] or [pd.DataFrame()])
+
+    def under(self, options: RunOptions) -> "Blend":
+        """As `Strategy.under`. The stops are the account's alone."""
+        if not any(part.candidates for part, _ in self.parts):
+            return self
+        parts = [(part.under(RunOptions(rebalance=options.rebalance)), share) for part, share in self.parts]
+        return replace(self, parts=parts, costs=options.costs or self.costs, fill=options.fill or self.fill)
 
     @property
     def title(self) -> str:
@@ -228,6 +242,13 @@ def _is_pair(part: object) -> bool:
 def parts_and_shares(strategy: Strategy | Blend) -> list[tuple[Strategy, float]]:
     """Each part with its share of the capital. A lone strategy is its own one part."""
     return list(strategy.parts) if isinstance(strategy, Blend) else [(strategy, 1.0)]
+
+
+def side_signals(strategy: Strategy | Blend | None, stops: Stops | None) -> list[Signal]:
+    """What sets its stops' distances and its entries' sizes, which could look ahead as a signal can."""
+    rules = [part.rule for part, _ in parts_and_shares(strategy)] if strategy else []
+    sizes = [rule.size for rule in rules if isinstance(rule, OnChange) and callable(rule.size)]
+    return [*(stops.signals if stops else ()), *sizes]
 
 
 def tracked_fields(strategy: Strategy | Blend | None) -> set[str | None]:

@@ -11,11 +11,12 @@ import typer
 
 from quantgen.cli.data_options import takes_data_options
 from quantgen.cli.options import Check, Data, Deposits, Horizon, StrategyFile
-from quantgen.data import load
+from quantgen.data import Panel, load
 from quantgen.errors import QuantgenError
 
 EXITS_ONLY = 6
 Now = Annotated[str | None, typer.Option(help="Stands in for the clock; the market's time unless it has a zone.")]
+Daily = Annotated[bool, typer.Option("--daily", help="Make daily bars of intraday ones, as of perpetuals.")]
 _NAMES = "Symbols with commas between them, or a table with a symbol column."
 
 
@@ -36,6 +37,7 @@ def signal(
         bool, typer.Option("--paper", help="Keep a paper account in --out. --cash and --holdings only start it.")
     ] = False,
     deposits: Deposits = None,
+    daily: Daily = False,
     asof: Annotated[str | None, typer.Option(help="A past close to replay.")] = None,
     now: Now = None,
     restricted: Annotated[list[str] | None, typer.Option(help=f"Never traded. {_NAMES}")] = None,
@@ -88,7 +90,7 @@ def signal(
     with _answering() as answer:
         day = live.signal(
             strategy,
-            load(data, **data_options),
+            _in_days(load(data, **data_options), daily),
             out=out,
             cash=cash,
             holdings=holdings,
@@ -136,6 +138,7 @@ def reconcile(
         typer.Option(help="The broker's table of date, symbol, side, quantity, price and fee; not for paper."),
     ] = None,
     deposits: Deposits = None,
+    daily: Daily = False,
     start: Annotated[str | None, typer.Option(help="First trade date.")] = None,
     end: Annotated[str | None, typer.Option(help="Last trade date.")] = None,
     horizon: Horizon = 1,
@@ -146,7 +149,7 @@ def reconcile(
     """Split the gap between live trading and the backtest into its causes, and compare the live RankIC."""
     from quantgen import live
 
-    panel = load(data, **data_options)
+    panel = _in_days(load(data, **data_options), daily)
     result = live.reconcile(
         strategy, panel, runs=runs, fills=fills, deposits=deposits, start=start, end=end, horizon=horizon, check=check
     )
@@ -155,6 +158,15 @@ def reconcile(
         print(result.ic.to_string())
     if out is not None:
         print(f"Report: {result.save(out)}")
+
+
+def _in_days(panel: Panel, daily: bool) -> Panel:
+    """Without a last day whose bars stop before its close, which would pass for a finished one."""
+    if not daily or panel.dates.tz is None:
+        return panel
+    days = panel.resample("1d")
+    is_unfinished = panel.market and panel.ends[-1].tz_localize(None) < panel.market.hours(days.dates[-1])[1]
+    return days.cut(slice(-1)) if is_unfinished and len(days.dates) > 1 else days
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from quantgen.core.jit import readonly
+from quantgen.core.scalars import gap_returns
 from quantgen.data.applied_actions import applied_actions as applied_actions
 from quantgen.data.ingest.futures import stretch_rows, stretch_values
 from quantgen.data.ingest.terms import FUTURE, STOCK
@@ -82,6 +83,16 @@ def exchange_rates(panel: Panel) -> np.ndarray | None:
     rates = np.ones(panel.shape)
     rates[:, foreign] = panel.fx[panel.instruments["currency"][foreign]].to_numpy()
     return readonly(rates)
+
+
+@_memoised
+def account_returns(panel: Panel) -> np.ndarray:
+    """Bars x symbols: `returns` in the account's currency. Only a contract's profit is exchanged, and not its value."""
+    returns, rates = panel.array("returns"), exchange_rates(panel)
+    if rates is None:
+        return returns
+    moves = np.nan_to_num(gap_returns(np.where(priced(panel), rates, np.nan))) * ~derivatives(panel)
+    return readonly(returns + moves * (1 + returns))
 
 
 def held_contracts(panel: Panel, bars: np.ndarray, columns: np.ndarray) -> np.ndarray:

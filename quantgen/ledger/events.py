@@ -59,15 +59,29 @@ def _payments(panel: Panel) -> tuple[np.ndarray | int, ...]:
 
 
 def day_ends(panel: Panel) -> np.ndarray:
-    """Bars x symbols: each name's last bar of a day. The panel's last day is over once it is as late as the others."""
+    """Bars x symbols: where a name has a price and its session is over. No halt of its own is foreseen.
+
+    A session ends with the day's last bar in which the market trades; the panel's last day only once it is as late as
+    the others. Among several markets, a name's also ends at the latest time that it had a bar in its five days before.
+    """
     has_bar, days = priced(panel), panel.days
-    later = pd.DataFrame(has_bar[::-1]).groupby(days[::-1].to_numpy()).cumsum().to_numpy()[::-1]
-    ends = has_bar & (later == 1)
-    if panel.dates.tz is not None:
-        clock = panel.dates.tz_localize(None) - days
-        earlier = clock[days < days[-1]]
-        ends[days == days[-1]] &= len(earlier) > 0 and clock[-1] >= earlier.max()
-    return readonly(ends)
+    if panel.dates.tz is None:
+        return has_bar
+    clock = pd.Series((panel.ends.tz_localize(None) - days) / pd.Timedelta(hours=1))
+    trades = has_bar & (panel.array("volume") != 0) if "volume" in panel else has_bar
+    counts = pd.Series((trades if trades.any() else has_bar).sum(axis=1))
+    is_busy = counts >= counts.groupby(days).transform("median") / 2
+    closes = (
+        clock.where(is_busy)
+        .groupby(days)
+        .transform("max")
+        .mask(days == days[-1], clock[is_busy & (days < days[-1])].max())
+    )
+    is_over = (clock >= closes).to_numpy()[:, None]
+    if mixes_markets(panel):
+        latest = pd.DataFrame(np.where(has_bar, clock.to_numpy()[:, None], np.nan)).groupby(days).max()
+        is_over = is_over | (clock.to_numpy()[:, None] >= latest.rolling(5, 1).max().shift().loc[days].to_numpy())
+    return readonly(has_bar & is_over)
 
 
 def closed_markets(panel: Panel) -> np.ndarray | None:

@@ -10,6 +10,8 @@ import pandas as pd
 from quantgen.core.jit import readonly
 from quantgen.data import Panel
 from quantgen.data.instruments import derivatives, held_contracts
+from quantgen.data.panel import describe_time
+from quantgen.errors import DataError, InputError
 from quantgen.ledger.events import last_bars, listed
 from quantgen.ledger.kernels import state
 from quantgen.ledger.kernels.state import Account, Plan, Records, Tape, Terms
@@ -185,6 +187,26 @@ class Run:
     def filled_by(self, reason: str) -> np.ndarray:
         """Which of the fills have this reason."""
         return self.fills["reason"] == list(FILL_REASONS.values()).index(reason)
+
+    def refuse_impossible(self) -> None:
+        """Raise for a trade without an exchange rate, or a withdrawal of more than there is."""
+        if not len(self.records.flows):
+            return
+        panel = self.panel
+        if RATE_MISSING in self.blocked_counts:
+            blocked = self.blocked_table().loc[lambda table: table["reason"] == RATE_MISSING]
+            (first, symbol), last = blocked.iloc[0][["date", "symbol"]], blocked["date"].max()
+            raise DataError(
+                f"{symbol} is to be traded on {describe_time(first)}, before fx has a rate for "
+                f"{panel.instruments.loc[symbol, 'currency']}. Give earlier rates, or a start= after "
+                f"{describe_time(last)}."
+            )
+        if (grown := self.booked("grown")[-1]) <= -1:
+            amount, date = -self.booked("deposits")[-1], describe_time(panel.dates[self.bars.stop - 1])
+            raise InputError(
+                f"The money runs out on {date}: {amount:,.2f} is to be withdrawn, and the account has "
+                f"{-amount / grown:,.2f}. Withdraw less, or give an earlier end=."
+            )
 
     def fills_table(self) -> pd.DataFrame:
         return fills_table(self.details.fills, self.terms, self.panel)

@@ -9,12 +9,12 @@ import pandas as pd
 
 from quantgen.alpha import Formula
 from quantgen.alpha.alignment import symbol_positions
-from quantgen.alpha.lookahead import checked_scores
-from quantgen.alpha.signals import Signal, describe_signal
+from quantgen.alpha.signals import Signal, describe_signal, score_array
 from quantgen.data import Panel
 from quantgen.errors import InputError, check_number, listing
 
 DISTANCES = ("loss", "trailing", "profit", "bars")
+WIDE_STOPS, _WIDE = "A stop is very far off", 0.25
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,11 +83,27 @@ class Stops:
         distances = np.zeros(shape)
         for name, distance in given.items():
             if callable(distance):
-                values = checked_scores(distance, panel, check=True)
+                values = score_array(distance, panel)
+                _check_fractions(name, values)
                 distance = pd.DataFrame(np.where(values > 0, values, np.nan)).ffill().to_numpy()
-                _check_fractions(name, distance)
             distances[:, DISTANCES.index(name)] = distance
         return distances
+
+    def doubts(self, distances: np.ndarray) -> list[str]:
+        """What to say of formulas whose `distances` are so wide that they are probably in points."""
+        found = []
+        for place, name in enumerate(DISTANCES[:2]):
+            known = distances[:, place][np.isfinite(distances[:, place])]
+            if callable(getattr(self, name)) and len(known) and (usual := np.median(known)) > _WIDE:
+                found.append(
+                    f"{WIDE_STOPS}: {name} is usually {usual:.0%} of the price. See that it is divided by the close"
+                )
+        return found
+
+    @property
+    def signals(self) -> list[Signal]:
+        """The distances that are formulas or functions."""
+        return list(filter(callable, self._given().values()))
 
     def group_numbers(self, panel: Panel) -> np.ndarray:
         """`StopTerms.groups`."""
@@ -113,7 +129,10 @@ def _checked_groups(groups: object) -> tuple[tuple[str, ...], ...]:
 
 def _check_fractions(name: str, values: np.ndarray) -> None:
     known = values[np.isfinite(values)]
-    if name != "bars" and len(known) and (usual := np.median(known)) > (10 if name == "profit" else 0.9):
+    usual = np.median(known) if len(known) else np.nan
+    if usual < 0:
+        raise InputError(f"Stops' {name} is usually {usual:.3g}. A distance is positive, also for a loss.")
+    if name != "bars" and usual > (10 if name == "profit" else 0.9):
         raise InputError(
             f"Stops' {name} is usually {usual:.3g}, and it is a fraction of the price. Divide a distance in points by "
             'the close, as in "2 * atr(14) / close".'

@@ -104,10 +104,10 @@ class Book:
         """As the ledger takes it, in real shares."""
         return Opening(self.cash, self.shares, self.prices, specs=self.specs)
 
-    def after_splits(self, ratios: np.ndarray, *, whole: bool) -> "Book":
-        """In the new shares, of which there are `ratios` for an old one. With `whole`, a fraction is paid in cash."""
+    def after_splits(self, ratios: np.ndarray) -> "Book":
+        """In the new shares, of which there are `ratios` for an old one. Whole ones stay so, with cash in lieu."""
         shares = np.where(ratios == 1, self.shares, np.round(self.shares * ratios, 8))
-        paid_out = whole & (ratios != 1) & (self.shares == np.rint(self.shares))
+        paid_out = (ratios != 1) & (self.shares == np.rint(self.shares))
         kept, prices = np.where(paid_out, np.trunc(shares), shares), self.prices / ratios
         return replace(self, cash=self.cash + np.nansum(self.worth(shares - kept, prices)), shares=kept, prices=prices)
 

@@ -29,13 +29,13 @@ from quantgen.live import manifest as records
 from quantgen.live.account import Restrictions, closures, doubt_unpriced, on_holiday, open_book
 from quantgen.live.day_folder import RESTING, Dated, Draft, Notes, SavedDay, day_before, issued_ids
 from quantgen.live.limits import Limits
-from quantgen.live.paper import PAPER, Replay, with_entries
+from quantgen.live.paper import PAPER, Replay, late_cash, with_entries
 from quantgen.live.rebalance import Rebalance, Work
 from quantgen.live.rolls import Contracts
 from quantgen.live.splits import before_splits, coming_actions, doubt_booked, doubt_unsplit
 from quantgen.live.statements import Holdings, read_holdings
 from quantgen.live.targets import Scorer
-from quantgen.live.vouching import Doubt, LimitError, explain, refuse, vouched_for
+from quantgen.live.vouching import CASH, Doubt, LimitError, explain, refuse, vouched_for
 from quantgen.portfolio.rule import Rule
 from quantgen.tables import Source
 
@@ -198,10 +198,18 @@ def signal(
         splits, dividends = coming_actions(whole, panel, trade_date, previous)
         costs = costs_in_force(strategy.costs, panel)
         ledger = Ledger(Venue(panel, panel.rows()), fill, costs, strategy.stops)
-        replay = _replay(previous, amended(ledger, deposits=deposits), paper)
+        replay, booked = _replay(previous, amended(ledger, deposits=deposits), paper), None
+        deposited = f"{CASH}@{close:%Y-%m-%d}" in vouched
         if paper:
             stated = replay.holdings(market.timezone, notes) if replay else amended(stated, source=PAPER, cash=cash)
-            cash = cash if stated.cash is None else stated.cash
+            owed, booked = late_cash(replay, amended(ledger, deposits=deposits), notes)
+            cash = (stated.cash or 0.0) + owed
+            deposited = previous is not None and booked["deposited"] != previous.manifest["booked"]["deposited"]
+            if len(outside := stated.table.index.intersection([*restrictions.unmanaged, *restrictions.delisted])):
+                raise InputError(
+                    f"A paper account would lose {listing(outside)} as unmanaged or delisted. Declare it --restricted, "
+                    "or record its delisting in --actions."
+                )
         book = open_book(panel, stated, cash, ledger.specs(-1), restrictions, notes)
         book = book if paper else before_splits(book, splits, previous, panel)
         resting, fills = orders_table(NO_ORDERS, panel), None
@@ -215,14 +223,26 @@ def signal(
         in_force = previous.manifest["models"] if previous and previous.manifest["strategy"] == described else []
         scorer = Scorer(root / ".folds", in_force, not dry_run, check)
         job = Rebalance(
-            strategy, ledger, market, book, splits, dividends, contracts, resting, fills, previous, scorer, notes
+            strategy,
+            ledger,
+            market,
+            book,
+            splits,
+            dividends,
+            contracts,
+            resting,
+            fills,
+            deposited,
+            previous,
+            scorer,
+            notes,
         )
         work = job.work(catch_up)
         if work.agenda.bar == len(panel.dates) - 1:
             safeguards.check_scores(panel, work.scores, limits.min_coverage)
         doubts = [doubt for doubt in lacking if doubt.vouch not in vouched]
         doubts += _doubts(job, work, stated, holdings is not None or paper, limits, vouched)
-        if (asof is None or now is not None) and (work.trades.shares.any() or len(work.trades.resting)):
+        if (asof is None or now is not None) and _has_orders(job, work):
             late = clock.doubt_time(market, close, trade_date, fill, clock.local_time(market, now), limits.grace)
             doubts += (doubt for doubt in late if doubt.vouch not in vouched)
         work = _within_doubts(job, work, doubts, limits) if doubts else _within_limits(job, work, limits)
@@ -231,6 +251,7 @@ def signal(
         tables = records.tables(job, work, trade_date, issued_ids(folder))
         manifest = records.manifest(job, work, tables["orders.csv"], trade_date, described, stated, restrictions)
         manifest["limits"] = {name: bound and float(bound) for name, bound in asdict(limits).items()}
+        manifest |= {"booked": booked} if paper else {}
         memories = [None if each is None else asdict(each) for each in work.memories]
         draft = Draft.of(folder, tables, memories, manifest)
         if dry_run and folder.exists():
@@ -302,7 +323,9 @@ def _within_doubts(job: Rebalance, work: Work, doubts: list[Doubt], limits: Limi
 
 
 def _has_orders(job: Rebalance, work: Work) -> bool:
-    return bool(work.trades.shares.any() or len(job.conditional(work)))
+    return bool(
+        work.trades.shares.any() or len(job.conditional(work)) or ((rolls := job.rolls(work)) and len(rolls.old))
+    )
 
 
 def _within_limits(job: Rebalance, work: Work, limits: Limits) -> Work:
@@ -335,5 +358,14 @@ def _take_notes(job: Rebalance, work: Work) -> None:
         notes.append(f"Closed by an order, since a stop level was met: {listing(symbols[closing], 20)}.")
     if (split := (job.splits != 1) & ((book.shares != 0) | (trades.shares != 0))).any():
         notes.append(f"In the new shares, as they split on the trade date: {listing(symbols[split], 20)}.")
+    is_levelled = symbols.isin(orders_table(work.resting, job.panel)["symbol"]) if len(work.resting) else False
+    if (unlevelled := job.unpriced & (is_levelled | ((book.shares != 0) & (work.guard is not None)))).any():
+        notes.warn(
+            f"No stop or limit is written for {listing(symbols[unlevelled])}, whose new contract has no price yet. "
+            "Give the roll both prices, as of the last close."
+        )
+    issues = job.panel.issues
+    if len(stale := issues["detail"][issues["kind"] == "rates end early"]):
+        notes.warn(f"The exchange rates of {listing(stale)} end early, and the last ones were used. Load newer ones.")
     for reason, rows in trades.blocked.groupby("reason"):
         notes.append(f"Not ordered in full ({reason}): {listing(rows['symbol'])}.")

@@ -55,7 +55,7 @@ def check_tradable(strategy: object, panel: Panel) -> tuple[Market, str]:
     check_panel(panel)
     if panel.dates.tz is not None:
         raise InputError(
-            "The bars are intraday, and the job decides once a day. Give daily bars: panel.resample('1d')."
+            "The bars are intraday, and the job decides once a day. Give daily bars: panel.resample('1d'), or --daily."
         )
     if strategy.fill == "same_close":
         raise InputError(
@@ -64,7 +64,10 @@ def check_tradable(strategy: object, panel: Panel) -> tuple[Market, str]:
         )
     if panel.market is None:
         raise InputError("The job needs a calendar to tell which bar is due. Load the data with market= or --market.")
-    return panel.market, resolve_fill(panel, strategy.fill)
+    fill = resolve_fill(panel, strategy.fill)
+    if strategy.stops and strategy.stops.end_of_day and fill != "next_open":
+        raise InputError("A strategy that fills at the close and is flat by the close never holds anything.")
+    return panel.market, fill
 
 
 def check_coverage(

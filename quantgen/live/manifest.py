@@ -25,13 +25,13 @@ from quantgen.backtesting.strategy import parts_and_shares, rule_of
 from quantgen.core.hashing import digest_of, source_text
 from quantgen.data import Panel
 from quantgen.data.fundamentals import known_reports
-from quantgen.data.instruments import exchange_rates, has_instruments, mixes_markets
+from quantgen.data.instruments import exchange_rates, has_instruments, held_contracts, mixes_markets
 from quantgen.data.sectors import changing_labels
 from quantgen.ledger.costs import Costs
 from quantgen.ledger.orders import orders_table
 from quantgen.live.account import Restrictions
 from quantgen.live.day_folder import FILLS, RESTING, SNAPSHOT
-from quantgen.live.orders import order_table, with_ids
+from quantgen.live.orders import closing_orders, order_table, with_ids
 from quantgen.live.paper import PAPER
 from quantgen.live.rebalance import Rebalance, Work
 from quantgen.live.statements import Holdings
@@ -224,10 +224,10 @@ def tables(
     book, trades, guard, symbols = job.book, work.trades, work.guard, job.panel.symbols
     doubtful = symbols.isin([doubt.subject for doubt in work.withheld])
     targets = pd.DataFrame({"symbol": symbols, "weight": trades.targets + 0.0})
-    stops, conditional = pd.DataFrame(columns=STOP_COLUMNS), job.conditional(work)
+    stops, conditional, contracts = pd.DataFrame(columns=STOP_COLUMNS), job.conditional(work), job.rolls(work)
     if guard:
         stops = guard.table(job.opening, trades.shares, job.overnight, conditional)
-        stops = stops[~stops["symbol"].isin(symbols[doubtful])].reset_index(drop=True)
+        stops = stops[~stops["symbol"].isin(symbols[doubtful | job.unpriced])].reset_index(drop=True)
     unsure = doubtful & (book.shares != 0)  # a bad price may have met the stop of a name that is still held
     state = {"entry_date": np.datetime64("NaT", "us"), "entry_ratio": np.nan, "stopped": 0.0}
     snapshot = {
@@ -243,23 +243,26 @@ def tables(
         ),
         **{f"score_{number}": values[-1] for number, values in enumerate(work.scores, 1)},
     }
-    if job.contracts is not None:
-        snapshot["contract"] = job.contracts.wanted
+    if contracts is not None:
+        snapshot["contract"] = contracts.wanted
+        snapshot["rolled_from"] = contracts.old.groupby("symbol")["contract"].first().reindex(symbols, fill_value="")
         if guard:
-            stops["contract"] = job.contracts.wanted[symbols.get_indexer(stops["symbol"])]
+            stops["contract"] = contracts.wanted[symbols.get_indexer(stops["symbol"])]
+    if book.account.margined.any():
+        snapshot |= {
+            "settled_at": book.prices,
+            "settled_in": held_contracts(job.panel, np.array(-1), np.arange(len(symbols))),
+        }
     if mixes_markets(job.panel):
         snapshot["target"] = np.where((trades.shares != 0) & (not len(trades.resting)), trades.targets, np.nan)
     if job.strategy.stops and job.strategy.stops.end_of_day:
-        after = job.opening.shares + trades.shares
-        closing = pd.DataFrame({"symbol": symbols, "held": after, "shares": -after, "type": "market on close"})
-        closing["reduce_only"] = True
-        conditional = pd.concat([conditional, closing[after != 0]])
-    orders = order_table(
-        job.panel, job.opening, trades.shares, job.contracts, conditional if len(conditional) else None
-    )
+        conditional = pd.concat([conditional, closing_orders(symbols, job.opening.shares + trades.shares, conditional)])
+    orders = order_table(job.panel, job.opening, trades.shares, contracts, conditional if len(conditional) else None)
     resting = orders_table(work.resting, job.panel)
     if len(resting):
         snapshot["by_orders"] = trades.own / job.splits
+        resting["sent_to_reduce"] = orders_table(trades.resting, job.panel)["reduce_only"]
+        resting["sent"] = ~job.barred(work)[symbols.get_indexer(resting["symbol"])]
     return {
         "targets.csv": targets[(trades.targets != 0) | (book.shares != 0)],
         "orders.csv": with_ids(orders, trade_date, job.strategy.title, issued),

@@ -84,8 +84,8 @@ def with_orders(trades: Trades, rows: np.ndarray, ledger: Ledger, book: Book) ->
         return trades
     table = orders_table(rows, ledger.venue.panel)
     columns = ledger.venue.panel.symbols.get_indexer(table["symbol"])
-    shorts = book.no_borrow[columns] & (table["shares"] < np.minimum(-book.shares[columns], 0)).to_numpy()
-    at_market = table.assign(reduce_only=table["reduce_only"] | shorts)[table["type"] == "market"]
+    table["reduce_only"] |= book.no_borrow[columns] & (table["shares"] < 0)
+    rows, at_market = rows_of(table, ledger.venue.panel, 0, np.ones(len(book.shares))), table[table["type"] == "market"]
     after = replace(book, shares=book.shares + trades.shares, cash=book.cash - _outlay(book, trades))
     decision = holding(after, np.zeros(len(book.shares), bool))
     decision.active[0] = False
@@ -108,16 +108,19 @@ def _outlay(book: Book, trades: Trades) -> float:
     return float(np.nansum(book.worth(trades.shares) * ~book.account.margined) + trades.costs)
 
 
-def conditional_orders(resting: np.ndarray, ledger: Ledger, book: Book, ordered: np.ndarray) -> pd.DataFrame:
+def conditional_orders(
+    resting: np.ndarray, ledger: Ledger, book: Book, ordered: np.ndarray, barred: np.ndarray
+) -> pd.DataFrame:
     """The limit and stop orders to send for the trade date, in whole lots and with what each finds `held`.
 
-    One that only reduces is for no more than there is once the market orders have filled.
+    One that only reduces is for no more than there is once the market orders have filled. The names that
+    are `barred` get none.
     """
     panel, terms = ledger.venue.panel, ledger.terms
     table = orders_table(resting, panel).loc[lambda table: table["type"] != "market"]
     columns, shares = panel.symbols.get_indexer(table["symbol"]), table["shares"].to_numpy()
     held, sides = (book.shares + ordered)[columns], np.sign(shares)
-    no_shorts = (book.no_borrow | (terms.no_shorts & ~book.account.margined))[columns] & (sides < 0)
+    no_shorts = (terms.no_shorts & ~book.account.margined)[columns] & (sides < 0)
     closable = np.maximum(-sides * held, 0.0)
     sizes = np.where(table["reduce_only"] | no_shorts, np.minimum(np.abs(shares), closable), np.abs(shares))
     steps = terms.order_sizes[columns, 1] if len(terms.order_sizes) else np.full(len(columns), terms.lot)
@@ -125,7 +128,17 @@ def conditional_orders(resting: np.ndarray, ledger: Ledger, book: Book, ordered:
     sizes = whole + np.where(
         steps > 0, np.floor((sizes - whole) / np.where(steps > 0, steps, 1) + 1e-9) * steps, sizes - whole
     )
-    return table.assign(shares=sides * sizes, held=held)[(sizes > 0) & (book.closed[columns] == "")]
+    return table.assign(shares=sides * sizes, held=held)[(sizes > 0) & ~barred[columns]]
+
+
+def closing_orders(symbols: pd.Index, after: np.ndarray, conditional: pd.DataFrame) -> pd.DataFrame:
+    """Orders at the close for the most that can be held by then, on either side."""
+    parts = []
+    for side in (1, -1):
+        adding = conditional[(conditional["shares"] * side > 0) & ~conditional["reduce_only"]]
+        most = after + adding.groupby("symbol")["shares"].sum().reindex(symbols, fill_value=0.0).to_numpy()
+        parts.append(pd.DataFrame({"symbol": symbols, "held": most, "shares": -most})[most * side > 0])
+    return pd.concat(parts).assign(type="market on close", reduce_only=True)
 
 
 def order_table(
@@ -156,7 +169,12 @@ def order_table(
     return (
         table
         if conditional is None
-        else table.sort_values("type", key=lambda kinds: kinds != "market", kind="stable", ignore_index=True)
+        else table.sort_values(
+            "type",
+            key=lambda kinds: (kinds != "market") * 1 + (kinds == "market on close"),
+            kind="stable",
+            ignore_index=True,
+        )
     )
 
 

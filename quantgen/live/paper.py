@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from quantgen.data import Panel
-from quantgen.data.instruments import priced
+from quantgen.data.instruments import derivatives, priced
 from quantgen.errors import DataError, InputError, listing
 from quantgen.ledger.account import Opening
 from quantgen.ledger.costs import NO_COSTS
+from quantgen.ledger.deposits import deposits_by_bar
 from quantgen.ledger.events import pays_dividends
 from quantgen.ledger.market import Venue
 from quantgen.ledger.orders import NO_ORDERS, orders_table, rows_of, still_open
@@ -18,12 +20,13 @@ from quantgen.ledger.plan import Decisions
 from quantgen.ledger.result import Run
 from quantgen.ledger.run import Ledger
 from quantgen.live.account import last_known, share_scale
-from quantgen.live.day_folder import RESTING, Notes, SavedDay
+from quantgen.live.day_folder import RESTING, Notes, SavedDay, day_before
 from quantgen.live.splits import restated_since, splits_since
 from quantgen.live.statements import Holdings, read_holdings
 from quantgen.live.stops import Entries, Guard
 
 PAPER = "the paper account"
+_LATE = pd.Timedelta(days=14)  # for which dividends and funding that are recorded late are still paid
 
 
 def opening_of(day: SavedDay, ledger: Ledger) -> Opening:
@@ -35,6 +38,8 @@ def opening_of(day: SavedDay, ledger: Ledger) -> Opening:
         raise DataError(f"{listing(lacking)} was held in {day.folder}, and the data has no price for it by then.")
     scale = np.nan_to_num(share_scale(panel, bar), nan=1.0)
     units = day.column("shares", panel) * restated_since(day, panel) * scale
+    if day.is_paper and "settled_at" in day.snapshot:
+        prices = np.where(derivatives(panel), _settled_at(day, panel), prices)
     opening = Opening(day.manifest["cash"], units, prices, scale, specs=ledger.specs(bar))
     if ledger.stops is None:
         return opening
@@ -45,12 +50,22 @@ def opening_of(day: SavedDay, ledger: Ledger) -> Opening:
     return opening._replace(levels=guard.levels)
 
 
+def _settled_at(day: SavedDay, panel: Panel) -> np.ndarray:
+    """The prices up to which a paper account's cash was settled, though that close has been revised since."""
+    prices, contracts = day.column("settled_at", panel, np.nan), day.column("settled_in", panel, "")
+    for roll in panel.rolls[panel.rolls["date"].between(day.asof - _LATE, day.asof)].itertuples():
+        if contracts[column := panel.symbols.get_loc(roll.symbol)] == roll.from_contract:
+            prices[column], contracts[column] = prices[column] + roll.to_price - roll.from_price, roll.to_contract
+    return prices
+
+
 @dataclass(frozen=True, eq=False)
 class Replay:
-    """The orders of the run of `day`, filled on the bars since by a `ledger` of today's data."""
+    """The orders of the run of `day`, filled by a `ledger` of today's data on the bars since, or before `stop`."""
 
     day: SavedDay
     ledger: Ledger
+    stop: int | None = None
 
     @property
     def panel(self) -> Panel:
@@ -60,7 +75,7 @@ class Replay:
     def run(self) -> Run:
         day, panel, bar = self.day, self.panel, self.day.bar_in(self.panel)
         dividends = "cash" if pays_dividends(panel).any() else "reinvest"
-        venue = Venue(panel, slice(bar, len(panel.dates)))
+        venue = Venue(panel, slice(bar, self.stop or len(panel.dates)))
         ledger = replace(self.ledger, venue=venue, dividends=dividends, borrows=day.manifest["rebalance"])
         opening, decisions = opening_of(day, ledger), Decisions.none(len(panel.symbols))
         decisions.orders.enter(rows_of(self._orders, panel, bar, np.broadcast_to(opening.scale, len(panel.symbols))))
@@ -70,7 +85,7 @@ class Replay:
     def _resting(self) -> pd.DataFrame:
         """The rule's orders that it left open, in the shares of its close."""
         saved = self.day.table(RESTING)
-        saved = orders_table(NO_ORDERS, self.panel) if saved is None else saved
+        saved = orders_table(NO_ORDERS, self.panel).assign(sent=True, sent_to_reduce=False) if saved is None else saved
         return saved[saved["symbol"].isin(self.panel.symbols)]
 
     @property
@@ -80,7 +95,7 @@ class Replay:
 
     @cached_property
     def _orders(self) -> pd.DataFrame:
-        """Those, then its other orders. What closes a position only reduces, since a stop may have come first."""
+        """Those that were sent, then its other orders. A closing one only reduces, as a stop may come first."""
         panel, split = self.panel, restated_since(self.day, self.panel)
         held, ordered = self.day.column("shares", panel) * split, self._rebalanced * split
         closing = np.clip(ordered, -np.maximum(held, 0), -np.minimum(held, 0))
@@ -88,11 +103,18 @@ class Replay:
             pd.DataFrame({"symbol": panel.symbols, "shares": shares, "bars": 1.0, "reduce_only": reduces})[shares != 0]
             for shares, reduces in ((closing, True), (ordered - closing, False))
         ]
-        return pd.concat([in_new_shares(self._resting, panel, split), *parts], ignore_index=True)
+        sent = self._resting.assign(reduce_only=self._resting["sent_to_reduce"])[self._resting["sent"]]
+        return pd.concat([in_new_shares(sent, panel, split), *parts], ignore_index=True)
+
+    @property
+    def income(self) -> float:
+        """The dividends and funding of its bars."""
+        return float(self.run.booked("dividends").sum() + self.run.booked("funding").sum())
 
     def holdings(self, zone: str, notes: Notes) -> Holdings:
         """The paper account at the last close."""
         run, panel = self.run, self.panel
+        run.refuse_impossible()
         if run.ruined:
             raise InputError(f"The paper account of {self.day.folder.parent} has lost everything. Start a new folder.")
         if len(blocked := run.blocked_table()):
@@ -116,7 +138,8 @@ class Replay:
         """
         panel, saved, day = self.panel, self._resting, self.day
         columns, splits = panel.symbols.get_indexer(saved["symbol"]), splits_since(day, panel)
-        worked, is_open = still_open(self.run.resting, len(saved), panel)
+        sent = saved.index[saved["sent"]]
+        worked, is_open = still_open(self.run.resting, len(sent), panel)
         unworked = in_new_shares(saved, panel, splits)
         change = shares - (day.column("shares", panel) + self._rebalanced) * splits
         sizes, sides = unworked["shares"].abs().to_numpy(), np.sign(unworked["shares"].to_numpy())
@@ -124,12 +147,40 @@ class Replay:
         left = sizes - np.clip(change[columns] * sides - before, 0, sizes)
         bars = unworked["bars"] - priced(panel)[day.bar_in(panel) + 1 :].sum(axis=0)[columns]
         unworked = unworked.assign(shares=sides * left, bars=bars)
-        agrees = self._agrees(shares)[columns]
-        worked = worked.set_axis(saved.index).assign(date=saved["date"])
-        return pd.concat([worked[agrees & is_open], unworked[~agrees & (left > 1e-9) & (bars > 0)]]).sort_index()
+        agrees = pd.Series(self._agrees(shares)[columns], saved.index) & saved["sent"]
+        worked = worked.set_axis(sent).assign(**saved.loc[sent, ["date", "reduce_only"]])
+        parts = worked[agrees.loc[sent].to_numpy() & is_open], unworked[~agrees & (left > 1e-9) & (bars > 0)]
+        return pd.concat(parts).sort_index()[worked.columns]
 
     def _agrees(self, shares: np.ndarray) -> np.ndarray:
-        return np.isclose(self.run.shares(self.run.bars.stop - 1), shares, rtol=0.01, atol=1e-6)
+        """Whether it comes to these holdings, but for reinvested dividends that could be mistaken for no order."""
+        least = self._resting["shares"].abs().groupby(self._resting["symbol"]).min().reindex(self.panel.symbols)
+        slack = np.fmin(0.01 * np.abs(shares), 0.1 * least.to_numpy()) + 1e-6
+        return np.abs(self.run.shares(self.run.bars.stop - 1) - shares) <= slack
+
+
+def late_cash(replay: Replay | None, ledger: Ledger, notes: Notes) -> tuple[float, dict[str, Any]]:
+    """What a paper account is owed for dates that earlier runs had no record of, and what it has booked by now.
+
+    The second is for the manifest: the day it `opened`, all that was `deposited`, and the latest runs' `income`.
+    """
+    panel, today = ledger.venue.panel, ledger.venue.panel.dates[-1]
+    booked: dict[str, Any] = (
+        replay.day.manifest["booked"] if replay else {"opened": f"{today:%Y-%m-%d}", "deposited": 0.0, "income": {}}
+    )
+    owed, deposited, income = 0.0, booked["deposited"], {}
+    if ledger.deposits is not None:
+        bars = slice(int(panel.dates.searchsorted(booked["opened"])), len(panel.dates))
+        deposited = float(deposits_by_bar(ledger.deposits, panel, bars).sum())
+        owed = deposited - booked["deposited"] - (replay.run.booked("deposits").sum() if replay else 0.0)
+    if replay and (len(panel.funding) or pays_dividends(panel).any()):
+        income, later = {replay.day.folder.name: replay.income}, replay.day
+        while (day := day_before(later.folder.parent, later.asof)) and day.asof >= today - _LATE:
+            income[day.folder.name] = Replay(day, ledger, later.bar_in(panel) + 1).income
+            owed, later = owed + income[day.folder.name] - booked["income"].get(day.folder.name, 0.0), day
+    if replay and abs(owed) > 0.005:
+        notes.append(f"Booked late on paper, for deposits, dividends or funding of earlier dates: {owed:,.2f}.")
+    return float(owed), booked | {"deposited": deposited, "income": income}
 
 
 def in_new_shares(orders: pd.DataFrame, panel: Panel, splits: np.ndarray) -> pd.DataFrame:

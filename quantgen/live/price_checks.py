@@ -116,9 +116,8 @@ def doubt_holes(panel: Panel, reader: Reader, held: np.ndarray) -> Iterator[Doub
     named = panel.symbols.isin(reader.signal.parsed.symbols if isinstance(reader.signal, Formula) else [])
     # A held name without today's price, and a session without any, have checks of their own.
     names = (held & ~np.isnan(close[-1])) | named
-    holes = ~listed(panel)[: reader.bar + 1] & np.logical_or.accumulate(priced) & priced.any(axis=1, keepdims=True)
-    holes &= names
-    if not holes.any() or _price_reach(reader.signal) is not None or pauses_as_usual(priced):
+    holes = ~priced & np.logical_or.accumulate(priced) & priced.any(axis=1, keepdims=True) & names
+    if not holes.any() or _price_reach(reader.signal) is not None or mixes_markets(panel) or pauses_as_usual(priced):
         return
     unscored = np.isnan(reader.scores) & ~named
     if (lost := holes.any(axis=0) & unscored).any():

@@ -11,7 +11,9 @@ import pandas as pd
 
 from quantgen.alpha import tracing
 from quantgen.alpha.in_sample import signal_notes
+from quantgen.alpha.lookahead import refuse_inputs_lookahead
 from quantgen.backtesting import Blend, Strategy
+from quantgen.backtesting.strategy import side_signals
 from quantgen.data import Market, Panel
 from quantgen.data.instruments import mixes_markets
 from quantgen.errors import listing
@@ -30,7 +32,7 @@ from quantgen.live.memory import Memory, recall
 from quantgen.live.orders import Trades, conditional_orders, size_orders, with_orders
 from quantgen.live.paper import in_new_shares
 from quantgen.live.price_checks import Reader
-from quantgen.live.rolls import Contracts
+from quantgen.live.rolls import Contracts, doubt_half_rolled
 from quantgen.live.splits import splits_since
 from quantgen.live.statements import Holdings
 from quantgen.live.stops import Guard, guard_book
@@ -72,6 +74,7 @@ class Rebalance:
         splits, dividends: those of the trade date, by symbol: new shares for an old one, and cash on a new one.
         resting: the rule's orders that earlier runs left open, in the shares of the close.
         fills: the ledger's own since the last run, as far as the holdings bear them out.
+        deposited: whether money was paid in or out since then.
     """
 
     strategy: Strategy | Blend
@@ -83,6 +86,7 @@ class Rebalance:
     contracts: Contracts | None
     resting: pd.DataFrame
     fills: pd.DataFrame | None
+    deposited: bool
     previous: SavedDay | None
     scorer: Scorer
     notes: Notes
@@ -106,11 +110,27 @@ class Rebalance:
         rolled = 1.0 if self.contracts is None else np.nan_to_num(self.contracts.prices / prices, nan=1.0)
         return (1 / self.splits - np.nan_to_num(self.dividends / prices)) * rolled
 
+    @property
+    def unpriced(self) -> np.ndarray:
+        """The names whose contract on the trade date has no known price, so that no level can be set in it."""
+        return np.zeros(len(self.splits), bool) if self.contracts is None else self.contracts.unpriced
+
+    def rolls(self, work: Work) -> Contracts | None:
+        """The contracts to trade. A name in doubt is not rolled."""
+        doubtful = self.panel.symbols.isin([each.subject for each in work.withheld])
+        return self.contracts and self.contracts.unrolled(doubtful, self.panel.symbols)
+
+    def barred(self, work: Work) -> np.ndarray:
+        """The names in which no limit or stop order is sent."""
+        return (
+            (self.book.closed != "") | self.unpriced | self.panel.symbols.isin([each.subject for each in work.withheld])
+        )
+
     @cached_property
     def opening(self) -> Book:
         """The account in the trade date's shares and contracts, which are those of the orders."""
         book = self.book if self.contracts is None else dataclasses.replace(self.book, prices=self.contracts.prices)
-        book = book.after_splits(self.splits, whole=self.market.lot_size > 0)
+        book = book.after_splits(self.splits)
         # A bad price can make the account look ruined. Only exits are ordered then, which need no equity.
         return book if book.equity > 0 else dataclasses.replace(book, cash=book.cash - 2 * book.equity + 1)
 
@@ -126,6 +146,8 @@ class Rebalance:
         memories = recall(parts, self.previous, panel, notes)
         if any(memories) and agenda.bar is not None:
             since = min([since, *agenda.missed])
+        if self.scorer.check:
+            refuse_inputs_lookahead(side_signals(strategy, strategy.stops), panel)
         with tracing.traced() as sources:
             scores = [self.scorer.scores(part, number, panel, since) for number, part in enumerate(parts, 1)]
         notes.extend(signal_notes([*(part.signal for part in parts), *sources], panel, slice(today, None)))
@@ -163,7 +185,7 @@ class Rebalance:
 
     def conditional(self, work: Work) -> pd.DataFrame:
         """The limit and stop orders to send."""
-        return conditional_orders(work.trades.resting, self.ledger, self.opening, work.trades.shares)
+        return conditional_orders(work.trades.resting, self.ledger, self.opening, work.trades.shares, self.barred(work))
 
     def _for_trade_date(self, resting: np.ndarray) -> np.ndarray:
         """The rows of orders in the trade date's shares and contracts."""
@@ -191,6 +213,7 @@ class Rebalance:
         panel, book, bar = self.panel, self.book, work.agenda.bar
         names = (book.shares != 0) | ((work.trades.targets != 0) & (book.closed == ""))
         names |= panel.symbols.isin(self.conditional(work)["symbol"] if len(work.trades.resting) else [])
+        yield from doubt_half_rolled(book, self.previous, panel, self._stopped(work.guard) != 0)
         readers = []
         if bar is not None:
             yield from targets.doubt_rule(self.strategy, work.scores, self.venue, bar, work.remarks)
@@ -228,7 +251,7 @@ class Rebalance:
         book = dataclasses.replace(book, closed=np.where(doubtful & (book.closed == ""), "in doubt", book.closed))
         trades = self._size(None, book, work.guard, leaving & (book.shares != 0))
         memories = work.decider.memories  # the decision is still owed, and will be made on data that is not in doubt
-        exits = orders_table(work.trades.resting, self.panel).assign(reduce_only=True)
+        exits = orders_table(self._for_trade_date(work.decider.resting), self.panel).assign(reduce_only=True)
         trades = with_orders(trades, rows_of(exits, self.panel, 0, np.ones(len(leaving))), self.ledger, book)
         undecided: dict[str, Any] = {"rebalances": False, "memories": memories, "resting": work.decider.resting}
         return dataclasses.replace(work, trades=trades, withheld=tuple(doubts), **undecided)
@@ -280,4 +303,8 @@ class Rebalance:
             return np.zeros(len(shares), bool)
         splits = splits_since(previous, panel)
         before, ordered = (previous.column(name, panel) * splits for name in ("shares", "ordered"))
-        return previous.column("unsettled", panel, False) | ((shares - before) * ordered < _FILLED * ordered**2)
+        return (
+            self.deposited
+            | previous.column("unsettled", panel, False)
+            | ((shares - before) * ordered < _FILLED * ordered**2)
+        )

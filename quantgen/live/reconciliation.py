@@ -50,6 +50,7 @@ if TYPE_CHECKING:
 
 _KIND, _VERSION = "quantgen reconciliation", 1
 PARTS = ["data_revisions", "unfilled", "rounding", "slippage", "fees"]
+_SAME_EQUITY = 0.01
 _RANGE = (0.05, 0.95)
 
 
@@ -183,6 +184,12 @@ def reconcile(
         side = "below" if row["live"] < row["low"] else "above"
         notes.append(f"The live RankIC of {name} is {side} the backtest's range, as 1 stretch in 20 is by chance.")
     equity, trades = comparison.equity(), comparison.trades()
+    kept = pd.Series({day.asof: day.manifest["equity"] for day in days if day.is_paper}, dtype=float)
+    if len(off := kept[(kept / equity["live"][kept.index] - 1).abs() > _SAME_EQUITY]):
+        notes.warn(
+            f"The paper account had {off.iloc[0]:,.2f} on {off.index[0]:%Y-%m-%d}, which its fills do not come to. "
+            "Give its deposits too. Dividends that it kept in cash count as reinvested here."
+        )
     return Reconciliation(strategy.title, equity, trades, comparison.financing, ic, tuple(notes))
 
 

@@ -178,14 +178,14 @@ def guard_book(
     peaks = paper.levels.peak if paper and paper.levels else 0 * sides
     if previous is not None:
         peaks = previous.column("peak", panel) * (previous.column("shares", panel) * sides > 0)
-    entries = _as_stated(entries, book, panel, grown(book, previous, panel))
+    entries = _as_stated(entries, book, panel, grown(book, previous, panel), previous is not None)
     guard = Guard.replay(ledger, entries, book.shares * np.nan_to_num(share_scale(panel)), peaks)
 
     reached = guard.reached >= 0
     guard.lock(reached & ~held, entries.side, guard.reached)
     if previous is not None:
         guard.lock_as(previous, ~held & ~reached)
-        if (gone := ~held & ~reached & (expected * before > 0)).any():
+        if (gone := ~held & ~reached & (expected * before > 0) & (not previous.manifest.get("flat_by_close"))).any():
             guard.lock(gone, expected, np.full(len(gone), today))
             notes.append(f"Gone without an order or a level met, and taken as stopped: {listing(panel.symbols[gone])}.")
     elif paper is not None and paper.levels is not None:
@@ -213,13 +213,24 @@ def _as_backtested(sides: np.ndarray, run: Run) -> Entries:
     return Entries(sides, bars, np.where(same[-1], run.levels.entry, np.nan))
 
 
-def _as_stated(entries: Entries, book: Book, panel: Panel, averaged: np.ndarray) -> Entries:
+def _as_stated(entries: Entries, book: Book, panel: Panel, averaged: np.ndarray, is_recorded: bool) -> Entries:
     """The holdings' own dates and prices, over those that were worked out.
 
     A broker's price for a position that has grown is an average, and the backtest's levels stay with the first fill.
     """
     dates, paid = book.stated["entry_date"].to_numpy(), book.stated["entry_price"].to_numpy()
     bars = np.where(np.isnat(dates), entries.bar, _bars(dates, panel))
+    if len(panel.rolls):
+        # A broker counts from the last roll. The position is older, unless nothing else is known of it.
+        last = panel.rolls.drop_duplicates("symbol", keep="last").set_index("symbol").reindex(panel.symbols)
+        rolled_at = np.where(last["date"].isna(), -1, _bars(last["date"].to_numpy(), panel))
+        is_older = is_recorded & (entries.bar < rolled_at)
+        is_new = np.abs(paid - last["to_price"]) < np.abs(paid - _at(ledger_prices(panel, "close"), bars))
+        restarts = (bars < rolled_at) & (is_new.to_numpy() | (np.isnat(dates) & ~np.isnan(paid)))
+        bars, paid = (
+            np.where(is_older, entries.bar, np.where(restarts, rolled_at, bars)),
+            np.where(is_older, np.nan, paid),
+        )
     close, then, now = _at(ledger_prices(panel, "close"), bars), _at(share_scales(panel), bars), share_scale(panel)
     # After a split some brokers restate the entry price and some do not. The nearer to that day's close is meant.
     with np.errstate(divide="ignore", invalid="ignore"):  # a contract's price need not be positive

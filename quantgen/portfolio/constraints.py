@@ -13,6 +13,7 @@ from quantgen.alpha.lookahead import checked_scores
 from quantgen.alpha.signals import Signal, score_array
 from quantgen.core.jit import readonly
 from quantgen.data import Panel
+from quantgen.data.instruments import account_returns
 from quantgen.data.panel import describe_time
 from quantgen.data.sectors import group_codes
 from quantgen.errors import DataError, InputError, LookaheadError, check_number, listing
@@ -189,7 +190,7 @@ class RestrainedRule(Rule, ABC):
 
     def _has_history(self, panel: Panel, bars: np.ndarray) -> np.ndarray:
         seen = np.empty(panel.shape, np.int32)
-        count_known(seen, panel.array("returns"))
+        count_known(seen, account_returns(panel))
         before = np.where((bars >= self.window)[:, None], seen[np.maximum(bars - self.window, 0)], 0)
         return seen[bars] - before >= least_history(self.window)
 
@@ -204,7 +205,7 @@ class RestrainedRule(Rule, ABC):
                 f"vol_forecast gives {forecasts[row, column]:g} for {panel.symbols[column]} on "
                 f"{describe_time(panel.dates[bars[row]])}. A volatility is finite and not negative; NaN means unknown."
             )
-        returns = np.nan_to_num(panel.array("returns"))  # as in `trailing_volatility`
+        returns = np.nan_to_num(account_returns(panel))  # as in `trailing_volatility`
         returns[0] = np.nan
         trailing = pd.DataFrame(returns).rolling(self.window, min_periods=2).std().to_numpy()[bars]
         return forecasts / np.where(trailing > 1e-9, trailing * np.sqrt(panel.periods_per_year), np.nan)
@@ -225,7 +226,7 @@ class RestrainedRule(Rule, ABC):
         if ratios is not None:
             own.fall_back((row, NO_FORECAST) for row in rows[(np.isnan(ratios[rows]) & (weights != 0)).any(axis=1)])
             exposures = weights * np.nan_to_num(ratios[rows], nan=1.0)
-        spread = trailing_volatility(readonly(exposures), panel.array("returns"), own.bars[rows], self.window)
+        spread = trailing_volatility(readonly(exposures), account_returns(panel), own.bars[rows], self.window)
         yearly = spread * np.sqrt(panel.periods_per_year)
         return weights / np.maximum(yearly / self.target_vol, 1.0)[:, None]
 

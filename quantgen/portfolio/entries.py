@@ -8,8 +8,7 @@ import pandas as pd
 
 from quantgen.alpha import Formula
 from quantgen.alpha.alignment import as_dates
-from quantgen.alpha.lookahead import checked_scores
-from quantgen.alpha.signals import Signal
+from quantgen.alpha.signals import Signal, score_array
 from quantgen.data import Panel
 from quantgen.errors import InputError, check_number
 from quantgen.ledger.events import listed
@@ -117,7 +116,7 @@ class OnChange(Rule):
 
 def _sizes(formula: Signal, panel: Panel, bars: np.ndarray, changed: np.ndarray) -> np.ndarray:
     """By decision, the formula's value at each signal's latest change, or its first after that; 0 until then."""
-    values = checked_scores(formula, panel)
+    values = score_array(formula, panel)
     values = pd.DataFrame(np.where(np.isfinite(values) & (values >= 0), values, np.nan)).ffill().to_numpy()[bars]
     becomes_known = np.diff(np.isnan(values), axis=0, prepend=True)
     return pd.DataFrame(np.where(changed | becomes_known, values, np.nan)).ffill().fillna(0.0).to_numpy()

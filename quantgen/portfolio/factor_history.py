@@ -13,6 +13,7 @@ from quantgen.alpha.formula.own_bars import own_bars
 from quantgen.alpha.formula.parser import parse
 from quantgen.core.jit import readonly
 from quantgen.data import Panel
+from quantgen.data.instruments import account_returns
 from quantgen.data.sectors import group_codes
 from quantgen.portfolio.kernels.factors import pool_sectors, regress_dates, standardise
 from quantgen.portfolio.styles import year_of
@@ -183,7 +184,7 @@ def _standardised(styles: Mapping[str, str], panel: Panel, members: np.ndarray) 
 
 def _single_bars(panel: Panel) -> np.ndarray:
     """The returns that span one bar on which the name traded."""
-    close, returns = panel.array("close"), panel.array("returns").copy()
+    close, returns = panel.array("close"), account_returns(panel).copy()
     is_idle = ~(close > 0)
     if "volume" in panel:
         volume = panel.array("volume")

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from quantgen.data import Panel
+from quantgen.data.instruments import account_returns
 from quantgen.errors import InputError, check_number, listing
 from quantgen.ledger.plan import Decisions, candidate_scores
 from quantgen.ledger.view import AccountView
@@ -156,7 +157,7 @@ class Optimized(RestrainedRule):
             check_number("k", self.k, at_least=1, whole=True)
 
     def propose(self, scores: np.ndarray, panel: Panel, bars: np.ndarray) -> Proposal:
-        candidates, returns = candidate_scores(scores, panel, bars), panel["returns"]
+        candidates, returns = candidate_scores(scores, panel, bars), panel.frame(account_returns(panel))
         active = ~np.isnan(candidates).all(axis=1)
         constraints = Constraints(self.optimizer[-1] if hasattr(self.optimizer, "steps") else self.optimizer, panel)
 

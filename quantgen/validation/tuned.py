@@ -14,10 +14,11 @@ from quantgen.alpha.in_sample import trainings
 from quantgen.alpha.signals import BuiltinSignal, Signal, Training, describe_signal, score_array
 from quantgen.backtesting.engine import Backtester, needs_check, scores_of
 from quantgen.backtesting.options import RunOptions
-from quantgen.backtesting.strategy import Strategy, rule_of
+from quantgen.backtesting.strategy import Strategy, rule_of, side_signals
 from quantgen.backtesting.summary import excess_returns
 from quantgen.core.jit import readonly
 from quantgen.data import Panel
+from quantgen.data.instruments import derivatives, exchange_rates, priced
 from quantgen.data.panel import describe_time, whole_of
 from quantgen.errors import InputError, check_choice, check_number
 from quantgen.ledger.costs import Costs
@@ -63,6 +64,7 @@ class Tuned(Strategy):
         objective: "sharpe", "sortino" or "cagr", over the risk-free rate; or a function of a Series of those returns,
             for which higher is better. A tie goes to the first point.
         capital: that of the candidates' backtests, whatever the account has, so that the daily job chooses alike.
+            By default a million, or with futures a hundred million, so that whole contracts hardly matter.
     """
 
     signal: Signal = field(init=False)
@@ -78,14 +80,15 @@ class Tuned(Strategy):
     retrain: str = "1y"
     expanding: bool = False
     objective: str | Callable[[pd.Series], float] = "sharpe"
-    capital: float = 1e6
+    capital: float | None = None
     _made: tuple[Strategy, ...] = field(default=(), kw_only=True)
 
     __eq__, __hash__ = object.__eq__, object.__hash__
 
     def __post_init__(self) -> None:
         Span.parse(self.train, "train"), Span.parse(self.retrain, "retrain")
-        check_number("capital", self.capital, above=0)
+        if self.capital is not None:
+            check_number("capital", self.capital, above=0)
         if not callable(self.objective):
             check_choice("objective", self.objective, _OBJECTIVES)
         points = checked_points(grid_points(self.grid)[0], self.make_strategy)
@@ -122,6 +125,9 @@ class Tuned(Strategy):
 
     def under(self, options: RunOptions) -> "Tuned":
         given = {name: value for name in _OVERRIDES if (value := getattr(options, name)) is not None}
+        given = {
+            name: value for name, value in given.items() if any(getattr(each, name) != value for each in self._made)
+        }
         return replace(self, _made=tuple(replace(each, **given) for each in self._made)) if given else self
 
     def __repr__(self) -> str:
@@ -149,7 +155,9 @@ class Tuned(Strategy):
     def _choose(self, panel: Panel) -> _Walk:
         refits, span = refit_rows(panel, self.train, self.retrain), Span.parse(self.train, "train").offset
         firsts = np.zeros(len(refits), int) if self.expanding else panel.days.searchsorted(panel.days[refits] - span)
-        backtester = Backtester(panel, RunOptions(capital=self.capital))
+        capital, rates = self.capital or (1e8 if derivatives(panel).any() else 1e6), exchange_rates(panel)
+        unrated = np.flatnonzero(rates is not None and (np.isnan(rates) & priced(panel)).any(axis=1)[:-1])
+        backtester = Backtester(panel, RunOptions(capital=capital, start=panel.dates[unrated.max(initial=-1) + 1]))
         scores, after = np.full((2, len(refits), len(self._made)), np.nan)
         tracks: list[list[Track | None]] = [[] for _ in refits]
         for number, candidate in enumerate(self._made):
@@ -164,7 +172,7 @@ class Tuned(Strategy):
                 if len(later := returns[last + 1 : until and until + 1]) > 1:
                     after[row, number] = metrics.sharpe(later, periods_per_year=panel.periods_per_year)
         chosen, rows = np.full(len(panel.dates), -1), {}
-        for row in np.flatnonzero(~np.isnan(scores).all(axis=1)):
+        for row in np.flatnonzero(~np.isnan(scores).all(axis=1)).tolist():
             chosen[refits[row] :] = best = int(np.nanargmax(scores[row]))
             figures = {"score": scores[row, best], "trials": len(self._made)}
             figures |= {"deflated_sharpe": deflate(tracks[row])[0][best], "sharpe_after": after[row, best]}
@@ -214,7 +222,9 @@ class _Scores(BuiltinSignal):
 
     @property
     def input_signals(self) -> tuple[Signal, ...]:
-        return tuple(each.signal for each in self.tuned.candidates.values() if needs_check(each))
+        candidates = self.tuned.candidates.values()
+        others = [signal for each in candidates for signal in side_signals(each, each.stops)]
+        return (*(each.signal for each in candidates if needs_check(each)), *others)
 
     def trainings(self) -> list[Training]:
         return [span for each in self.tuned.candidates.values() for span in trainings(each.signal)]

@@ -38,7 +38,10 @@ def data(tmp_path_factory):
 
 
 @pytest.mark.parametrize("path", sorted(BACKTESTS.glob("*.py")), ids=lambda path: path.stem)
-def test_every_strategy_file_runs(command, path, data):
+def test_every_strategy_file_runs(command, path, data, tmp_path):
+    if "futures" in path.stem:
+        qg.data.append(tmp_path / "store", qg.datasets.simulate_futures(markets=3, days=400))
+        data = "--data", tmp_path / "store", "--capital", 1e8
     code, summary, printed = command(path, *data)
     assert code == 0, printed.err
     assert summary["fill_count"] > 10

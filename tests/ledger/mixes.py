@@ -121,9 +121,9 @@ class Mix:
         return qg.backtest(strategy, panel or self.panel(), capital=2e5, **terms | options)
 
     def broker(self):
-        kinds = {(TERMS[name].get("kind") == "future", TERMS[name].get("currency")) for name in self.symbols}
+        kinds = {(TERMS[name].get("kind"), TERMS[name].get("currency")) for name in self.symbols}
         events = {name: getattr(self, name) for name in ("fx", "rolls", "funding", "actions", "deposits", "dividends")}
-        waits = len(kinds) > 1 or any(is_future for is_future, _ in kinds)
+        waits = len(kinds) > 1 or any(kind == "future" for kind, _ in kinds)
         return Broker(self.bars, 2e5, self.fill, TERMS, waits=waits, lot=bool(self.market), **events, **self.costs)
 
 

@@ -121,7 +121,8 @@ def test_a_reverse_split_pays_cash_in_lieu_and_a_dividend_may_be_cash():
     assert result.fills.iloc[-1][["reason", "shares", "price"]].tolist() == ["cash in lieu", approx(-0.5), approx(20)]
     assert result.trades["profit"].item() == approx(-18)
     assert at_close(once(panel, AAA=1), panel, 80).positions["AAA"].iloc[-1] == approx(2 * 20 / 19)
-    assert at_close(once(panel, AAA=1), reverse_split("none"), 80).positions["AAA"].iloc[3] == approx(2.5)
+    assert at_close(once(panel, AAA=1), reverse_split("none"), 80).positions["AAA"].iloc[3] == approx(2)
+    assert at_close(once(panel, AAA=1), reverse_split("none"), 84).positions["AAA"].iloc[3] == approx(2.625)
 
 
 def test_a_short_pays_its_dividend_in_cash_also_in_vectorbt():
@@ -203,3 +204,28 @@ def test_sixty_forty_with_deposits_and_cash_dividends_equals_the_naive_broker(ma
     assert_allclose(result.equity, broker.equity, rtol=1e-9)
     assert_allclose(result.growth, broker.growth, rtol=1e-9)
     assert result.summary()["dividends_received"] > 1e4
+
+
+def test_a_rule_that_trades_on_changes_follows_deposits_and_earlier_ones_are_noted():
+    deposits = pd.Series({"2023-12-01": 7, "2024-01-09": 1000, "2024-01-11": -1500})
+    result = at_close(qg.Strategy("close > 0", qg.OnChange()), closes(A=[10] * 5), deposits=deposits)
+    assert result.positions["A"].tolist() == approx([100, 200, 200, 50, 50])
+    assert "Deposits of 7.00 are dated outside these bars, and were left out." in result.notes
+
+
+def test_a_volatility_target_counts_the_exchange_rate():
+    moves = np.exp(np.random.default_rng(0).normal(0, [0.003, 0.008], (600, 2)).cumsum(axis=0))
+    panel = load(
+        table(A=moves[:, 0]), instruments={"A": {"currency": "EUR"}}, fx=table(EUR=moves[:, 1]), currency="USD"
+    )
+    result = qg.backtest(qg.Strategy("close", qg.TopK(1, target_vol=0.03), costs=FREE), panel)
+    assert result.summary()["volatility"] == approx(0.03, rel=0.1)
+
+
+def test_a_series_that_rolls_from_below_zero_does_not_stay_there():
+    prices = table(F=[18, -37.63, 21, 23.1]).stack().rename_axis(["date", "symbol"]).reset_index(name="close")
+    rolls = [{"symbol": "F", "time": "2024-01-09", "to_contract": "M", "from_price": -37.63, "to_price": 20}]
+    panel = load(prices.assign(contract=["K", "K", "M", "M"]), rolls=rolls, instruments={"F": {"multiplier": 10}})
+    assert panel["close"]["F"].tolist() == approx([18, -37.63, 21, 23.1])
+    assert panel["returns"]["F"].iloc[2:].tolist() == approx([0.05, 0.1])
+    assert buy(panel, 1).equity.diff().iloc[2] == approx(10)

@@ -196,7 +196,7 @@ def test_a_time_stop_counts_own_bars_and_waits_for_a_fresh_signal():
 
 
 def test_a_formula_sets_each_stop_at_its_entry_and_must_be_a_fraction():
-    panel = qg.Panel({"close": table(A=[100, 95, 89, 70]), "room": table(A=[0.1, 0.01, 0.5, 0.5])})
+    panel = qg.Panel({"close": table(A=[100, 95, 89, 70]), "room": table(A=[0.1, 0.01, 0.2, 0.2])})
     with pytest.warns(qg.QuantgenWarning, match="highs and lows"):
         assert at_close(once(panel, A=1), panel, stops=qg.Stops(loss="room")).fills["price"].tolist() == [100, 89]
     with pytest.raises(qg.QuantgenError, match="Divide a distance in points by the close"):
@@ -217,7 +217,7 @@ def half_hours():
     days = pd.bdate_range("2024-01-08", periods=3).repeat(13)
     dates = (days + pd.to_timedelta(np.tile(np.arange(13) * 30 + 570, 3), "min")).tz_localize("America/New_York")
     close = pd.DataFrame({"A": 10 + np.arange(39) / 10, "B": 20.0}, dates)
-    close.iloc[12, 1] = NAN
+    close.iloc[8, 1] = NAN
     return qg.Panel({"close": close[:-4], "open": close[:-4]}, market="us", stamped="start")
 
 
@@ -247,3 +247,42 @@ def test_entries_take_their_size_from_a_formula_and_wait_for_a_free_place():
     panel = qg.Panel({"close": signal * 0 + 10, "wanted": signal, "room": room})
     result = at_close(qg.Strategy("wanted", qg.OnChange("room", max_positions=2)), panel)
     assert result.weights.to_numpy() == approx(np.array([[0.1, 0, 0.3]] * 2 + [[0, 0.2, 0.3]] * 2))
+
+
+@pytest.mark.parametrize(("bar", "stop", "price"), [((88, 110, 85, 108), 92, 88), ((100, 110, 94, 108), 97, 95)])
+def test_an_exit_that_its_entry_is_already_through_fills_at_the_entrys_price(bar, stop, price):
+    result = run(candles(bar), qg.Order("A", 10, limit=95), qg.Order("A", -10, stop=stop, reduce_only=True))
+    assert result.fills["price"].tolist() == [price, price]
+    assert result.explain("2024-01-08", "A")["outcome"] == "A limit order for 10: filled. A stop order for -10: filled."
+
+
+def test_a_halt_is_not_foreseen_and_a_last_bar_without_trades_is_no_close():
+    panel = half_hours()
+    close = panel["close"].assign(C=5.0)
+    close.iloc[16:26, 0] = NAN
+    volume = close * 0 + 100
+    volume.iloc[12] = 0
+    panel = qg.Panel({"close": close, "volume": volume}, market="us", stamped="start")
+    with pytest.warns(qg.QuantgenWarning, match="held on 1 of the nights, the first after 2024-01-09"):
+        result = at_close({"A": 0.5}, panel, stops=qg.Stops(end_of_day=True))
+    assert result.fills.query("reason == 'end of day'")["date"].tolist() == [panel.dates[11]]
+
+
+def test_stops_and_sizes_may_not_look_ahead_nor_be_negative_nor_pass_unremarked_in_points():
+    panel = qg.datasets.simulate(symbols=3, days=60)
+
+    def peeking(panel):
+        return panel["returns"].shift(-1).abs()
+
+    for strategy in (
+        qg.Strategy("returns > 0", qg.OnChange(peeking)),
+        qg.Strategy("returns > 0", qg.OnChange(), stops=qg.Stops(profit=peeking)),
+    ):
+        for each in (strategy, qg.Tuned(lambda _, made=strategy: made, {"_": [1, 2]}, train="2w", retrain="1m")):
+            with pytest.raises(qg.LookaheadError):
+                qg.backtest(each, panel)
+        assert len(qg.backtest(strategy, panel, check=False).fills)
+    with pytest.raises(qg.QuantgenError, match="A distance is positive"):
+        qg.backtest("returns", panel, stops=qg.Stops(loss="-2 * atr(14) / close"))
+    with pytest.warns(qg.QuantgenWarning, match="See that it is divided by the close"):
+        qg.backtest({"SIM0000": 1}, panel, stops=qg.Stops(loss="0.4 + 0 * close"))

@@ -104,7 +104,7 @@ def test_any_term_that_the_fast_path_does_not_know_goes_to_the_full_ledger(part,
     given = {"tape": ledger.tape, "terms": ledger.terms, "plan": result.run.plan}
     value = np.ones((1, 2)) if isinstance(getattr(given[part], term), np.ndarray) else 1
     given[part] = given[part]._replace(**{term: value})
-    ledger.tape, ledger.terms = given["tape"], given["terms"]
+    vars(ledger).update(tape=given["tape"], terms=given["terms"])
     monkeypatch.setattr("quantgen.ledger.books.advance", lambda first, *_: steps.append(first) or -1)
     ledger.run(given["plan"], 1000.0)
     assert steps == [0]

@@ -118,17 +118,14 @@ def test_the_job_and_its_paper_account_keep_the_backtests_stops(stops, fill, tmp
         assert set(paper.weights[paper.weights != 0].index) == set(day.weights[day.weights != 0].index), date
 
 
-def futures(market="24/5", **options):
+def futures(days=5, closes=(80, 81, 82, 85, 86.0), roll=(82, 84), **options):
     dates = pd.bdate_range("2024-03-11", periods=5)
-    prices = pd.DataFrame({"date": dates, "symbol": "CL", "close": [80, 81, 82, 85, 86.0]})
-    prices["contract"] = ["CLJ24"] * 3 + ["CLK24"] * 2
-    rolls = pd.DataFrame(
-        [("CL", dates[2], "CLJ24", "CLK24", 82, 84)],
-        columns=["symbol", "time", "from_contract", "to_contract", "from_price", "to_price"],
-    )
-    terms = pd.DataFrame({"symbol": ["CL"], "multiplier": [1000]})
+    prices = pd.DataFrame({"date": dates, "symbol": "CL", "close": closes, "contract": ["CLJ24"] * 3 + ["CLK24"] * 2})
+    others = pd.DataFrame({"date": dates, "symbol": "GC", "close": 2000.0 + np.arange(5), "contract": "GCM24"})
+    rolls = [{"symbol": "CL", "time": dates[2], "to_contract": "CLK24", "from_price": roll[0], "to_price": roll[1]}]
+    rows = pd.concat([prices[:days].dropna(), others[:days]])
     with quietly():
-        return qg.load(prices[: options.pop("days", 5)], instruments=terms, rolls=rolls, market=market)
+        return qg.load(rows, instruments={"CL": {"multiplier": 1000}}, rolls=rolls, market="24/5", **options)
 
 
 def by_contract(day):
@@ -215,3 +212,85 @@ def test_paper_trading_from_the_command_line_needs_no_files_and_survives_reruns_
     code, out, _ = command("reconcile", *line[1:6], "--runs", tmp_path / "out")
     assert code == 0
     assert re.search(r"live +500\.00\nbacktest +500\.00", out)
+
+
+@pytest.mark.parametrize("seen", [79.0, np.nan])
+def test_a_paper_account_settles_a_close_that_was_revised_or_came_late(seen, tmp_path):
+    strategy, start = qg.Strategy(Hold(), costs=FREE), {"paper": True, "cash": 1e5, "holdings": {"CL": 3}}
+    job(strategy, futures(1), "2024-03-11", tmp_path, **start)
+    job(strategy, futures(2, (80, seen, 82, 85, 86)), "2024-03-12", tmp_path, **start)
+    assert job(strategy, futures(), "2024-03-15", tmp_path, **start).manifest["equity"] == pytest.approx(112_000)
+
+
+def test_a_paper_account_is_paid_late_dividends_and_deposits_once(tmp_path):
+    table, start = bars(A=[10, 10, 9, 9, 9]), {"paper": True, "cash": 0, "holdings": {"A": 100}}
+    dates, strategy = table["date"], qg.Strategy(Hold(), costs=FREE)
+    known = panel_of(table, actions=pd.DataFrame({"date": [dates[2]], "symbol": "A", "dividend": 1.0}))
+    first, both = pd.Series({dates[0]: 7.0}), pd.Series({dates[0]: 7.0, dates[1]: 20.0})
+    days = [job(strategy, panel_of(table), date, tmp_path, deposits=first, **start) for date in dates[:3]]
+    days += [job(strategy, known, date, tmp_path, deposits=both, **start) for date in dates[3:]]
+    assert [day.manifest["cash"] for day in days] == pytest.approx([7, 7, 7, 127, 127])
+
+
+@pytest.mark.parametrize("restriction", ["no_borrow", "restricted"])
+@pytest.mark.parametrize("limit", [None, 9.0])
+def test_a_paper_account_fills_no_order_that_was_not_written(restriction, limit, tmp_path):
+    panel, strategy = (
+        panel_of(bars(A=[10, 10], B=[5, 5])),
+        qg.Strategy(Scripted({0: [qg.Order("A", -100, limit=limit)]})),
+    )
+    options = {"paper": True, "restrictions": qg.live.Restrictions(**{restriction: "A"})}
+    first, second = (job(strategy, panel, date, tmp_path, **options) for date in panel.dates)
+    assert first.orders.empty
+    assert second.manifest["cash"] == 1e6
+
+
+@pytest.mark.parametrize(("close", "held", "left"), [(9.6, 10_050, 0), (9.5, 10_000, 50)])
+def test_the_holdings_and_not_the_bar_say_whether_a_small_order_filled(close, held, left, tmp_path):
+    panel, strategy = panel_of(bars(A=[10, close])), qg.Strategy(Scripted({0: [qg.Order("A", 50, limit=9.59, bars=5)]}))
+    job(strategy, panel, panel.dates[0], tmp_path, cash=1e3, holdings={"A": 10_000})
+    day = job(strategy, panel, panel.dates[1], tmp_path, cash=1e3, holdings={"A": held})
+    assert day.orders["quantity"].sum() == left
+
+
+def test_a_stop_outlives_the_brokers_new_entry_price_and_waits_for_a_planned_rolls_price(tmp_path):
+    strategy = qg.Strategy(Hold(), stops=qg.Stops(loss=0.05), costs=FREE)
+    panel = futures(closes=(80, 81, 82, 91, 92), roll=(82, 90))
+    held = pd.DataFrame({"symbol": ["CL"], "shares": 3, "entry_price": 81, "entry_date": "2024-03-12"})
+    job(strategy, panel, "2024-03-13", tmp_path, cash=1e5, holdings=held)
+    day = job(
+        strategy, panel, "2024-03-14", tmp_path, cash=103e3, holdings=held.assign(entry_price=90, entry_date=None)
+    )
+    assert day.orders.empty
+    assert day.stops["stop"].item() == pytest.approx(81 * 0.95 * 90 / 82)
+    planned = job(strategy, futures(3, roll=(np.nan, np.nan)), "2024-03-13", tmp_path / "b", cash=1e5, holdings=held)
+    assert (len(planned.orders), len(planned.stops)) == (2, 0)
+    assert any("whose new contract has no price yet" in note for note in planned.notes)
+
+
+def test_a_roll_is_doubted_if_half_done_written_again_after_a_holiday_and_never_undone(tmp_path):
+    job(Hold(), futures(3), "2024-03-13", tmp_path, cash=1e5, holdings={"CL": 3})
+    with pytest.raises(qg.QuantgenError, match="has left 6 contracts, where 3 were meant"):
+        job(Hold(), futures(4), "2024-03-14", tmp_path, cash=103e3, holdings={"CLJ24": 3, "CLK24": 3})
+    again = job(Hold(), futures(4, (80, 81, 82, np.nan, 86)), "2024-03-14", tmp_path, cash=1e5, holdings={"CL": 3})
+    assert by_contract(again) == [("sell", 3, "CLJ24"), ("buy", 3, "CLK24")]
+    assert job(Hold(), futures(), "2024-03-11", tmp_path / "b", cash=1e5, holdings={"CLK24": 3}).orders.empty
+
+
+def test_flat_by_the_close_covers_a_resting_entry_and_keeps_no_name_out(tmp_path):
+    panel, flat = simulated(symbols=2, days=6), qg.Stops(end_of_day=True)
+    bidding = qg.Strategy(Scripted({5: [qg.Order("SIM0000", 10, limit=1.0)]}), stops=flat)
+    assert decide(bidding, panel, tmp_path / "a").orders["type"].tolist() == ["limit", "market on close"]
+    fixed = qg.Strategy({"SIM0000": 0.5}, stops=flat)
+    job(fixed, panel, panel.dates[-2], tmp_path, cash=1e6, holdings={"SIM0000": 5})
+    assert len(job(fixed, panel, panel.dates[-1], tmp_path, cash=1e6, holdings={}).orders) == 2
+
+
+def test_hourly_bars_become_days_on_the_command_line_but_not_half_a_day(tmp_path):
+    hours = pd.date_range("2024-03-01", periods=60, freq="h", tz="UTC")
+    table = pd.DataFrame(
+        {"A": 10 + np.arange(60) / 100, "B": 20 - np.arange(60) / 100}, hours.rename("time")
+    ).reset_index()
+    line = [*signal_line(tmp_path, table, "crypto"), "--paper", "--daily", "--stamped", "start", "--asof"]
+    assert answer(*line, "2024-03-02")["orders"] == 2
+    assert "lacks the bar of 2024-03-03" in answer(*line, "2024-03-03")["message"]

@@ -279,11 +279,16 @@ def test_a_strategy_that_exits_is_no_success(code, tmp_path):
     "path", sorted((Path(__file__).parents[2] / "backtests").glob("*.py")), ids=lambda path: path.stem
 )
 def test_each_example_strategy_gives_its_backtests_targets(path, tmp_path):
-    panel = qg.datasets.sp500().since("2017-06-01").until("2022-08-01")
+    panel, limits = qg.datasets.sp500().since("2017-06-01").until("2022-08-01"), qg.live.Limits()
+    if "futures" in path.stem:
+        panel, limits = (
+            qg.datasets.simulate_futures(3, 500, start="2021").until("2022-08-01"),
+            qg.live.Limits(max_gross=9),
+        )
     with quietly():
         result = qg.backtest(read_strategy(path), panel, check=False)
         shares = result.positions.iloc[-1]
-        day = decide(path, panel, tmp_path, result.cash.iloc[-1], holdings=shares)
+        day = decide(path, panel, tmp_path, result.cash.iloc[-1], holdings=shares, limits=limits)
     wanted = result.targets.loc["2022-08-01"]
     np.testing.assert_allclose(day.targets.reindex(wanted.index, fill_value=0), wanted, atol=1e-12)
 

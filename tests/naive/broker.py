@@ -58,7 +58,7 @@ class Broker:
 
     def trade_bar(self, targets, orders):
         self.overnight()
-        self.entered, last = set(), dict(self.price)
+        self.entered, self.added, last = set(), {}, dict(self.price)
         self.call_margin("open")
         if self.fill == "next_open" and not self.trade("open", targets):
             return False
@@ -160,8 +160,8 @@ class Broker:
         for symbol, (split, dividend) in self.actions.get(self.t, {}).items():
             before, self.price[symbol] = self.shares[symbol], self.price[symbol] / split
             self.shares[symbol] = shares = before * split
-            is_whole = [abs(count - round(count)) < 0.005 for count in (before, shares)]
-            if split != 1 and self.step(symbol) >= 1 and is_whole == [True, False]:
+            was_whole = abs(before - round(before)) < (0.005 if self.step(symbol) >= 1 else 1e-9)
+            if split != 1 and was_whole and abs(shares - round(shares)) >= 0.005:
                 self.cash += (shares - int(shares)) * self.size(symbol)
                 self.shares[symbol] = int(shares)
             if self.dividends == "cash" or before < 0:
@@ -275,10 +275,13 @@ class Broker:
             elif moment == "open":
                 price = self.along(order, [self.at("open", symbol)], gap=True)
             elif moment == ("reducing" if reduces else "adding"):
-                price = self.inside(order)
+                price = self.along(order, [self.added[symbol]], gap=True) if reduces and symbol in self.added else None
+                price = self.inside(order) if price is None else price
             if price is not None:
                 before = self.shares[symbol]
                 self.execute(order, price)
+                if moment in ("open", "adding") and (self.shares[symbol] - before) * self.shares[symbol] > 0:
+                    self.added[symbol] = price
                 if moment == "adding" and order["limit"] is not None and self.shares[symbol] != before:
                     self.entered.add(symbol)
 

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import quantgen as qg
-from tests.live.desk import follow, simulated
+from tests.live.desk import follow, quietly, simulated
 
 COSTS = qg.Costs(bps=5)
 
@@ -69,9 +69,10 @@ def test_later_bars_change_nothing_and_the_daily_job_trades_it(make, panel, tmp_
         day = follow(strategy, result, panel.until(date), tmp_path) if make is ranked else None
         if day is None:
             held = result.positions.loc[date]
-            day = qg.live.signal(
-                strategy, panel, out=tmp_path, asof=date, cash=result.cash[date], holdings=held[held != 0]
-            )
+            with quietly():  # of orders that the backtest, sizing at the open, had no need of
+                day = qg.live.signal(
+                    strategy, panel, out=tmp_path, asof=date, cash=result.cash[date], holdings=held[held != 0]
+                )
             if date in result.targets.index:
                 assert_allclose(day.targets.reindex(panel.symbols, fill_value=0), result.targets.loc[date], atol=1e-12)
     assert any("Since 2023-07-03: window=" in note for note in day.notes)
@@ -104,3 +105,17 @@ def test_a_candidate_that_looks_ahead_or_differs_in_costs_is_refused(panel):
         qg.Tuned(ranked, {"window": np.arange(10**4), "k": np.arange(10**4)})
     with pytest.raises(qg.QuantgenError, match="needs that much history"):
         qg.backtest(tuned(train="5y"), panel)
+
+
+def test_in_a_blend_it_chooses_under_the_accounts_costs(panel):
+    costs = qg.Costs(bps=300)
+    alone, blended = (qg.backtest(each, panel, costs=costs) for each in (tuned(), qg.Blend([(tuned(), 1)])))
+    assert blended.choices.drop(columns="part").equals(alone.choices)
+    assert not alone.choices[["window", "k"]].equals(tuned().choices(panel)[["window", "k"]])
+
+
+def test_it_learns_from_where_the_exchange_rates_begin(panel):
+    rates, terms = pd.DataFrame({"EUR": 1.1}, panel.dates[30:]), {"SIM0000": {"currency": "EUR"}}
+    with quietly():
+        late = qg.load(panel, instruments=terms, fx=rates, currency="USD")
+    assert len(qg.backtest(tuned(), late).fills)

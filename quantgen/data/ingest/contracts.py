@@ -50,11 +50,11 @@ def read_labels(table: Table, columns: Mapping[str, int]) -> dict[str, np.ndarra
     return labels
 
 
-def contract_names(table: Table, column: int) -> np.ndarray:
+def contract_names(table: Table, column: int) -> pd.api.extensions.ExtensionArray:
     """A column of contracts as text. 202406 may have been saved as a number: 202406.0 or 202,406."""
     cells = table.symbols(column)
     names = [re.sub(r"^(\d{3})[,. ']?(\d{3})(?:[.,]0+)?$|^(\d+)\.0$", r"\1\2\3", name) for name in cells.categories]
-    return np.array([*names, None], object)[cells.codes]
+    return pd.array(names, "str").take(cells.codes, allow_fill=True)
 
 
 def set_apart(
@@ -68,7 +68,10 @@ def set_apart(
             own = part.take(named)
             if not own.fields.keys() & {"close", "raw_close"}:
                 raise DataError(f"{part.file} names contracts, but has no close as they were traded.")
-            place = {"symbol": pd.array(np.asarray(own.symbols), "str"), "date": dates[own.times.codes]}
+            place = {
+                "symbol": own.symbols.categories.astype("str").array.take(own.symbols.codes),
+                "date": dates[own.times.codes],
+            }
             tables.append(pd.DataFrame(place | own.labels | own.fields))
         plain.append(part.take(~named) if named.any() else part)
     if not tables:
@@ -81,9 +84,10 @@ def set_apart(
 def delivery_years(labels: pd.Series, dates: pd.Series) -> np.ndarray:
     """The month that each label spells, in years; NaN if none. A short year is the one that fits its bar's date."""
     codes, names = pd.factorize(labels)
-    years, cycles, months = np.array([*map(_spelled_month, names), (np.nan,) * 3]).T[:, codes]
+    years, cycles, months = np.array([*map(_spelled_month, names.tolist()), (np.nan,) * 3]).T
     if not (cycles < 10_000).any():
-        return years + months / 12
+        return (years + months / 12)[codes]
+    years, cycles, months = years[codes], cycles[codes], months[codes]
     earliest = dates.dt.year.to_numpy() - 1  # a contract may be quoted a little past its month
     return np.where(cycles < 10_000, earliest + (years - earliest) % cycles, years) + months / 12
 

@@ -28,7 +28,8 @@ class Held(NamedTuple):
 
     Attributes:
         rolls: as `records_of(panel).rolls`.
-        contracts: symbol, date and contract from which on it holds; the continuous price is scale * traded + shift.
+        contracts: symbol, date and contract from which on it holds; the continuous price is scale * traded + shift,
+            and starts afresh with a `jump` where that would stay below zero.
     """
 
     rolls: pd.DataFrame | None = None
@@ -110,10 +111,14 @@ def with_continuous(stocks: Prices, traded: Prices, kinds: pd.Series, held: Held
 
 def traded_returns(prices: Prices, held: Held) -> np.ndarray | None:
     """The futures' returns, where a roll has shifted a series so that its own level no longer gives them."""
-    if held.contracts is None or not held.contracts["shift"].any():
+    if held.contracts is None or not held.contracts[["shift", "jump"]].any(axis=None):
         return None
     close = prices.fields["close"]
     before = np.vstack([close[:1] * np.nan, carried_forward(close)[:-1]])
+    jumps = held.contracts[held.contracts["jump"] != 0]
+    np.add.at(
+        before, (prices.dates.searchsorted(jumps["date"]), prices.symbols.get_indexer(jumps["symbol"])), jumps["jump"]
+    )
     base = np.abs(before - stretch_values(held.contracts, "shift", prices.dates, prices.symbols))
     return (close - before) / np.where(base > 1e-12 * np.abs(before), base, np.nan)
 
@@ -212,8 +217,13 @@ def _stretches(bars: pd.DataFrame, rolls: pd.DataFrame) -> pd.DataFrame:
     old, new = done["from_price"].to_numpy(), done["to_price"].to_numpy()
     by_ratio = (old > 0) & (new > 0)
     scale = np.cumprod(np.append(1.0, np.divide(old, new, out=np.ones(len(old)), where=by_ratio)))
-    shift = np.cumsum(np.append(0.0, np.where(by_ratio, 0.0, scale[:-1] * (old - new))))
+    shift, jump = np.zeros((2, len(scale)))
+    for at in range(len(old)) if not by_ratio.all() else ():
+        shift[at + 1] = shift[at] + (0.0 if by_ratio[at] else scale[at] * (old[at] - new[at]))
+        # Left below zero beside a positive price, its ratios would have the wrong sign for good.
+        if new[at] > 0 >= scale[at + 1] * new[at] + shift[at + 1]:
+            jump[at + 1], shift[at + 1] = -shift[at + 1], 0.0
     dates = pd.concat([bars["date"][:1], done["date"]], ignore_index=True)
     contracts = pd.array([first, *done["to_contract"]], "str")
     place = {"symbol": bars["symbol"].iloc[0], "date": dates, "contract": contracts}
-    return pd.DataFrame(place | {"scale": scale, "shift": shift})
+    return pd.DataFrame(place | {"scale": scale, "shift": shift, "jump": jump})

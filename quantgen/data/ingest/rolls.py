@@ -24,6 +24,7 @@ _NAMES = {
     "from_price": "oldprice pricefrom oldclose fromclose currentprice",
     "to_price": "newprice priceto newclose toclose nextprice",
 }
+_FORWARD = ("forward_contract", "forward", "close")
 _FAR = 0.5  # of the last close: more than a roll's price differs from it in the same unit
 
 
@@ -82,41 +83,53 @@ def placed_by_time(bars: pd.DataFrame, rolls: pd.DataFrame, issues: Issues) -> p
 
 def placed_by_contract(bars: pd.DataFrame, rolls: pd.DataFrame, issues: Issues) -> pd.DataFrame:
     """One symbol's rolls with `date`: those that lead from each bar's contract to the next bar's, and those to come."""
-    symbol, labels = bars["symbol"].iloc[0], bars["contract"].to_numpy(object)
-    dates = pd.DatetimeIndex(bars["date"])
-    days = dates.tz_localize(None).to_numpy().astype("M8[D]").astype(f"M8[{dates.unit}]")
-    roll_days = pd.DatetimeIndex(rolls["time"]).tz_localize(None).normalize()
-    waiting = dict(enumerate(rolls.assign(day=roll_days).to_dict("records")))
-    changes = np.flatnonzero(labels[1:] != labels[:-1])
-    forward = bars.iloc[changes].reindex(columns=["forward_contract", "forward", "close"]).to_numpy(object)
+    symbol, dates = bars["symbol"].iloc[0], pd.DatetimeIndex(bars["date"])
+    codes, names = bars["contract"].factorize()
+    labels, changes = names.to_numpy(object)[codes], np.flatnonzero(np.diff(codes))
+    days, times = _days(dates), pd.DatetimeIndex(rolls["time"])
+    # A roll's place is that of its time among the table's, and then the bars'.
+    sides = zip(*(rolls[name].tolist() for name in ROLL_SIDES), strict=True)
+    waiting = {place: dict(zip(ROLL_SIDES, own, strict=True), place=place) for place, own in enumerate(sides)}
+    forward = [bars[name].array[changes].tolist() if name in bars else changes * np.nan for name in _FORWARD]
     # The date of a week's or a month's bar is not the day of its close.
-    slack = pd.Timedelta(days=spacing + 3 if (spacing := usual_spacing(pd.DatetimeIndex(days))) > 4 else 0)
+    slack = np.timedelta64(round(spacing + 3) if (spacing := usual_spacing(pd.DatetimeIndex(days))) > 4 else 0, "D")
+    roll_days = _days(times)
     spans = roll_days.searchsorted(days[changes] - slack), roll_days.searchsorted(days[changes + 1] + slack, "right")
+
+    def named(roll: dict[str, Any]) -> dict[str, Any]:
+        return roll | {"symbol": symbol, "time": times[roll["place"]]}
+
     placed = []
-    for at, first, stop, (coming, price, close), date in zip(changes, *spans, forward, dates[changes + 1], strict=True):
+    for at, first, stop, coming, price, close in zip(changes, *spans, *forward, strict=True):
         held, wanted = labels[at], labels[at + 1]
         while held != wanted:
             near = (each for each in range(first, stop) if each in waiting)
             roll = waiting.pop(next((each for each in near if waiting[each]["from_contract"] in (held, "")), -1), None)
             quoted = held == labels[at] and coming == wanted and not np.isnan(price)
             if roll is None and not quoted:
-                raise _unrolled(symbol, labels[at], wanted, held, dates[at : at + 2], list(waiting.values()))
-            roll = roll or {"symbol": symbol, "time": dates[at], "to_contract": "", "to_price": np.nan}
-            roll |= {"date": date, "from_contract": held, "to_contract": roll["to_contract"] or wanted}
+                raise _unrolled(symbol, labels[at], wanted, held, dates[at : at + 2], [*map(named, waiting.values())])
+            roll = roll or {"place": len(times) + at, "to_contract": "", "to_price": np.nan}
+            roll |= {"bar": at + 1, "from_contract": held, "to_contract": roll["to_contract"] or wanted}
             if quoted and roll["to_contract"] == wanted and np.isnan(roll["to_price"]):
                 roll |= {"from_price": close, "to_price": price}
             placed.append(roll)
             held = roll["to_contract"]
     held = labels[-1]
-    for roll in waiting.values():
-        if roll["day"] >= days[-1] - slack and (roll["from_contract"] in (held, "") or not held):
-            placed.append(roll | {"from_contract": roll["from_contract"] or held})
+    for place, roll in waiting.items():
+        if (day := roll_days[place]) >= days[-1] - slack and (roll["from_contract"] in (held, "") or not held):
+            placed.append(roll | {"bar": -1, "from_contract": roll["from_contract"] or held})
             held = roll["to_contract"]
-        elif roll["day"] > days[0] + slack or (roll["day"] == days[0] and roll["from_contract"] == labels[0]):
-            then = held if roll["day"] >= days[-1] else labels[days.searchsorted(roll["day"].to_numpy(), "right")]
-            raise DataError(f"{_described(roll)} does not fit its prices, which are of {then} then.")
-    types = {"symbol": "str", "date": dates.dtype, "time": dates.dtype, **ROLL_SIDES}
-    return _priced(bars, pd.DataFrame(placed, columns=list(types)).astype(types), issues)
+        elif day > days[0] + slack or (day == days[0] and roll["from_contract"] == labels[0]):
+            then = held if day >= days[-1] else labels[days.searchsorted(day, "right")]
+            raise DataError(f"{_described(named(roll))} does not fit its prices, which are of {then} then.")
+    bar, places = (np.array([roll[name] for roll in placed], np.intp) for name in ("bar", "place"))
+    table = {"date": dates.take(bar, fill_value=pd.NaT), "time": times.astype(dates.dtype).append(dates)[places]}
+    table |= {name: pd.Series([roll[name] for roll in placed], dtype=kind) for name, kind in ROLL_SIDES.items()}
+    return _priced(bars, pd.DataFrame({"symbol": pd.array([symbol] * len(bar), "str"), **table}), issues)
+
+
+def _days(times: pd.DatetimeIndex) -> np.ndarray:
+    return times.tz_localize(None).to_numpy().astype("M8[D]")
 
 
 def held_by_table(rows: pd.DataFrame, rolls: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -181,7 +194,7 @@ def _unrolled(
 
 def _priced(bars: pd.DataFrame, rolls: pd.DataFrame, issues: Issues) -> pd.DataFrame:
     """The rolls, of which those that have a bar need both prices."""
-    done = rolls[rolls["date"].notna()]
+    done = rolls[rolls["date"].notna()] if rolls["date"].hasnans else rolls
     for at in np.flatnonzero(np.isnan(done["from_price"].to_numpy() + done["to_price"].to_numpy())):
         roll = done.iloc[at].to_dict()
         raise DataError(f"{_described(roll)} lacks a price. Give from_price and to_price, both at that time.")

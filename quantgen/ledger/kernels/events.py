@@ -108,7 +108,9 @@ def _take_action(
     before, price = account.units[i] / account.scale[i], account.price[i]
     shares = before * split
     account.scale[i] /= split
-    if split != 1.0 and order_size(i, 1.0, terms)[1] >= 1.0 and _is_whole(before) and not _is_whole(shares):
+    # Where any fraction is traded, only a holding that is exactly whole stays so.
+    near = 0.005 if order_size(i, 1.0, terms)[1] >= 1.0 else 1e-9
+    if split != 1.0 and abs(before - np.rint(before)) < near and not _is_whole(shares):
         shares = np.trunc(shares)
         units = shares * account.scale[i] - account.units[i]
         value = units * unit_value(i, price, events.specs)
@@ -160,4 +162,6 @@ def take_deposit(t: int, tape: Tape, account: Account, events: Events, records: 
         equity += worth(i, price, account, events.specs)
     if equity > 0.0:
         account.cash[0] += events.deposits[t]
+        for i in range(len(account.units)):  # so that a rule which trades only on changes resizes too
+            account.unsettled[i] = True
         records.flows[t, DEPOSITS], records.flows[t, GROWN] = events.deposits[t], events.deposits[t] / equity

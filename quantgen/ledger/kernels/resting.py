@@ -9,6 +9,7 @@ from quantgen.ledger.kernels.fills import record_block
 from quantgen.ledger.kernels.margin import free_margin
 from quantgen.ledger.kernels.sizing import DUST, fee_on, in_lots, order_size, taxes_at
 from quantgen.ledger.kernels.state import (
+    ADDED_AT,
     BY_LIMIT_ORDER,
     BY_MARKET_ORDER,
     BY_STOP_LIMIT_ORDER,
@@ -66,6 +67,7 @@ def take_up_orders(latest: int, plan: Plan, events: Events) -> None:
         cursor[1] += 1
     for place in range(cursor[1]):
         row = int64(resting[place, LIVE])
+        events.specs[ADDED_AT, int64(resting[row, SYMBOL])] = np.nan
         if plan.orders[row, CANCELLED] <= latest and resting[row, STATUS] == RESTING:
             resting[row, STATUS] = WITHDRAWN
 
@@ -149,6 +151,9 @@ def _price(t: int, moment: int, order: np.ndarray, tape: Tape, terms: Terms, acc
         return _price_at_open(order, account.scale[i], events.open[t, i])
     reduces = order[SHARES] * account.units[i] < 0.0
     if moment == (REDUCING if reduces else ADDING):
+        # An exit that the entry's own price is already through fills there.
+        if reduces and np.isfinite(specs[ADDED_AT, i] + _price_at_open(order, account.scale[i], specs[ADDED_AT, i])):
+            return specs[ADDED_AT, i]
         prices = sure_range(t, i, bar_range(t, i, tape, events.low, events.high, specs), account.units[i], specs)
         return _price_within(order, account.scale[i], prices)
     return np.nan
@@ -184,6 +189,8 @@ def work_orders(
             order[TRIED] = t + 1  # once a bar, or a cap on volume would count twice
             halt = halt_at(t, i, tape.halts if moment == AT_CLOSE else events.halts)
             _execute(t, row, price, halt, tape, terms, plan, account, orders, events, records)
+            if moment < REDUCING and (account.units[i] - before) * account.units[i] > 0.0:
+                events.specs[ADDED_AT, i] = price
             if moment == ADDING and account.units[i] != before and placed[LIMIT] == placed[LIMIT]:
                 events.specs[ENTERED, i] = t
             if watch is not None and account.units[i] * before <= 0.0 and account.units[i] != before:

@@ -46,9 +46,10 @@ BLOCKED_COLUMNS = ("bar", "column", "reason", "value", "share_value")
 MARGINED, MULTIPLIER, FEE, PER_CONTRACT, HALF_SPREAD, MARGIN, MAINTENANCE, PAYS = range(8)
 # These change during a run. RATE is the exchange rate, and POINT the money that one unit makes on a move of 1. INCOME
 # is what a position has settled or received since its last fill. WAITING is the row of the plan that a closed market
-# kept from it, or -1. ENTERED is the last bar inside which a limit order added to it.
-RATE, POINT, INCOME, EXCHANGE_GAIN, WAITING, ENTERED = range(8, 14)
-SPEC_ROWS = ENTERED + 1
+# kept from it, or -1. ENTERED is the last bar inside which a limit order added to it, and ADDED_AT the price at
+# which any order last did so in this bar, or NaN.
+RATE, POINT, INCOME, EXCHANGE_GAIN, WAITING, ENTERED, ADDED_AT = range(8, 15)
+SPEC_ROWS = ADDED_AT + 1
 
 # Kinds of the rows of `Events.table`, which go on with a column and three numbers. An ACTION has a split and a dividend
 # on a new share; a ROLL two prices and its number; a PAYMENT a funding rate and a price.
