@@ -149,7 +149,7 @@ class StopLevels(NamedTuple):
         locked, stopped_bar: the side that was stopped out, or 0, and when.
         distances: kinds x symbols, as they were at the entry.
         age: the closes that it has seen, under a time stop.
-        peak: the best price since its entry, or in a group the best joint return at a close.
+        peak: under a trailing formula the best price since its entry; in a group, the best joint return at a close.
     """
 
     side: np.ndarray

@@ -118,6 +118,8 @@ def conditional_orders(
     """
     panel, terms = ledger.venue.panel, ledger.terms
     table = orders_table(resting, panel).loc[lambda table: table["type"] != "market"]
+    if table.empty:
+        return table.assign(held=0.0)
     columns, shares = panel.symbols.get_indexer(table["symbol"]), table["shares"].to_numpy()
     held, sides = (book.shares + ordered)[columns], np.sign(shares)
     no_shorts = (terms.no_shorts & ~book.account.margined)[columns] & (sides < 0)

@@ -189,6 +189,8 @@ class Rebalance:
 
     def _for_trade_date(self, resting: np.ndarray) -> np.ndarray:
         """The rows of orders in the trade date's shares and contracts."""
+        if not len(resting):
+            return resting
         panel, table = self.panel, in_new_shares(orders_table(resting, self.panel), self.panel, self.splits)
         rolled = np.where(self.book.account.margined, self.overnight, 1.0)[panel.symbols.get_indexer(table["symbol"])]
         table[["limit", "stop"]] *= rolled[:, None]

@@ -34,7 +34,7 @@ GROUP_SUMS = _PEAK + 1
 @kernel(inline=True, allocates=False)
 def moved(price: float, fraction: float) -> float:
     """A price that is higher by this fraction of its size, also below zero."""
-    return price * (1.0 + fraction if price >= 0.0 else 1.0 - fraction)
+    return price * (1.0 + fraction * np.copysign(1.0, price))
 
 
 @kernel(inline=True, allocates=False)
@@ -61,10 +61,15 @@ def _tighten(i: int, watch: Watch) -> None:
         watch.upper[i] = min(watch.upper[i], favourable if side > 0.0 else min(fixed, trailing))
 
 
-@kernel(allocates=False)
+@kernel(inline=True, allocates=False)
+def _side(i: int, account: Account) -> float:
+    return np.float64(account.units[i] > 0.0) - np.float64(account.units[i] < 0.0)
+
+
+@kernel(inline=True, allocates=False)
 def arm_stop(known: int, i: int, price: float, account: Account, watch: Watch) -> None:
     """Set the levels of a new position from its fill, before costs, and from the distances `known` at that bar."""
-    side = np.float64(account.units[i] > 0.0) - np.float64(account.units[i] < 0.0)
+    side = _side(i, account)
     if side != watch.side[i]:
         watch.side[i], watch.entry[i], watch.unfinished[i], watch.age[i] = side, price, 0, 0
         watch.peak[i] = 0.0 if is_grouped(i, watch) else price
@@ -80,7 +85,7 @@ def arm_stop(known: int, i: int, price: float, account: Account, watch: Watch) -
 def arm_stops(known: int, account: Account, watch: Watch) -> None:
     """Likewise after a rebalance. Resizing a position does not move its levels."""
     for i in range(len(account.units)):
-        if account.units[i] * watch.side[i] <= 0.0 and account.units[i] != watch.side[i]:
+        if _side(i, account) != watch.side[i]:
             arm_stop(known, i, account.price[i], account, watch)
 
 
@@ -150,7 +155,8 @@ def stop_within_bar(
 ) -> None:
     """A level inside the bar's range fills there, the loss first. Then the trailing levels follow the bar."""
     stops, specs = watch.terms, account.specs
-    for i in range(columns[0], columns[1]):
+    first = max(columns[0], 0)  # so that no index is tested for being negative
+    for i in range(first, columns[1]):
         low, high, close = sure_range(t, i, bar_range(t, i, tape, stops.low, stops.high, specs), watch.side[i], specs)
         lowest, highest = moved(low, -TOUCH), moved(high, TOUCH)
         below, above = lowest <= watch.lower[i], highest >= watch.upper[i]
@@ -161,10 +167,22 @@ def stop_within_bar(
             price = level if watch.unfinished[i] == 0 and lowest <= level <= highest else close
             if price == price and (watch.unfinished[i] == 0 or watch.stopped_bar[i] < t):
                 _stop(t, i, price, _trigger(i, is_loss, watch), tape, terms, account, orders, watch, records)
-        best = high if watch.side[i] > 0.0 else low
-        if stops.trails and watch.side[i] * (best - watch.peak[i]) > 0.0 and not is_grouped(i, watch):
-            watch.peak[i] = best
-            _tighten(i, watch)
+    if (
+        stops.trails and len(stops.distances) == 1 and not len(stops.groups)
+    ):  # the usual case, in a loop that vectorises
+        distance = stops.distances[0, TRAILING, 0]
+        for i in range(first, columns[1]):
+            low, high, _ = sure_range(t, i, bar_range(t, i, tape, stops.low, stops.high, specs), watch.side[i], specs)
+            raised, lowered = moved(high, -distance), moved(low, distance)
+            watch.lower[i] = choose((watch.side[i] > 0.0) & (raised > watch.lower[i]), raised, watch.lower[i])
+            watch.upper[i] = choose((watch.side[i] < 0.0) & (lowered < watch.upper[i]), lowered, watch.upper[i])
+    elif stops.trails:
+        for i in range(first, columns[1]):
+            low, high, _ = sure_range(t, i, bar_range(t, i, tape, stops.low, stops.high, specs), watch.side[i], specs)
+            best = high if watch.side[i] > 0.0 else low
+            if watch.side[i] * (best - watch.peak[i]) > 0.0 and not is_grouped(i, watch):
+                watch.peak[i] = best
+                _tighten(i, watch)
 
 
 @kernel(allocates=False)
@@ -178,7 +196,7 @@ def stop_in_time(
             _stop(t, i, tape.fill[t, i], BY_TIME_STOP, tape, terms, account, orders, watch, records)
 
 
-@kernel(allocates=False)
+@kernel(inline=True, allocates=False)
 def learn_distances(t: int, watch: Watch) -> None:
     """A position that opened before its formula had a value takes the first one that there is."""
     for i in range(len(watch.side) if len(watch.terms.distances) > 1 else 0):
@@ -233,7 +251,7 @@ def _trigger(i: int, is_loss: bool, watch: Watch) -> int:
     return BY_TAKE_PROFIT if not is_loss else BY_STOP_LOSS if fixed else BY_TRAILING_STOP
 
 
-@kernel(allocates=False)
+@kernel(inline=True, allocates=False)
 def _stop(
     t: int,
     i: int,
