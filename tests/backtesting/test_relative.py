@@ -109,6 +109,6 @@ def test_a_tilt_shows_under_its_factor_and_a_planted_signal_as_specific():
 
 def test_the_report_has_them(tmp_path):
     page = qg.backtest(BOOKS["tracking"][0], PANEL, start=START).save(tmp_path).read_text()
-    for words in ("Information ratio", "Lead over the benchmark", "Return and risk by factor", "Optimised anew"):
+    for words in ("Information ratio", "Lead over the benchmark", "Return and risk by factor", "Decided anew"):
         assert words in page
     assert pd.read_json(tmp_path / "summary.json", typ="series")["tracking_error"] == pytest.approx(0.03, rel=0.2)

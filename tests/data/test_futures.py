@@ -191,10 +191,10 @@ def test_prices_at_zero_and_below_stay():
     assert_values(by_hand["returns"], panel["returns"][:4].squeeze())
 
 
-def test_a_roll_below_zero_shifts_the_series():
+def test_a_roll_out_of_a_price_below_zero_starts_the_series_again():
     prices = bars(symbol="CL", close=[18, -37, 10, 15, 33], open=[18, 17, 21, 11, 31]).assign(contract=list("KKMMN"))
     panel = crude(prices, rolls_of((DAYS[1], "K", "M", -37, 20), (DAYS[3], "M", "N", 15, 30)))
-    assert_values(panel["close"], [18, -37, -47, -42, -40.5])
+    assert_values(panel["close"], [18, -37, 10, 15, 16.5])
     assert_values(panel["returns"][2:], [-0.5, 0.5, 0.1])
     assert traded_prices(panel, "open").ravel().tolist() == [18, 17, 21, 11, 31]
 
