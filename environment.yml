@@ -37,6 +37,7 @@ dependencies:
   - distributed>=2025.1
   - threadpoolctl>=3.5
   # lab
+  - ipython>=8.12
   - ipywidgets>=8.1
   - jupyterlab>=4.3
   - pip

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 from quantgen import alpha, backtesting, data, metrics, models, validation
 from quantgen._version import __version__ as __version__
 from quantgen.alpha import Formula, Scores, check_lookahead, evaluate
-from quantgen.backtesting import Blend, Strategy, backtest
+from quantgen.backtesting import Blend, Strategy, backtest, compare, load_backtest
+from quantgen.core.display import show
 from quantgen.data import Market, Panel, datasets, load
 from quantgen.errors import LookaheadError, QuantgenError, QuantgenWarning
 from quantgen.ledger.costs import Costs
@@ -19,7 +20,7 @@ from quantgen.portfolio.optimizers import Optimized
 from quantgen.portfolio.ranked import AsWeights, LongShort, Proportional, TopK, TopkDropout
 from quantgen.portfolio.risk import RiskModel
 from quantgen.portfolio.rule import Bar, Rule
-from quantgen.validation import Study, Tuned, WalkForward, generalization, sweep
+from quantgen.validation import Study, Tuned, WalkForward, generalization, plot_sweep, sweep
 
 if TYPE_CHECKING:
     from quantgen import book, live, llm, mining, reasoning, traders
@@ -57,6 +58,7 @@ __all__ = [
     "backtesting",
     "book",
     "check_lookahead",
+    "compare",
     "data",
     "datasets",
     "evaluate",
@@ -64,10 +66,13 @@ __all__ = [
     "live",
     "llm",
     "load",
+    "load_backtest",
     "metrics",
     "mining",
     "models",
+    "plot_sweep",
     "reasoning",
+    "show",
     "sweep",
     "traders",
     "validation",

@@ -4,10 +4,13 @@ import difflib
 import importlib
 import inspect
 import math
+import sys
 import warnings
 from collections.abc import Callable, Collection, Iterable
 from numbers import Integral, Real
 from types import FrameType, ModuleType
+
+from quantgen import _tracebacks
 
 __all__ = [
     "DataError",
@@ -26,6 +29,16 @@ class QuantgenError(Exception):
     """Base of every error that quantgen raises. The command line exits with `exit_code`."""
 
     exit_code = 2
+
+    @property
+    def _render_traceback_(self) -> Callable[[], list[str]]:
+        """IPython shows these lines in place of a traceback, if the error has this attribute."""
+        if not _tracebacks.are_shortened():
+            raise AttributeError("_render_traceback_")
+        return lambda: _tracebacks.cell_lines(self)
+
+
+sys.excepthook = _tracebacks.shortening(sys.excepthook, QuantgenError)
 
 
 class InputError(QuantgenError, ValueError):

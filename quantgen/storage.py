@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -24,6 +24,8 @@ _NEEDS_QUOTES = re.compile(r'[,"\r\n]')
 _ROWS_AT_ONCE = 100_000
 _LEAST_PLAIN, _MOST_PLAIN = 1e-4, 1e10  # between these, Arrow and Python both write numbers without an exponent
 _SUMMARY = "summary.json"
+_ONCE_UNRECORDED = ("backtest", "inspection", "ranking", "reconciliation", "search")
+Files: TypeAlias = Mapping[str, str | bytes | pd.DataFrame | None]
 _inputs: ContextVar[list[Path]] = ContextVar("inputs")
 
 
@@ -76,6 +78,11 @@ def _zoned_seconds(times: pd.DatetimeIndex) -> pa.Array:
 def _text(cell: str) -> str:
     safe = f"'{cell}" if _FORMULA_START.match(cell) else cell
     return '"' + safe.replace('"', '""') + '"' if _NEEDS_QUOTES.search(safe) else safe
+
+
+def unescaped(cells: pd.Series) -> pd.Series:
+    """Text from one of our CSVs, without the apostrophes that kept a spreadsheet from running it."""
+    return cells.str.replace(f"^'({_FORMULA_START.pattern})", r"\1", regex=True)
 
 
 class LockedError(QuantgenError):
@@ -153,18 +160,18 @@ def note_inputs(paths: list[Path]) -> list[Path]:
     return paths
 
 
-def write_results(folder: Path, kind: str, files: Mapping[str, str | pd.DataFrame | None]) -> None:
+def write_results(folder: Path, kind: str, files: Files) -> None:
     """Replace the files of an earlier `kind` of run in a folder that may hold others too. See `replacing_results`."""
     with replacing_results(folder, kind, files):
         pass
 
 
 @contextmanager
-def replacing_results(folder: Path, kind: str, files: Mapping[str, str | pd.DataFrame | None]) -> Iterator[None]:
+def replacing_results(folder: Path, kind: str, files: Files) -> Iterator[None]:
     """Replace a run's files, so that the folder never holds files of two runs, and nothing else in it is lost.
 
-    `files` has each one's text or table, or None where this run has none. They are written aside. Then the old ones
-    leave, the block runs, and the new ones arrive in the order given: whoever finds the last finds them all. A
+    `files` has each one's text, bytes or table, or None where this run has none. They are written aside. Then the old
+    ones leave, the block runs, and the new ones arrive in the order given: whoever finds the last finds them all. A
     failure puts the old ones back. A file that no such run wrote, or that was edited since, is refused.
     """
     own = folder / ".quantgen"
@@ -175,7 +182,11 @@ def replacing_results(folder: Path, kind: str, files: Mapping[str, str | pd.Data
             staged = {name: workshop / f"{name}.new" for name, content in files.items() if content is not None}
             for name, path in staged.items():
                 content = files[name]
-                write_csv(path, content) if isinstance(content, pd.DataFrame) else write_text(path, str(content))
+                if isinstance(content, bytes):
+                    with atomic_path(path) as temporary:
+                        temporary.write_bytes(content)
+                else:
+                    write_csv(path, content) if isinstance(content, pd.DataFrame) else write_text(path, str(content))
             new, recorded = {(name, _digest(path)) for name, path in staged.items()}, _read_record(record)
             old = _replaceable(folder, kind, files, staged, new, recorded)
             others = {entry for entry in recorded if entry[0] not in files}
@@ -208,7 +219,7 @@ def _replaceable(
     present = {name: _digest(folder / name) for name in names if (folder / name).is_file()}
     changing = [name for name, digest in present.items() if (name, digest) not in new]
     # Earlier releases kept no record. Their files are known by starting as the new ones do, beside their summary.
-    unlisted = [name for name in present if name not in dict(recorded)]
+    unlisted = [name for name in present if name not in dict(recorded) and kind in _ONCE_UNRECORDED]
     alike = [name for name in unlisted if name in staged and _start(folder / name) == _start(staged[name])]
     earlier = (
         {*alike, *(set(unlisted) - set(staged))} if alike and (_SUMMARY in alike or _SUMMARY not in staged) else ()

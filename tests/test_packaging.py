@@ -24,7 +24,8 @@ def test_the_declared_dependencies_are_those_that_the_source_imports():
     extras = PROJECT["optional-dependencies"]
     for_users = set(re.search(r"\[(.*)\]", extras["all"][0])[1].split(",")) - {"lab"}  # JupyterLab is only started
     declared = modules([*PROJECT["dependencies"], *(each for extra in for_users for each in extras[extra])])
-    assert imported - sys.stdlib_module_names - {"quantgen"} == declared
+    assert imported - sys.stdlib_module_names - {"quantgen"} == declared | {"IPython"}
+    assert "ipython" in modules(extras["lab"])
 
 
 def test_the_quick_check_has_real_tests_of_every_package():

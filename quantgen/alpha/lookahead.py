@@ -12,6 +12,7 @@ from quantgen.alpha import probes, tracing
 from quantgen.alpha.formula.engine import Formula, check_panel
 from quantgen.alpha.signals import READY_MADE, BuiltinSignal, Signal, aligned_scores, describe_signal, score_array
 from quantgen.core.display import Result, View
+from quantgen.core.glossary import labelled
 from quantgen.data import Panel
 from quantgen.data.panel import describe_time, fields_in_use
 from quantgen.errors import LookaheadError, check_number, warn
@@ -50,7 +51,9 @@ class LookaheadCheck(Result):
         date = None if self.date is None else describe_time(self.date)
         found = {**self.summary().drop("message"), "date": date}
         table = pd.Series({name: value for name, value in found.items() if value is not None}, dtype=object)
-        return f"Look-ahead check: {'passed' if self.ok else 'failed'}", table.to_frame(""), [self.message]
+        return View(
+            f"Look-ahead check: {'passed' if self.ok else 'failed'}", labelled(table.drop("ok")), (), self.message
+        )
 
 
 def check_lookahead(signal: Signal, panel: Panel, *, cuts: int = 20) -> LookaheadCheck:

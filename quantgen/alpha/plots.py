@@ -6,7 +6,7 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
-from quantgen.core.plotting import MAIN, labels, sign_colours, signed_bars, styled, text, ticks, whiskers
+from quantgen.core.plotting import MAIN, date_axis, labels, sign_colours, signed_bars, styled, text, ticks, whiskers
 
 _MOST_BARS = 30
 
@@ -37,22 +37,23 @@ def timing(products: pd.Series, by_symbol: pd.Series, title: str, notes: Sequenc
     return styled(figure.update_layout(xaxis2_type="category"), title, notes, height=220)
 
 
-def comparison(tests: pd.DataFrame, title: str, notes: Sequence[str]) -> go.Figure:
-    """Many signals: the `rank_ic` column with its `margin`, for the rows furthest from zero."""
-    shown = tests.loc[tests["rank_ic"].abs().fillna(0).nlargest(_MOST_BARS).index].sort_values("rank_ic")
+def comparison(tests: pd.DataFrame, measure: str, title: str, notes: Sequence[str]) -> go.Figure:
+    """Many signals: the `mean` of a measure with its `margin`, for the rows furthest from zero."""
+    shown = tests.loc[tests["mean"].abs().fillna(0).nlargest(_MOST_BARS).index].sort_values("mean")
     bars = go.Bar(
-        x=shown["rank_ic"],
+        x=shown["mean"],
         orientation="h",
-        marker_color=sign_colours(shown["rank_ic"]),
+        marker_color=sign_colours(shown["mean"]),
         error_x=whiskers(shown["margin"]),
         hovertext=[text(name) for name in shown.index],
         hoverinfo="x+text",
     )
     part = f", the {len(shown)} furthest from zero" if len(shown) < len(tests) else ""
-    figure = go.Figure(bars).update_xaxes(title_text=f"Mean RankIC with 95% intervals{part}")
+    figure = go.Figure(bars).update_xaxes(title_text=f"Mean {measure} with 95% intervals{part}")
     figure.update_yaxes(ticks(labels(shown.index, 48)))
     return styled(figure, title, notes, height=50 + 20 * len(shown))
 
 
 def _running_sum(daily: pd.Series) -> go.Scatter:
-    return go.Scatter(x=daily.index, y=daily.cumsum(), mode="lines", line_color=MAIN, name="")
+    hover = date_axis(daily.index)["hoverformat"]
+    return go.Scatter(x=daily.index, y=daily.cumsum(), mode="lines", line_color=MAIN, name="", xhoverformat=hover)

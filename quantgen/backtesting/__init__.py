@@ -1,7 +1,9 @@
 """Strategies, rules, costs and results."""
 
+from quantgen.backtesting.comparison import Comparison, compare
 from quantgen.backtesting.engine import backtest
 from quantgen.backtesting.result import BacktestResult
+from quantgen.backtesting.saved import SavedBacktest, load_backtest
 from quantgen.backtesting.strategy import Blend, Strategy
 from quantgen.ledger.costs import Costs
 from quantgen.ledger.orders import Order
@@ -16,6 +18,7 @@ __all__ = [
     "BacktestResult",
     "Bar",
     "Blend",
+    "Comparison",
     "Costs",
     "LongShort",
     "OnChange",
@@ -23,9 +26,12 @@ __all__ = [
     "Order",
     "Proportional",
     "Rule",
+    "SavedBacktest",
     "Stops",
     "Strategy",
     "TopK",
     "TopkDropout",
     "backtest",
+    "compare",
+    "load_backtest",
 ]

@@ -1,31 +1,45 @@
 """Figures of a backtest."""
 
-import calendar
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from quantgen.core.plotting import DIVERGING, GAIN, INK, LOSS, MAIN, MUTED, line, styled, text, times
+from quantgen.core.plotting import (
+    DIVERGING,
+    GAIN,
+    LOSS,
+    MAIN,
+    MUTED,
+    PALETTE,
+    date_axis,
+    legend_beside,
+    line,
+    shortened,
+    styled,
+    text,
+    times,
+)
 
 
 def equity(curve: pd.Series, benchmark: pd.Series) -> go.Figure:
     """Equity beside the benchmark."""
     axis = _equity_axis(curve, benchmark)
     title = f"Equity against the benchmark{_scale(axis)}"
-    return _over_time(_equity_lines(curve, benchmark), title, axis, height=320)
+    return _over_time(_equity_lines(curve, benchmark), curve.index, title, axis, height=320)
 
 
 def drawdown(depth: pd.Series) -> go.Figure:
     """The fall from each peak."""
-    return _over_time([_drawdown_area(depth)], "Drawdown", {"tickformat": ".1~%"})
+    return _over_time([_drawdown_area(depth)], depth.index, "Drawdown", {"tickformat": ".1~%"})
 
 
 def against_benchmark(curve: pd.Series, benchmark: pd.Series, depth: pd.Series) -> go.Figure:
     """How far equity is ahead of the benchmark, and below its best lead."""
     traces = [line(curve / benchmark - 1, "lead", MAIN), line(depth, "active drawdown", LOSS) | {"fill": "tozeroy"}]
-    return _over_time(traces, "Lead over the benchmark", {"tickformat": ".1~%"}, height=200)
+    return _over_time(traces, curve.index, "Lead over the benchmark", {"tickformat": ".1~%"}, height=200)
 
 
 def overview(curve: pd.Series, benchmark: pd.Series, depth: pd.Series, title: str, notes: Sequence[str]) -> go.Figure:
@@ -34,36 +48,40 @@ def overview(curve: pd.Series, benchmark: pd.Series, depth: pd.Series, title: st
     axis = _equity_axis(curve, benchmark)
     axis |= {"domain": [0.3, 1], "title": f"Equity{_scale(axis)}"}
     below = {"domain": [0, 0.24], "tickformat": ".1~%", "title": "Drawdown"}
-    return _over_time(traces, title, axis, notes, height=380).update_layout(yaxis2=below, xaxis_anchor="y2")
+    return _over_time(traces, curve.index, title, axis, notes, height=380).update_layout(
+        yaxis2=below, xaxis_anchor="y2"
+    )
 
 
-def monthly_returns(curve: pd.Series, capital: float) -> go.Figure:
-    """Compounded returns by month, with each year's beside them."""
-    local = curve.index.tz_localize(None)
-    months, years = (curve.groupby(keys).last() for keys in ([local.year, local.month], local.year))
-    months, years = (levels / levels.shift(fill_value=capital) - 1 for levels in (months, years))
-    table = months.unstack().reindex(columns=range(1, 13))
-    values = np.column_stack([table, years])
-    reach = max(float(np.quantile(months.abs(), 0.97)), 1e-4)
-    heat = {
-        "type": "heatmap",
-        "x": [*calendar.month_abbr[1:], "Year"],
-        "y": [str(year) for year in table.index],
-        "z": values / np.r_[np.ones(12), np.sqrt(12)],  # a year is coloured on a month's scale
-        "text": [["" if np.isnan(value) else f"{value:z.1%}" for value in row] for row in values],
-        "texttemplate": "%{text}",
-        "textfont": {"size": 11, "color": INK},
-        "hovertemplate": "%{x} %{y}: %{text}<extra></extra>",
-        "colorscale": DIVERGING,
-        "opacity": 0.75,
-        "zmin": -reach,
-        "zmax": reach,
-        "showscale": False,
-        "xgap": 2,
-        "ygap": 2,
+def comparison(growth: pd.DataFrame, title: str, notes: Sequence[str]) -> go.Figure:
+    """Several runs' growth, over their lead on the first and their drawdowns."""
+    first, traces = growth.iloc[:, 0], list[dict]()
+    for (name, curve), colour in zip(growth.items(), itertools.cycle(PALETTE), strict=False):
+        panes = {"y": curve, "y2": curve / first.where(first > 0) - 1, "y3": curve / curve.cummax() - 1}
+        for pane, series in panes.items():
+            place = {"yaxis": pane, "legendgroup": str(len(traces) // 3), "showlegend": pane == "y"}
+            traces.append(line(series, shortened(name, 40), colour) | place)
+    axis = _equity_axis(*(curve for _, curve in growth.items()))
+    axis |= {"domain": [0.5, 1], "title": f"Growth of 1{_scale(axis)}"}
+    share = {"tickformat": ".1~%"}
+    figure = _over_time(traces, growth.index, title, axis, notes, height=480).update_layout(
+        yaxis2=share | {"domain": [0.25, 0.46], "title": "Lead on the first"},
+        yaxis3=share | {"domain": [0, 0.21], "title": "Drawdown"},
+        xaxis_anchor="y3",
+    )
+    return legend_beside(figure, 0.75) if len(growth.columns) > 4 else figure
+
+
+def sketch(curve: pd.Series, benchmark: pd.Series) -> dict[str, str]:
+    """By colour, the points of each line in a box of 1,000 by 300, for where scripts do not run."""
+    values = np.column_stack([benchmark, curve])[np.linspace(0, len(curve) - 1, min(len(curve), 1000)).astype(int)]
+    values = np.log(values) if _equity_axis(curve, benchmark)["type"] == "log" else values
+    heights = 295 - 290 * (values - values.min()) / (np.ptp(values) or 1)
+    across = np.linspace(0, 1000, len(values))
+    return {
+        colour: " ".join(f"{x:.0f},{y:.1f}" for x, y in zip(across, each, strict=True))
+        for colour, each in zip((MUTED, MAIN), heights.T, strict=True)
     }
-    layout = {"yaxis": {"autorange": "reversed", "type": "category", "showgrid": False}, "xaxis": {"showgrid": False}}
-    return styled(go.Figure([heat], layout), "Monthly returns", height=10 + 22 * len(table))
 
 
 def rolling_sharpe(returns: pd.Series, periods_per_year: float) -> go.Figure:
@@ -73,18 +91,18 @@ def rolling_sharpe(returns: pd.Series, periods_per_year: float) -> go.Figure:
     trailing = returns.rolling(window)
     ratio = trailing.mean() / trailing.std().where(lambda spread: spread > 1e-9) * np.sqrt(periods_per_year)
     span = "one year" if window == year else f"{window:,} bars"
-    return _over_time([line(ratio, "Sharpe", MAIN)], f"Rolling Sharpe ({span})", {"tickformat": ".1f"})
+    return _over_time([line(ratio, "Sharpe", MAIN)], ratio.index, f"Rolling Sharpe ({span})", {"tickformat": ".2~f"})
 
 
 def exposure(table: pd.DataFrame) -> go.Figure:
     """Long, short and net positions as shares of equity."""
     traces = [line(table[side], side, colour) for side, colour in {"long": GAIN, "short": LOSS, "net": MAIN}.items()]
-    return _over_time(traces, "Exposure", {"tickformat": ".0%"})
+    return _over_time(traces, table.index, "Exposure", {"tickformat": ".1~%"})
 
 
 def margin(share: pd.Series) -> go.Figure:
     """The margin in use, as a share of equity."""
-    return _over_time([line(share, "margin", MAIN)], "Margin over equity", {"tickformat": ".0%"})
+    return _over_time([line(share, "margin", MAIN)], share.index, "Margin over equity", {"tickformat": ".0%"})
 
 
 def sector_exposure(table: pd.DataFrame) -> go.Figure:
@@ -103,7 +121,10 @@ def sector_exposure(table: pd.DataFrame) -> go.Figure:
         "hovertemplate": "%{y}, %{x}: %{z:.2%}<extra></extra>",
         "ygap": 1,
     }
-    layout = {"xaxis": {"type": "date"}, "yaxis": {"autorange": "reversed", "type": "category", "showgrid": False}}
+    layout = {
+        "xaxis": date_axis(shown.index),
+        "yaxis": {"autorange": "reversed", "type": "category", "showgrid": False},
+    }
     return styled(go.Figure([heat], layout), "Net exposure by sector", height=30 + 20 * table.shape[1])
 
 
@@ -113,18 +134,19 @@ def turnover(per_bar: pd.Series) -> go.Figure:
     code, period = ("M", "month") if local[-1] - local[0] > pd.Timedelta(days=200) else ("D", "day")
     sums = per_bar.groupby(local.to_period(code).to_timestamp()).sum()
     bars = {"type": "bar", "x": times(sums.index), "y": sums.to_numpy(), "name": "turnover", "marker": {"color": MAIN}}
-    return _over_time([bars], f"Turnover per {period}", {"tickformat": ".1~%"})
+    return _over_time([bars], sums.index, f"Turnover per {period}", {"tickformat": ".1~%"})
 
 
 def _over_time(
-    traces: list[dict], title: str, axis: dict, notes: Sequence[str] = (), *, height: int = 160
+    traces: list[dict], dates: pd.Index, title: str, axis: dict, notes: Sequence[str] = (), *, height: int = 160
 ) -> go.Figure:
-    layout = {"yaxis": axis, "xaxis": {"type": "date"}, "hovermode": "x unified"}
+    layout = {"yaxis": axis, "xaxis": date_axis(dates), "hovermode": "x unified"}
     return styled(go.Figure(traces, layout), title, notes, height=height, legend=len(traces) > 1)
 
 
 def _equity_lines(curve: pd.Series, benchmark: pd.Series) -> list[dict]:
-    return [line(benchmark, str(benchmark.name), MUTED), line(curve, "strategy", MAIN)]
+    lines = line(benchmark, str(benchmark.name), MUTED), line(curve, "strategy", MAIN)
+    return [each | {"yhoverformat": ",.0f"} for each in lines]
 
 
 def _equity_axis(*curves: pd.Series) -> dict:

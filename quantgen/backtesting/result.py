@@ -10,13 +10,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from quantgen import storage
 from quantgen.backtesting import assumptions, attribution, diagnostics
 from quantgen.backtesting.assumptions import Setup
 from quantgen.backtesting.attribution import Factors, factor_regression
 from quantgen.backtesting.risk_attribution import factor_attribution
-from quantgen.backtesting.summary import key_figures
+from quantgen.backtesting.summary import is_relative, key_figures
 from quantgen.backtesting.to_vectorbt import portfolio_of
-from quantgen.core.display import Result, View, show_figure
+from quantgen.backtesting.verdict import headline, p_value_of, scope, verdict_of
+from quantgen.core.display import Result, View, page_path
 from quantgen.data.markets import DateLike
 from quantgen.data.panel import describe_time
 from quantgen.ledger.result import Run
@@ -194,6 +196,19 @@ class BacktestResult(Result):
         """What to bear in mind about these figures, as every summary and report repeats."""
         return tuple(assumptions.notes(self.setup, self.run))
 
+    @property
+    def verdict(self) -> str:
+        """In words: what it returned, and whether its lead on the benchmark, or else its Sharpe ratio, is luck."""
+        return verdict_of(self.setup, self.run, self.summary(), self.notes)
+
+    @property
+    def p_value(self) -> float:
+        """The chance of so high a mean return by luck: over the benchmark for a long-only book, and else over cash.
+
+        It is one-sided, and for this run alone. NaN after ruin, and for a signal that was fitted on these dates.
+        """
+        return p_value_of(self.setup, self.run, self.notes)
+
     def summary(self) -> pd.Series:
         """The key figures, then the dates, fills, costs and caveats behind them. Rates are fractions a year."""
         words = {
@@ -269,13 +284,15 @@ class BacktestResult(Result):
         return overview(self.equity, self.benchmark, self.drawdown, self.setup.title, self.notes)
 
     def save(self, path: str | PathLike[str], *, factors: Factors | None = None) -> Path:
-        """Write summary.json, a self-contained report.html, and CSVs of equity, fills, blocked orders and trades.
+        """Write a self-contained report.html, summary.json, CSVs, and all its tables for `qg.load_backtest`.
 
         With `factors`, the report has their regression. Returns the path of the report.
         """
-        from quantgen.backtesting.report import write_outputs
+        from quantgen.backtesting import report, saved
 
-        return write_outputs(self, Path(path), factors)
+        folder, analyses = storage.as_path(path, "The folder"), report.analyses_of(self)
+        saved.write_folder(self, folder, report.report_html(self, analyses, factors), analyses)
+        return page_path(folder / "report.html")
 
     def to_vectorbt(self) -> Any:
         """A `vectorbt.Portfolio` of the same fills, with the same equity. Needs the `vectorbt` extra.
@@ -285,8 +302,9 @@ class BacktestResult(Result):
         return portfolio_of(self.run, self.setup.panel)
 
     def view(self) -> View:
-        shown = {name: show_figure(name, value) for name, value in self.summary().drop("notes").items()}
-        return self.setup.title, pd.Series(shown), self.notes
+        summary = self.summary()
+        figures = headline(summary, self.setup.panel.currency, relative=is_relative(self.setup, self.run))
+        return View(f"{self.setup.title}\n{scope(summary)}", figures, self.notes, self.verdict, self.plot)
 
     def problems(self) -> list[str]:
         """What went wrong in the run, as `qg.backtest` warns of it."""

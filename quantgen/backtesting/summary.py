@@ -82,6 +82,18 @@ def is_relative(setup: Setup, run: Run) -> bool:
     return is_long_only or bool(tracked_fields(setup.strategy))
 
 
+def has_rival(setup: Setup, run: Run) -> bool:
+    """Whether the benchmark is the thing to beat, and has a return for each of the run's."""
+    return setup.benchmark.in_step and setup.benchmark.is_dense(run.bars) and is_relative(setup, run)
+
+
+def over_hurdle(setup: Setup, run: Run) -> np.ndarray:
+    """Returns less what they have to beat: a long-only book its benchmark, and any other the risk-free rate."""
+    if has_rival(setup, run):
+        return run.returns - setup.benchmark.returns[: len(run.returns)]
+    return excess_returns(setup, run)
+
+
 def _excess(setup: Setup, returns: np.ndarray) -> np.ndarray:
     riskless = setup.riskless_returns(len(returns))
     return returns - riskless if isinstance(riskless, np.ndarray) or riskless else returns

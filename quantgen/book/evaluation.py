@@ -23,6 +23,7 @@ from quantgen.book.microstructure import (
     quotes_by_book,
 )
 from quantgen.core.display import Result, View
+from quantgen.core.verdicts import against_rivals, against_zero, estimate
 from quantgen.data.markets import DateLike
 from quantgen.errors import DataError, InputError, LookaheadError, check_call, check_choice, check_number
 from quantgen.metrics.intervals import block_mean, with_margins
@@ -94,6 +95,21 @@ class Scorecard(Result):
     by_strength: pd.DataFrame
     notes: tuple[str, ...]
 
+    @property
+    def verdict(self) -> str:
+        """In words: at the first horizon, whether it beat the rules; and whether a round trip paid at any."""
+        own = self.scores.xs("forecast", level=1)
+        first, rules = own.iloc[0], self.scores.loc[own.index[0]].drop("forecast")
+        if own["net_bps"].isna().all() or pd.isna(first["accuracy"]):
+            return "There are too few moves to judge the forecast."
+        best, rivals = own.loc[own["net_bps"].idxmax()], against_rivals(rules["lead"], rules["lead_margin"])
+        accuracy = estimate(first["accuracy"], first["accuracy_margin"], ".1%")
+        net = against_zero(best["net_bps"], best["net_margin"], ".2f")
+        return (
+            f"Over {first.name} it called {accuracy} of moves{f', and {rivals}' if rivals else ''}. After the spread, "
+            f"its best round trip ({best.name}) nets, in basis points, {net}."
+        )
+
     def summary(self) -> pd.DataFrame:
         """A row for each horizon: the forecast's figures, then the two rules' accuracy."""
         own, reverse, imbalance = (self.scores.xs(name, level=1) for name in ("forecast", REVERSE, IMBALANCE))
@@ -115,7 +131,7 @@ class Scorecard(Result):
             "gross, bp": with_margins(scores["gross_bps"], scores["gross_margin"], "+.2f"),
             "net, bp": with_margins(scores["net_bps"], scores["net_margin"], "+.2f"),
         }
-        return self.name, pd.DataFrame(cells).rename_axis([None, None]), self.notes
+        return View(self.name, pd.DataFrame(cells).rename_axis([None, None]), self.notes, self.verdict, self.plot)
 
 
 def as_estimator(forecast: Any) -> Callable[[pd.DataFrame], object] | None:

@@ -64,7 +64,7 @@ def overview(
     shown = inventory[inventory.abs().max().nlargest(len(PALETTE)).index]
     part = f", the {shown.shape[1]} largest of {inventory.shape[1]}" if shown.shape != inventory.shape else ""
     titles = ["Profit in currency at the mid, after fees and (grey) before", f"Inventory in units{part}"]
-    titles.append("Markouts: a fill's gain against the later mid, in basis points before fees, with 95% intervals")
+    titles.append("A fill's gain on the later mid, in bp before fees, with 95% intervals")
     figure = make_subplots(rows=3, cols=1, subplot_titles=titles, vertical_spacing=0.11, row_heights=[4, 3, 3])
     for curve, name, colour in [(before_fees, "before fees", MUTED), (profit, "after fees", MAIN)]:
         figure.add_trace(go.Scatter(line(curve, name, colour), showlegend=False, line_shape="hv"), 1, 1)
@@ -108,7 +108,7 @@ def experiments(
         by_stock: stocks x models.
         by_period: indexed by period and model.
     """
-    titles = ["Accuracy", "What each choice adds, in points", "Accuracy by stock", "Accuracy over the test period"]
+    titles = ["Accuracy", "What each choice adds, in points", "By stock", "Over time"]
     wide = [{"colspan": 2}, None]  # the long names leave no room for two of these side by side
     grid = {"specs": [wide, wide, [{}, {}]], "vertical_spacing": 0.075, "row_heights": [4, 4, 3]}
     figure = make_subplots(rows=3, cols=2, subplot_titles=titles, **grid)

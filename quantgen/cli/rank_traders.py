@@ -85,7 +85,7 @@ def rank_traders(
             data = read_trades(trades, ranker.recipe is None, {}, data_options)
         ranking = ranker.rank(data, active=active)
         evaluation, notes = evaluation_of(ranker, split if fitting else data, bps, fee)
-        title, _, _ = data.view()
+        title = data.view().title
         summary = {"source": trades, "read": title, "model": str(folder), "fitted": fitting, "notes": notes}
         summary |= {"caution": ranker.caution}
         summary |= {"trained_until": ranker.trained_until and ranker.trained_until.isoformat()}

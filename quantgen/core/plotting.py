@@ -14,8 +14,8 @@ PALETTE = [MAIN, "#e08e2b", GAIN, LOSS, "#7d5ba6", "#3aa6b9", "#8c6d4f", "#d377a
 DIVERGING = [[0.0, LOSS], [0.5, "#ffffff"], [1.0, GAIN]]
 DOTTED = {"color": MUTED, "dash": "dot", "width": 1}
 
-# Characters that fit across a notebook's output on a laptop. Plotly clips text, and never wraps it.
-_TITLE_WIDTH, _NOTE_WIDTH = 100, 125
+# Characters that fit across a notebook's output in a window of 1,024 pixels. Plotly clips text, and never wraps it.
+_TITLE_WIDTH, _NOTE_WIDTH, _PLOTS_WIDTH = 76, 100, 72
 _MOST_POINTS = 10_000
 
 
@@ -40,16 +40,17 @@ def styled(figure: go.Figure, title: str, notes: Sequence[str] = (), *, height: 
 
     The title and the notes are plain text.
     """
-    lines = [text(line) for note in notes for line in textwrap.wrap(note, _NOTE_WIDTH)]
+    first, *rest = textwrap.wrap(shortened(title, 2 * _TITLE_WIDTH), _TITLE_WIDTH) or [""]
+    lines = [text(line) for note in (" ".join(rest), *notes) for line in textwrap.wrap(note, _NOTE_WIDTH)]
     heading = 48 + 16 * len(lines) if lines else 34
     # Subplots' titles stand in the top margin.
-    top = heading + 28 * legend + (34 if figure.layout.annotations else 12)
+    top = heading + 28 * legend + (18 + 16 * _wrap_titles(figure) if figure.layout.annotations else 12)
     total = top + height + 50
     axis = {"gridcolor": "#e8ebef", "zerolinecolor": "#b9c0ca", "automargin": True, "ticklabelstandoff": 3}
     caveats = {"text": "<br>".join(lines), "font": {"size": 12, "color": "#5b6572"}}
     return figure.update_annotations(font_size=13).update_layout(
         template={"layout": {"colorway": PALETTE, "xaxis": axis, "yaxis": axis}},
-        title={"text": text(shortened(title, _TITLE_WIDTH)), "subtitle": caveats, "font_size": 15}
+        title={"text": text(first), "subtitle": caveats, "font_size": 15}
         | {"x": 0.01, "y": 1 - 12 / total, "yanchor": "top"},
         font={"family": "system-ui, sans-serif", "size": 12, "color": INK},
         plot_bgcolor="white",
@@ -59,7 +60,30 @@ def styled(figure: go.Figure, title: str, notes: Sequence[str] = (), *, height: 
         | {"xref": "container", "yref": "container"},
         margin={"l": 60, "r": 20, "t": top, "b": 50},
         height=total,
+        meta={"heading": heading},
     )
+
+
+def without_heading(figure: go.Figure) -> go.Figure:
+    """A styled figure less its title and notes, for where they stand above it as text."""
+    layout = figure.layout
+    spare = layout.meta["heading"] - 4
+    if layout.legend.yref == "container":
+        layout.legend.y = 1 - 4 / (layout.height - spare)
+    layout.title = None
+    return figure.update_layout(height=layout.height - spare, margin_t=layout.margin.t - spare)
+
+
+def _wrap_titles(figure: go.Figure) -> int:
+    """Break subplots' titles to their share of the width, and return the most lines that one in the top row has."""
+    titles = [each for each in figure.layout.annotations if each.xref == each.yref == "paper" and each.text]
+    for title in titles:
+        gaps = [abs(other.x - title.x) for other in titles if other is not title and other.y == title.y]
+        share = min([2 * min(title.x, 1 - title.x) + 0.1, *gaps])
+        if title.xanchor == "center" and "<br>" not in title.text:
+            lines = textwrap.wrap(title.text, max(int(_PLOTS_WIDTH * share), 12), break_long_words=False)
+            title.text = "<br>".join(lines)
+    return max((each.text.count("<br>") + 1 for each in titles if each.y >= 1), default=1)
 
 
 def legend_beside(figure: go.Figure, middle: float) -> go.Figure:
@@ -78,6 +102,11 @@ def line(series: pd.Series, name: str, colour: str) -> dict:
 def times(index: pd.DatetimeIndex) -> np.ndarray:
     """Local times as milliseconds, which plotly packs into far less text than dates."""
     return index.tz_localize(None).as_unit("ms").asi8.astype(float)
+
+
+def date_axis(index: pd.DatetimeIndex) -> dict[str, str]:
+    """An axis of time whose hover names the bar. Left alone, plotly names only the month of a long series."""
+    return {"type": "date", "hoverformat": "%Y-%m-%d" if index.tz is None else "%Y-%m-%d %H:%M:%S"}
 
 
 def signed_bars(values: pd.Series) -> go.Bar:

@@ -264,7 +264,7 @@ class Appended(Result):
         return "\n".join(lines)
 
     def view(self) -> View:
-        return repr(self), self.issues.dropna(axis=1, how="all").astype("str").fillna(""), ()
+        return View(repr(self), self.issues.dropna(axis=1, how="all").astype("str").fillna(""), ())
 
 
 def append(

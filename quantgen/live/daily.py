@@ -15,6 +15,7 @@ from quantgen import storage
 from quantgen.backtesting import Blend, Strategy
 from quantgen.backtesting.strategy import blaming, read_strategy, stands_alone
 from quantgen.core.display import Result, View
+from quantgen.core.glossary import labelled
 from quantgen.data import Panel
 from quantgen.data.markets import DateLike
 from quantgen.errors import InputError, check_number, listing, warn
@@ -113,9 +114,8 @@ class TradingDay(Dated, Result):
         return book(self.weights, self.targets, self._title(), self.notes)
 
     def view(self) -> View:
-        if len(self.orders):
-            return self._title(), self.orders, self.notes
-        return self._title(), self.summary()[["asof", "equity", "stops", "blocked"]].to_frame(""), self.notes
+        shown = self.orders if len(self.orders) else self.summary()[["asof", "equity", "stops", "blocked"]]
+        return View(self._title(), labelled(shown), self.notes, chart=self.plot if len(self.targets) else None)
 
     def _title(self) -> str:
         return f"{self.manifest['message']} ({self.status.replace('_', ' ')})"

@@ -21,7 +21,8 @@ from quantgen.alpha.in_sample import signal_notes, trainings
 from quantgen.backtesting import Blend, Strategy
 from quantgen.backtesting.engine import scores_of
 from quantgen.backtesting.strategy import blaming
-from quantgen.core.display import Result, View
+from quantgen.core.display import Result, View, page_path
+from quantgen.core.glossary import labelled
 from quantgen.core.jit import readonly
 from quantgen.data import Panel
 from quantgen.data.instruments import exchange_rates
@@ -81,6 +82,22 @@ class Reconciliation(Result):
         financing = (self.financing["live"] - self.financing["backtest"]).sum()
         return pd.Series({**self.trades[PARTS].sum(), "financing": financing}, name="gap") + 0.0
 
+    @property
+    def verdict(self) -> str:
+        """In words: the gap and its largest part, and whether the live RankIC is within the backtest's range."""
+        parts, ic = self.parts, self.ic.iloc[0]
+        gap, largest = parts.sum(), parts.abs().idxmax()
+        sentence = "Live trading matched the backtest."
+        if parts.abs().max() >= 0.005:
+            sentence = (
+                f"Live trading did {abs(gap):,.2f} {'better' if gap > 0 else 'worse'} than the backtest. "
+                f"The largest part is {largest.replace('_', ' ')}, at {parts[largest]:+,.2f}."
+            )
+        if ic[["live", "low", "high"]].isna().any():
+            return sentence
+        place = "below" if ic["live"] < ic["low"] else "above" if ic["live"] > ic["high"] else "within"
+        return f"{sentence} The signal's RankIC is {place} its usual range."
+
     def summary(self) -> pd.Series:
         """Both profits, the gap and its parts, then the first signal's RankIC, the dates and the caveats."""
         profit = self.equity.iloc[-1] - self.equity.iloc[0]
@@ -104,17 +121,15 @@ class Reconciliation(Result):
             "equity.csv": self.equity.reset_index(),
             "trades.csv": self.trades,
             "ic.csv": self.ic.reset_index(),
-            "report.html": self.plot().to_html(),
+            "report.html": self.view().page(),
             "summary.json": storage.versioned_text(_KIND, _VERSION, figures),
         }
         storage.write_results(root, "reconciliation", files)
-        return root / "report.html"
+        return page_path(root / "report.html")
 
     def view(self) -> View:
         figures = self.summary().drop(["start", "end", "notes"])
-        places = {name: 0 if name == "ic_days" else 4 if name.startswith("ic_") else 2 for name in figures.index}
-        shown = {name: f"{value:z,.{places[name]}f}".replace("nan", "n/a") for name, value in figures.items()}
-        return self._title(), pd.Series(shown).to_frame(""), self.notes
+        return View(self._title(), labelled(figures), self.notes, self.verdict, self.plot)
 
     def _title(self) -> str:
         first, last = self.equity.index[[0, -1]]

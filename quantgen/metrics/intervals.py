@@ -14,7 +14,7 @@ _TAILS = (0.025, 0.975)
 
 def t_margin(error: Any, degrees: int) -> Any:
     """The margin for a standard error, or an array of them, from Student's t."""
-    from scipy.special import stdtrit  # slow to import, and a backtest never needs it
+    from scipy.special import stdtrit  # slow to import
 
     return stdtrit(degrees, _TAILS[1]) * error
 

@@ -22,6 +22,11 @@ class MeanTest(NamedTuple):
         """Half the width of the mean's 95% interval."""
         return float(t_margin(self.standard_error, self.degrees))
 
+    @property
+    def p_value_above(self) -> float:
+        """The one-sided p-value of a mean above zero."""
+        return self.p_value / 2 if self.mean > 0 else 1 - self.p_value / 2
+
 
 def mean_test(series: ArrayLike, *, horizon: int = 1) -> MeanTest:
     """Test a mean whose terms overlap, such as daily ICs against returns over `horizon` bars. NaN is left out.
@@ -30,7 +35,7 @@ def mean_test(series: ArrayLike, *, horizon: int = 1) -> MeanTest:
     components. Unlike Newey-West, it keeps false alarms near their nominal rate at long horizons. With few degrees of
     freedom a t-statistic of 2 is not significant, so read the p-value.
     """
-    from scipy.fft import dct  # slow to import, and a backtest never needs it
+    from scipy.fft import dct  # slow to import
     from scipy.special import stdtr
 
     values = np.asarray(series, float)
@@ -45,3 +50,20 @@ def mean_test(series: ArrayLike, *, horizon: int = 1) -> MeanTest:
     error = float(np.sqrt(2 * np.mean(components**2)) / count)
     t_stat = mean / error if error else np.nan
     return MeanTest(mean, error, t_stat, float(2 * stdtr(degrees, -abs(t_stat))), degrees)
+
+
+def sharpe_terms(returns: ArrayLike, periods_per_year: float) -> np.ndarray:
+    """A series whose mean is the yearly Sharpe ratio, and whose noise is that ratio's, by the delta method.
+
+    `mean_test` of it gives the ratio's interval, and of the difference of two a paired one. All NaN for a constant.
+    """
+    values = np.asarray(returns, float)
+    if len(values) < 2 or not (spread := values.std(ddof=1)) > 1e-12:
+        return np.full(len(values), np.nan)
+    ratio, scores = values.mean() / spread, (values - values.mean()) / spread
+    return (ratio + scores - ratio / 2 * (scores**2 - np.mean(scores**2))) * np.sqrt(periods_per_year)
+
+
+def sharpe_test(returns: ArrayLike, periods_per_year: float) -> MeanTest:
+    """The yearly Sharpe ratio of excess returns, with its standard error."""
+    return mean_test(sharpe_terms(returns, periods_per_year))

@@ -11,9 +11,11 @@ from quantgen import parallel, storage
 from quantgen.alpha import Evaluations
 from quantgen.alpha.evaluation import Target
 from quantgen.core.display import Result, View
+from quantgen.core.glossary import labelled
 from quantgen.data import Panel
 from quantgen.data.panel import describe_time
 from quantgen.errors import DataError
+from quantgen.metrics.intervals import with_margins
 from quantgen.metrics.overfitting import q_values
 from quantgen.metrics.significance import mean_test
 from quantgen.mining import pool as tables
@@ -111,9 +113,18 @@ class MiningReport(Result):
         return plots.holdout(self.daily[self.methods.index], self.alphas, self._title(), (self.verdict, *self.notes))
 
     def view(self) -> View:
-        table = self.methods.drop(columns="p_value").rename_axis(None).astype(object)
-        table = table.map(lambda cell: "-" if pd.isna(cell) else f"{cell:.4f}" if isinstance(cell, float) else cell)
-        return self._title(), table.T, (self.verdict, *self.notes)
+        methods = self.methods.rename_axis(None)
+        tested = {
+            "RankIC": with_margins(methods["rank_ic"], methods["margin"], ".4f"),
+            "The search's lead": with_margins(methods["lead"], methods["lead_margin"], "+.4f"),
+        }
+        searched = methods[["trials", "alphas", *(f"best_{name}" for name in _BEST)]]
+        searched = searched.rename(columns=lambda name: name.removeprefix("best_"))
+        tables = {
+            f"On the holdout: {self.label}": pd.DataFrame(tested).join(labelled(methods[["q_value", "significant"]])),
+            "Before the holdout, and no test: each search, and its best candidate": labelled(searched),
+        }
+        return View("The search beside its controls", tables, self.notes, self.verdict, self.plot)
 
     def _title(self) -> str:
         return f"Holdout: {self.label}"
@@ -179,13 +190,15 @@ def open_holdout(
     with storage.lock(setup.folder / ".lock", timeout=1):
         stored = storage.read_versioned(path, _KIND, _VERSION) if path.exists() else {}
         # The same fit ends in other digits on another processor, so the model is known by its scores, not its bytes.
-        if stored.get("key") != key or not _are_close(stored.get("scores"), scores):
+        is_new = stored.get("key") != key or not _are_close(stored.get("scores"), scores)
+        if is_new:
             stored = {"key": key, "scores": scores, **_test(mined, setup, study, panel, executor)}
             storage.write_versioned(path, _KIND, _VERSION, stored)
         try:
             daily = pd.DataFrame(stored["rank_ic"], panel.dates[rows], dtype=float)
             facts = pd.DataFrame.from_dict(stored["methods"], orient="index", dtype=float)
-            report = MiningReport.of(facts, alphas, daily, setup.stages.validation, [*notes, *stored["notes"]])
+            caveats = [*notes, *stored["notes"]] if is_new else [*notes, *map(_recalled, stored["notes"])]
+            report = MiningReport.of(facts, alphas, daily, setup.stages.validation, caveats)
         except (KeyError, TypeError, ValueError) as error:
             raise DataError(f"{path} is damaged ({error}). Delete it to open the holdout again.") from error
         files = {name: getattr(report, table).reset_index() for table, name in REPORT_TABLES.items()}
@@ -213,6 +226,12 @@ def _test(mined: Method, setup: Setup, study: Study, panel: Panel, executor: par
         "rank_ic": {name: list(map(_plain, each.daily["rank_ic"])) for name, each in evaluations.items()},
         "notes": [note for note in evaluations[ALPHA158].notes if note not in panel.notes],
     }
+
+
+def _recalled(note: str) -> str:
+    """A stored report's note, so that showing it again does not read as another opening."""
+    is_opening = note.startswith("Opening ")
+    return f"Read from the stored report, with no new opening. It was o{note[1:]}" if is_opening else note
 
 
 def _latest_scores(scores: pd.DataFrame) -> list[float]:

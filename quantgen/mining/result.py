@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from quantgen import parallel
-from quantgen.core.display import Result, View, as_text
+from quantgen.core.display import Result, View
+from quantgen.core.glossary import labelled
 from quantgen.data import Panel
 from quantgen.data.panel import describe_time
 from quantgen.errors import InputError, UnknownNameError, suggestion
@@ -153,13 +154,24 @@ class MiningResult(Result):
 
         return plots.correlations(self.correlations, "Rank correlations within the pool", self._panel.notes)
 
+    @property
+    def verdict(self) -> str:
+        """In words: how much of the pool is left after the luck of so many trials."""
+        if self.alphas.empty:
+            return "The search found no alpha to keep."
+        above = self.alphas["deflated_rank_ic"].gt(0).sum()
+        return (
+            f"Of the {len(self.alphas):,} alphas kept, {above:,} beat the luck of {len(self.trials):,} tries on the "
+            "search's own dates. Only report() tests them on the holdout."
+        )
+
     def view(self) -> View:
-        table = self.alphas[_SHOWN].round(4).assign(formula=self.alphas["formula"].str.replace("\n", "; "))
-        return self._title(), table.rename_axis(None), self.notes
+        table = self.alphas[_SHOWN].assign(formula=self.alphas["formula"].str.replace("\n", "; "))
+        return View(self._title(), labelled(table.rename_axis(None)), self.notes, self.verdict, self.plot)
 
     def __repr__(self) -> str:
         """Without the formulas, which are too wide for a terminal."""
-        return as_text(self._title(), self.alphas[_SHOWN].round(4).rename_axis(None), self.notes)
+        return self.view()._replace(body=labelled(self.alphas[_SHOWN].rename_axis(None))).text()
 
     def _title(self) -> str:
         facts = self.summary()

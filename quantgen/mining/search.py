@@ -50,7 +50,7 @@ class Search:
         self.generations: list[Generation] = []
         self.plateaus = 0
         self._scorer, self._study, self._size = scorer, study, size
-        self._group = study.score_recorder(scorer.panel, None, scorer.target).group
+        self._group = study.score_recorder(scorer.panel, scorer.panel, None, scorer.target).group
         self._checker, self._rng = Checker(scorer, known), np.random.default_rng(seed)
         self._agents = self._deck(agents_for(scorer.panel.fields))
         self._guidance = itertools.cycle(GUIDANCE)
@@ -131,7 +131,8 @@ class Search:
                     recorder.add(failed_trial(name, text, InputError(candidate.rejection.message)))
                 else:
                     candidate.fitness = passed[candidate].fitness
-                    recorder.add(scored_trial(name, text, passed[candidate].rank_ics, target.horizon, [*panel.notes]))
+                    trial = scored_trial(name, text, passed[candidate].rank_ics, target.horizon, [*panel.notes])
+                    recorder.add(trial.made_by([candidate.program], {}, ()))
         for candidate, number in zip(candidates, recorder.numbers, strict=True):
             candidate.trial = number
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from quantgen import parallel
 from quantgen.alpha.kernels.cross_section import doubled_ranks
+from quantgen.core.progress import progress_bar
 from quantgen.mining.checks import measured
 from quantgen.mining.grammar import Vocabulary
 from quantgen.mining.pool import Pool, Stages, choose, combine
@@ -51,18 +52,15 @@ class Setup:
         after: Callable[[], object] = lambda: None,
     ) -> None:
         """Run a search under a progress bar, and call `after` as each generation ends."""
-        from tqdm.auto import tqdm
-
         best = 0.0
         with (
             parallel.mapper(partial(measured, self.stages.scorer), executor) as measure,
-            tqdm(desc=search.proposer.name, total=trials, unit="alpha", delay=1.0, disable=not self.progress) as bar,
+            progress_bar(desc=search.proposer.name, total=trials, unit="alpha", show=self.progress) as bar,
         ):
             for generation in search.run(trials, measure, bar.update, plateaus):
                 best = max([best, *(each.fitness.rank_ic for each in generation.candidates if each.fitness)])
                 bar.set_postfix_str(f"generation {len(search.generations)}, best RankIC {best:.3f}", refresh=False)
                 after()
-            bar.total = bar.n  # or a notebook shows a search that ended on a plateau as failed
 
     def finish(self, search: Search) -> tuple[Pool, TabularModel | None]:
         """A search's pool, and the signal that combines it."""

@@ -19,7 +19,8 @@ from quantgen import storage
 from quantgen.alpha import tracing
 from quantgen.alpha.signals import describe_signal
 from quantgen.core.display import Result, View
-from quantgen.data.panel import Panel, describe_time
+from quantgen.core.glossary import labelled
+from quantgen.data.panel import Panel
 from quantgen.errors import DataError, InputError, MissingExtraError, listing
 from quantgen.models.codec import PART_NAME, MissingCodeError, Reader, Writer, settings
 from quantgen.models.migrations import migrated
@@ -100,10 +101,9 @@ class Model(Result):
         """In a notebook: every setting, or once it is fitted its summary."""
         if not self.fitted:
             shown = pd.DataFrame({"setting": {name: brief(value) for name, value in settings(self).items()}})
-            return type(self).__name__, shown, ["Not fitted: fit() returns a new, fitted model."]
-        facts = {name: _readable(value) for name, value in cast(Any, self).summary().items()}
-        caveat = "Validation figures are flattered by the choices made on them. Test on later data."
-        return repr(self), pd.DataFrame({"fitted": facts}), [caveat]
+            return View(type(self).__name__, shown, (), "Not fitted: fit() returns a new, fitted model.")
+        verdict = "Fitted, and not yet tested. Validation figures are flattered by the choices made on them."
+        return View(repr(self), labelled(cast(Any, self).summary()), (), verdict, getattr(self, "plot", None))
 
 
 def load(path: str | PathLike[str], *, code: Iterable[Callable] | Mapping[str, Callable] = ()) -> Any:
@@ -164,12 +164,6 @@ def brief(value: object) -> str:
 
 def _is_bulky(value: object) -> bool:
     return callable(value) or isinstance(value, Panel | pd.DataFrame)
-
-
-def _readable(value: object) -> str:
-    if isinstance(value, pd.Timestamp):
-        return describe_time(value)
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
 def _values(collection: Mapping | tuple | list) -> Iterable:

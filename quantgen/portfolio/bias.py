@@ -9,6 +9,8 @@ import pandas as pd
 
 from quantgen.alpha.formula.engine import members
 from quantgen.core.display import Result, View
+from quantgen.core.glossary import labelled
+from quantgen.core.verdicts import in_words
 from quantgen.data import Panel
 from quantgen.data.panel import describe_time
 from quantgen.errors import DataError
@@ -39,6 +41,18 @@ class BiasTest(Result):
     scores: pd.DataFrame
     notes: tuple[str, ...]
 
+    @property
+    def verdict(self) -> str:
+        """In words: the kinds of book whose risk was clearly more, or less, than forecast."""
+        table = self.summary()
+        excess = table["bias"] - 1
+        sides = {"understated": excess > table["margin"], "overstated": excess < -table["margin"]}
+        found = [
+            f"{word} the risk of {in_words(table.index[which])} books" for word, which in sides.items() if which.any()
+        ]
+        span = f"risk was {table['bias'].min():.2f} to {table['bias'].max():.2f} times the forecast"
+        return f"The model {', and '.join(found) or 'held, within its margin, for every kind of book'}: {span}."
+
     def summary(self) -> pd.DataFrame:
         """By kind of book: the mean `bias`, its `lowest` and `highest` draw, and one draw's 95% `margin`."""
         squares = self.scores**2
@@ -56,7 +70,7 @@ class BiasTest(Result):
         return rolling_bias(np.sqrt(squares.rolling(window).mean()), window, self._title(), self.notes)
 
     def view(self) -> View:
-        return self._title(), self.summary().round(3), self.notes
+        return View(self._title(), labelled(self.summary().round(3)), self.notes, self.verdict, self.plot)
 
     def _title(self) -> str:
         return f"Bias of {self.name}, {' to '.join(map(describe_time, self.scores.index[[0, -1]]))}"

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from quantgen.core.display import Result, View, one_line
+from quantgen.core.glossary import labelled
 from quantgen.data.markets import DateLike, to_timestamp
 from quantgen.data.panel import describe_time
 from quantgen.errors import InputError, check_number, suggestion
@@ -59,7 +60,7 @@ class Explanation(Result):
 
     def view(self) -> View:
         unnumbered = {heading: table.set_axis([""] * len(table)) for heading, table in self._sections().items()}
-        return self._title(), unnumbered, self.notes
+        return View(self._title(), unnumbered, self.notes)
 
     def __repr__(self) -> str:
         """One line for each row, since sentences do not fit in columns."""
@@ -216,6 +217,17 @@ class Analysis(Result):
         """
         return bootstrap(self.decisions["date"], self.decisions["signal"], self.decisions["return"], draws, seed)
 
+    @property
+    def verdict(self) -> str:
+        """In words: whether its buys and sells did better than random ones."""
+        test = self.bootstrap().loc["signed_return"]
+        if pd.isna(test["p_value"]):
+            return "It made no buy or sell that can be tested."
+        return (
+            f"Its picks {'beat' if test['p_value'] <= 0.05 else 'did not beat'} random ones: {test['observed']:z.2%} a "
+            f"decision against {test['random']:z.2%}, with a p-value of {test['p_value']:.3f}."
+        )
+
     def summary(self) -> pd.Series:
         """Counts of decisions, the verifier's mean scores, and the test against random signals."""
         counts = self.decisions["decision"].value_counts()
@@ -233,5 +245,5 @@ class Analysis(Result):
         return plots.analysis(self.decisions, self.bootstrap().loc["signed_return"], self.name, self.notes)
 
     def view(self) -> View:
-        figures = self.summary().drop("notes")
-        return self.name, figures.map(lambda value: f"{round(value, 4):zg}").to_frame(""), self.notes
+        figures = self.summary().drop("notes").loc[:"signed_return_p_value"]
+        return View(self.name, labelled(figures), self.notes, self.verdict, self.plot)

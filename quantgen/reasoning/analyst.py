@@ -7,13 +7,13 @@ from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
-from tqdm.auto import tqdm
 
 from quantgen.alpha import tracing
 from quantgen.alpha.formula.engine import check_panel
 from quantgen.alpha.in_sample import nothing_left, training_notes, withheld_dates
 from quantgen.alpha.labels import fill_lag, resolve_fill
 from quantgen.alpha.signals import BuiltinSignal, Training
+from quantgen.core.progress import progress_bar
 from quantgen.data import Panel
 from quantgen.data.markets import DateLike
 from quantgen.errors import InputError, check_choice, check_number, listing, warn
@@ -175,11 +175,10 @@ class Analyst(BuiltinSignal):
             if briefs and "news" in self.evidence.documents and not any(each.texts("news") for each in briefs):
                 warn("No news is about these stocks on these dates. Check the dates, and the symbol column or names=.")
             calls = self._estimate(briefs)["calls"]
-            with tqdm(desc="Calls, at most", total=calls, delay=2.0, leave=False, disable=None) as bar:
+            with progress_bar(desc="Calls, at most", total=calls, delay=2.0) as bar:
                 found = self._opinions(
                     briefs, lambda asked: self.client.ask_all(asked, on_reply=lambda _: bar.update())
                 )
-                bar.total = bar.n  # a notebook keeps a bar that is short of its total, in red
             cases = {at: case for at, each in enumerate(found) if (case := _case(each))} if verified else {}
             verdicts = dict(zip(cases, self._judge(list(cases.values())), strict=True)) if self._judge else {}
         if faults := [each.answer.fault for each in found if each.items and each.answer.stance is None]:

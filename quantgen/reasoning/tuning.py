@@ -10,6 +10,7 @@ import pandas as pd
 
 from quantgen import storage
 from quantgen.core.display import Result, View
+from quantgen.core.glossary import labelled
 from quantgen.errors import InputError, check_number, require
 from quantgen.llm import LocalModel
 from quantgen.models.training import Training
@@ -66,7 +67,8 @@ class TrainedPolicy(Result):
         return plots.training(self.steps)
 
     def view(self) -> View:
-        return f"Adapter in {self.folder}", self.summary().to_frame(""), self.notes
+        verdict = f"Trained, and not yet tested. It kept epoch {self.curves.best_epoch} of {len(self.curves.epochs)}."
+        return View(f"Adapter in {self.folder}", labelled(self.summary()), self.notes, verdict, self.plot)
 
 
 def train(

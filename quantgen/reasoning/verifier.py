@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from quantgen.core.display import Result, View, one_line
+from quantgen.core.glossary import labelled
 from quantgen.errors import InputError
 from quantgen.llm import Client, Model, Reply, Request
 from quantgen.llm.encoders import EntailmentModel
@@ -113,7 +114,10 @@ class Verdict(Result):
 
     def view(self) -> View:
         title = ", ".join(f"{name} {getattr(self, name):.2f}" for name in SCORES)
-        return title, self.claims.round(2) if self._findings else self.summary().to_frame(""), self.notes
+        if not self._findings:
+            return View(title, labelled(self.summary().round(2)), self.notes)
+        verdict = f"The evidence supports {self.claims['support'].ge(0.5).sum()} of the {len(self._findings)} claims."
+        return View(title, labelled(self.claims.round(2)), self.notes, verdict, self.plot)
 
 
 class Judge(ABC):

@@ -124,10 +124,25 @@ def paths_of(source: str | os.PathLike[str]) -> list[Path]:
         return storage.note_inputs(files_in(path) if path.is_dir() else [path])
     matches = [Path(found) for found in sorted(glob.glob(str(path), recursive=True))]  # noqa: PTH207
     if not matches:
-        near = [each.name for each in path.parent.glob("*")] if len(str(path)) < 250 else []
-        raise DataError(f"No file matches {str(source)[:250]}.{suggestion(path.name, near)}")
+        raise DataError(f"No file matches {str(source)[:250]}.{_near_miss(path) if len(str(path)) < 250 else ''}")
     files = (file for found in matches for file in (files_in(found) if found.is_dir() else [found]))
     return storage.note_inputs(list(dict.fromkeys(files)))
+
+
+def _near_miss(path: Path) -> str:
+    """Where the search for a path ended, and what there is most like the part that was not found."""
+    whole = path.absolute()
+    folder = next((each for each in whole.parents if each.is_dir()), whole.parent)
+    missing, *rest = whole.relative_to(folder).parts
+    names = sorted(each.name for each in folder.glob("*") if not each.name.startswith("."))
+    above = folder.parent / missing
+    if not path.is_absolute() and folder == Path.cwd() and above.exists():  # a notebook runs in its own folder
+        hint = f" Did you mean {Path('..', path).as_posix()!r}?"
+    elif near := suggestion(missing, names):
+        hint = near if not rest else f"{near[:-1]} for {missing!r}?"
+    else:
+        hint = f" It holds {listing(names)}." if names else " It is empty."
+    return f" Looked in {folder}.{hint}"
 
 
 def locations(source: str | os.PathLike[str]) -> list[Location]:

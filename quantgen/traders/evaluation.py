@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 
 from quantgen.core.display import Result, View
+from quantgen.core.glossary import labelled
+from quantgen.core.verdicts import against_rivals
 from quantgen.errors import InputError, check_choice, check_number
 from quantgen.metrics.intervals import percentile_interval
 from quantgen.tables.headers import role_of
@@ -97,6 +99,20 @@ class Evaluation(Result):
     notes: tuple[str, ...]
     _draws: pd.DataFrame
 
+    @property
+    def verdict(self) -> str:
+        """In words: the share of the best possible profit that the first method captured, beside the others."""
+        captured = self.summary()["profit_captured"]
+        name = captured.index[0]
+        if pd.isna(captured[name]):
+            return "Nobody won big on the test rows, so no ranking can be judged."
+        found = f"{name} captured {captured[name]:z.1%} of the best possible profit."
+        if len(captured) == 1:
+            return found
+        leads = self.lead(name)
+        rivals = against_rivals((leads["high"] + leads["low"]) / 2, (leads["high"] - leads["low"]) / 2)
+        return f"{found} It {rivals}." if rivals else found
+
     def summary(self, *, prior: bool = True) -> pd.DataFrame:
         """Methods x measures, with or without the prior that a known share wins big."""
         values = self.figures["value"].xs(_RULES[not prior])
@@ -118,8 +134,8 @@ class Evaluation(Result):
 
     def view(self) -> View:
         table = self.summary().drop(columns=["flagged", "precision", "recall"])
-        table = table.map("{:z.3f}".format).assign(saved=table["saved"].map("{:z,.0f}".format)).rename_axis(None)
-        return "Rankings of traders on the test rows", table, self.notes
+        title = "Rankings of traders on the test rows"
+        return View(title, labelled(table.rename_axis(None)), self.notes, self.verdict, self.plot)
 
 
 def evaluate(

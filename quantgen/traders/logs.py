@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from quantgen.core.display import Result, View
+from quantgen.core.glossary import labelled
 from quantgen.data.markets import DateLike, to_timestamp
 from quantgen.errors import DataError
 from quantgen.tables.headers import SYMBOL, TIME
@@ -103,7 +104,7 @@ class TradeLog(Result):
         return len(self.trades)
 
     def view(self) -> View:
-        return self._title(), self.summary().to_frame("").T, self.notes
+        return View(self._title(), labelled(self.summary()), self.notes)
 
     def _title(self) -> str:
         line = "{trades:,} trades by {traders:,} traders, {first:%Y-%m-%d} to {last:%Y-%m-%d}".format(**self.summary())

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from quantgen.core.display import Result, View
+from quantgen.core.glossary import labelled
 from quantgen.data.markets import DateLike
 from quantgen.errors import DataError, InputError, check_number, warn
 from quantgen.tables.issues import Issues
@@ -108,7 +109,7 @@ class Decisions(Result):
         return len(self.rows)
 
     def view(self) -> View:
-        return self._title(), self.summary().to_frame("").T, self.notes
+        return View(self._title(), labelled(self.summary()), self.notes)
 
     def _title(self) -> str:
         return (
@@ -154,7 +155,7 @@ class Split(Result):
         return pd.DataFrame.from_dict(facts, "index", columns=["rows", "traders", "first", "last"])
 
     def view(self) -> View:
-        return f"Split {'by time' if self.decisions.timed else 'at random'}", self.summary(), self.notes
+        return View(f"Split {'by time' if self.decisions.timed else 'at random'}", labelled(self.summary()), self.notes)
 
 
 def top_count(share: float, rows: int) -> int:

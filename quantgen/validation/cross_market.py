@@ -19,6 +19,7 @@ from quantgen.alpha.labels import bars_before, label_array, label_reach
 from quantgen.alpha.lookahead import checked_scores, refuse_inputs_lookahead
 from quantgen.alpha.signals import BuiltinSignal, Signal, describe_signal, score_array
 from quantgen.core.display import Result, View
+from quantgen.core.verdicts import side_of
 from quantgen.data import Panel
 from quantgen.data.markets import DateLike, to_timestamp
 from quantgen.data.panel import adopt, describe_time, without_sectors
@@ -210,6 +211,22 @@ class Generalization(Result):
         rows = [(test.mean, test.margin) for test in tests]
         return pd.DataFrame(rows, pd.Index(self.targets, name="tested_on"), ["rank_ic", "margin"])
 
+    @property
+    def verdict(self) -> str:
+        """In words: how often a model had skill at home and away, and how often it beat the baseline."""
+        table = self._summary.dropna(subset="rank_ic")
+        at_home, sentences = np.array([source == target for source, target in table.index], bool), []
+        for place, pairs in {"Where it was trained": table[at_home], "Elsewhere": table[~at_home]}.items():
+            skill, lead = (
+                list(map(side_of, pairs[mean], pairs[margin])).count(1)
+                for mean, margin in (("rank_ic", "margin"), ("advantage", "advantage_margin"))
+            )
+            found = (
+                f"{place}, the model showed skill in {skill} of {len(pairs)} tests, and beat the baseline in {lead}."
+            )
+            sentences += [found] * bool(len(pairs))
+        return " ".join(sentences) or "No model could be tested."
+
     def summary(self) -> pd.DataFrame:
         """A row for each pair. `advantage` is the RankIC less the baseline's, where both have scores."""
         return self._summary.assign(notes=" ".join(self.notes))
@@ -260,7 +277,8 @@ class Generalization(Result):
     def view(self) -> View:
         means, margins = self._with_baseline()
         table = (means.map("{:.3f}".format) + margins.map(" ± {:.3f}".format)).where(means.notna(), "-")
-        return self.title, table, self._caveats()
+        table = table.rename_axis(index="trained on", columns="tested on")
+        return View(self.title, table, self._caveats(), self.verdict, self.plot)
 
     def _caveats(self) -> tuple[str, ...]:
         intervals = "Intervals are 95%, for each cell alone: one useless cell in 20 excludes zero by luck."

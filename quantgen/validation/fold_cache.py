@@ -17,6 +17,7 @@ from quantgen._version import __version__
 from quantgen.alpha.formula.engine import Formula
 from quantgen.alpha.signals import score_array
 from quantgen.core.hashing import digest_of, source_text
+from quantgen.core.progress import progress_bar
 from quantgen.data import Panel
 from quantgen.data.sectors import changing_labels
 from quantgen.errors import InputError, warn
@@ -152,10 +153,8 @@ def _learned(model: ReturnModel, panel: Panel, window: Window) -> Learned:
 
 
 def _with_progress(fits: Iterator[Learned], total: int) -> Iterable[Learned]:
-    from tqdm import tqdm
-
-    quiet = threading.current_thread() is not threading.main_thread()
-    return tqdm(fits, "Refitting", total, leave=False, delay=_PROGRESS_AFTER, disable=quiet or None)
+    is_main = threading.current_thread() is threading.main_thread()
+    return progress_bar(fits, desc="Refitting", total=total, delay=_PROGRESS_AFTER, show=is_main)
 
 
 def model_checksum(model: Model) -> str:

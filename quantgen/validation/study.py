@@ -1,6 +1,5 @@
 """A record of everything that was tried, and dates that none of it has seen."""
 
-import math
 from collections.abc import Iterable, Iterator, Mapping
 from numbers import Real
 from os import PathLike
@@ -18,71 +17,32 @@ from quantgen.alpha.in_sample import trainings
 from quantgen.alpha.signals import Signal, signal_name
 from quantgen.backtesting import BacktestResult, Blend, Strategy, backtest
 from quantgen.backtesting.assumptions import signals_of
+from quantgen.backtesting.comparison import Comparison, Curve
 from quantgen.backtesting.engine import Tradable
-from quantgen.core.display import Result, View, show_figure
+from quantgen.core.display import Result, View
+from quantgen.core.glossary import labelled
+from quantgen.core.progress import progress_bar
+from quantgen.core.verdicts import counted
 from quantgen.data import Panel
 from quantgen.data.markets import DateLike, to_timestamp
 from quantgen.data.panel import describe_time
-from quantgen.errors import InputError, listing, warn
-from quantgen.metrics.overfitting import deflate, q_values
-from quantgen.validation.study_database import Entry, Recorder, StudyFile
-from quantgen.validation.trials import RETURNS, Group, Trial, backtest_trial, failed_trial, scored_trial, storable
+from quantgen.errors import InputError, check_number, listing, warn
+from quantgen.validation.leaderboard import leaderboard, shown_groups, verdict_of
+from quantgen.validation.study_database import Recorder, StudyFile
+from quantgen.validation.trials import (
+    RETURNS,
+    Group,
+    Trial,
+    backtest_trial,
+    checked_tags,
+    code_of,
+    failed_trial,
+    scored_trial,
+    storable,
+)
 
-_COLUMNS = {
-    "trial": "int64",
-    "group": "int64",
-    "name": "str",
-    **dict.fromkeys(
-        ["rank_ic", "rank_icir", "sharpe", "information_ratio", "p_value", "q_value", "deflated_sharpe", "pbo"],
-        "float64",
-    ),
-    "trials": "int64",
-    "openings_before": "int64",
-    **dict.fromkeys(["measure", "start", "end", "definition", "notes", "error"], "str"),
-    "recorded": "datetime64[s, UTC]",
-}
 Scorable: TypeAlias = Signal | pd.DataFrame
 Candidates: TypeAlias = Scorable | Mapping[str, Scorable] | Iterable[Scorable]
-_SHOWN_PER_GROUP = 5
-
-
-def leaderboard(groups: list[tuple[int, Group, list[Entry]]]) -> pd.DataFrame:
-    """A row for each trial of these numbered groups, group by group and best first."""
-    tables = [_ranked(*group) for group in groups] or [pd.DataFrame(columns=list(_COLUMNS))]
-    return pd.concat(tables)[list(_COLUMNS)].astype(_COLUMNS).set_index("trial")
-
-
-def _ranked(number: int, group: Group, entries: list[Entry]) -> pd.DataFrame:
-    trials = [entry.trial for entry in entries]
-    means, ratios = np.array(
-        [(each.track.mean, each.track.ratio) if each.track else (np.nan,) * 2 for each in trials]
-    ).T
-    # A failed or in-sample trial adds to the number that were tried, and cannot itself be a finding.
-    confidence, pbo = deflate([None if each.in_sample else each.track for each in trials])
-    p_values, is_backtest = [each.p_value for each in trials], group.measure == RETURNS
-    sharpes, yearly = np.array([each.sharpe for each in trials], float), math.sqrt(group.periods_per_year)
-    table = pd.DataFrame(
-        {
-            "trial": [entry.number for entry in entries],
-            "group": number,
-            "rank_ic": math.nan if is_backtest else means,
-            "rank_icir": math.nan if is_backtest else ratios,
-            "sharpe": np.where(np.isnan(sharpes), ratios, sharpes) * yearly if is_backtest else math.nan,
-            "information_ratio": np.where(np.isnan(sharpes), math.nan, ratios) * yearly,
-            "p_value": p_values,
-            "q_value": q_values(p_values),
-            "deflated_sharpe": confidence,
-            "pbo": pbo,
-            "trials": len(trials),
-            "openings_before": [entry.openings_before for entry in entries],
-            "measure": group.measure,
-            "start": group.first_date,
-            "end": group.last_date,
-            **{text: [getattr(each, text) for each in trials] for text in ("name", "definition", "notes", "error")},
-            "recorded": pd.to_datetime([entry.recorded for entry in entries], utc=True),
-        }
-    )
-    return table.iloc[np.lexsort((-ratios, np.isnan(confidence)))]
 
 
 class Study(Result):
@@ -141,6 +101,7 @@ class Study(Result):
         fill: str | None = None,
         start: DateLike | None = None,
         end: DateLike | None = None,
+        tags: str | Iterable[str] = (),
         check: bool = True,
         progress: bool = True,
         executor: parallel.Executor = None,
@@ -150,6 +111,7 @@ class Study(Result):
         Args:
             signals: a signal or a DataFrame of scores; or a list, generator, dict or feature set of them.
             horizon, fill, start, end: as in `evaluate`.
+            tags: your own words to find these trials by, in the leaderboard.
             check: run the quick look-ahead check on each signal that is not a formula.
             progress: show a progress bar once the work has taken a second.
             executor: a dask.distributed Client, to score on its workers. See docs/guide/scaling.md.
@@ -158,13 +120,11 @@ class Study(Result):
             A row for each signal, in order: its `trial` number, `rank_ic`, uncorrected `p_value`, `notes` and `error`.
             A signal that raises, leaks or was fitted on the holdout is a failed trial, and does not stop the others.
         """
-        from tqdm.auto import tqdm
-
         parallel.check_executor(executor)
         visible = self.visible(panel, start, end)
         target, hidden = Target(visible, horizon, fill, start, None), panel.dates[len(visible.dates) :]
 
-        is_feature_set = isinstance(signals, FeatureSet)
+        is_feature_set, marks = isinstance(signals, FeatureSet), checked_tags(tags)
 
         def compute(signal: Scorable) -> Noted | Exception:
             try:
@@ -180,9 +140,11 @@ class Study(Result):
             name, signal, noted = job
             noted = compute(signal) if noted is None else noted
             if isinstance(noted, Exception):
-                return failed_trial(name, signal_name(signal), noted)
-            notes = [*visible.notes, *([] if is_feature_set else noted.notes)]
-            return scored_trial(name, signal_name(signal), target.rank_ics(noted.scores), target.horizon, notes)
+                trial = failed_trial(name, signal_name(signal), noted)
+            else:
+                notes = [*visible.notes, *([] if is_feature_set else noted.notes)]
+                trial = scored_trial(name, signal_name(signal), target.rank_ics(noted.scores), target.horizon, notes)
+            return trial.made_by([signal], {"horizon": target.horizon, "fill": target.fill}, marks)
 
         # A user's function may not be safe on threads, so without a cluster those run here, one at a time.
         jobs = (
@@ -190,8 +152,8 @@ class Study(Result):
             for name, one in _named(signals)
         )
         rows = []
-        with self.score_recorder(visible, start, target) as recorder, parallel.mapper(run, executor) as trials:
-            for trial in tqdm(trials(jobs), unit="trial", delay=1.0, disable=not progress):
+        with self.score_recorder(panel, visible, start, target) as recorder, parallel.mapper(run, executor) as trials:
+            for trial in progress_bar(trials(jobs), unit="trial", show=progress):
                 recorder.add(trial)
                 rank_ic = trial.track.mean if trial.track else np.nan
                 rows.append((storable(trial.name), rank_ic, trial.p_value, trial.notes, storable(trial.error)))
@@ -208,25 +170,27 @@ class Study(Result):
         *,
         start: DateLike | None = None,
         end: DateLike | None = None,
+        tags: str | Iterable[str] = (),
         **options: Any,
     ) -> BacktestResult:
         """`qg.backtest` on the dates before the holdout, recorded as a trial. A failure is recorded, then raised.
 
-        Each candidate of a `Tuned` strategy is a trial too, since its choices show how they did.
+        Each candidate of a `Tuned` strategy is a trial too, since its choices show how they did. `tags` are as in
+        `score`, and the options are kept as the trial's parameters.
         """
-        visible, name = self.visible(panel, start, end), _title(strategy)
-        with self.recorder(visible, start, RETURNS) as recorder:
+        visible, name, marks = self.visible(panel, start, end), _title(strategy), checked_tags(tags)
+        with self.recorder(panel, visible, start, RETURNS) as recorder:
             try:
                 self.refuse_fitted(signals_of(strategy), panel)
                 result = backtest(strategy, panel, start=start, end=visible.dates[-1], **options)
                 self.refuse_fitted(result.setup.sources, panel)
             except Exception as error:
-                recorder.add(failed_trial(name, "", error))
+                recorder.add(failed_trial(name, "", error).made_by(code_of(strategy), options, marks))
                 raise
             for label, candidate in strategy.candidates.items() if isinstance(strategy, Strategy) else ():
                 tried = backtest(candidate, panel, start=start, end=visible.dates[-1], **options)
-                recorder.add(backtest_trial(label, tried))
-            recorder.add(backtest_trial(name, result))
+                recorder.add(backtest_trial(label, tried).made_by(code_of(candidate), options, marks))
+            recorder.add(backtest_trial(name, result).made_by(code_of(strategy), options, marks))
         return result
 
     def leaderboard(self) -> pd.DataFrame:
@@ -235,11 +199,43 @@ class Study(Result):
         A long-only book is judged by its `information_ratio`, which other trials lack, and those by their `sharpe`.
         `q_value`, `deflated_sharpe` and `pbo` allow for all the group's `trials`. `openings_before` is how often the
         holdout had been opened when a trial was first run, and `holdout_openings` how often it has been by now.
+        `parameters` is a dict, `tags` a tuple, and `code` a hash of the trial's formulas, functions and rules.
         """
-        groups = [(number, group, self.database.entries(group)) for number, group in self.database.groups().items()]
-        table = leaderboard(groups)
+        groups = self.database.groups(first_only=True).items()
+        table = leaderboard([(number, group, self.database.entries(group)) for number, group in groups])
         table.insert(table.columns.get_loc("openings_before"), "holdout_openings", len(self.openings))
         return table
+
+    def series(self, trials: int | Iterable[int]) -> pd.DataFrame:
+        """Dates x these trials' numbers: a signal's daily RankIC, or a backtest's returns after costs. To 7 digits."""
+        return pd.DataFrame({number: series[0] for number, series in self._series(trials).items()}).rename_axis(
+            columns="trial"
+        )
+
+    def compare(self, trials: Iterable[int]) -> Comparison:
+        """`qg.compare` of recorded backtests, by their numbers, without running them again."""
+        found, board, groups, curves = self._series(trials), self.leaderboard(), self.database.groups(), {}
+        for number, series in found.items():
+            row = board.loc[number]
+            if row["measure"] != RETURNS:
+                raise InputError(
+                    f"Trial {number} is a signal, not a backtest. Its RankIC is in study.series({number})."
+                )
+            returns = pd.DataFrame({"total": series.iloc[:, 0], "excess": series.iloc[:, -1]}).dropna()
+            notes = [row["notes"]] if row["notes"] else []
+            curves[f"{number}. {row['name']}"] = Curve(returns, groups[row["group"]].periods_per_year, notes)
+        return Comparison.of(curves)
+
+    def _series(self, trials: int | Iterable[int]) -> dict[int, pd.DataFrame]:
+        found, count = {}, len(self)
+        for number in trials if isinstance(trials, Iterable) else [trials]:
+            check_number("A trial's number", number, at_least=1, at_most=count, whole=True)
+            if (series := self.database.series(int(number))) is None:
+                raise InputError(
+                    f"Trial {number} has no series: it failed, or an earlier release recorded it. Run it again."
+                )
+            found[int(number)] = series
+        return found
 
     def open_holdout(
         self, candidate: Strategy | Blend | Candidates, panel: Panel, *, reason: str, **options: Any
@@ -263,7 +259,7 @@ class Study(Result):
         tested: Any = list(candidate) if isinstance(candidate, Iterator) else candidate
         # Logged first, so that a look which ends in an error or a kill counts too.
         opening = self.database.log_opening(_title(tested), reason)
-        note = f"Opening {opening} of the holdout, after {_counted(len(self), 'trial')}."
+        note = f"Opening {opening} of the holdout, after {counted(len(self), 'trial')}."
         if opening > 1:
             note += " It has been seen before, so it is no fair test of anything that was chosen since."
             warn(note)
@@ -278,26 +274,19 @@ class Study(Result):
     def __len__(self) -> int:
         return self.database.count()
 
-    def view(self) -> View:
-        openings = len(self.openings)
-        state = f", opened {_counted(openings, 'time')}" if openings else ", never opened" if self.holdout else ""
-        title = f"Study {self.path.name}: {_counted(len(self), 'trial')}; {self._holdout_words()}{state}"
-        return title, dict(self._tables()), ()
+    @property
+    def verdict(self) -> str:
+        """In words: whether any trial can be told from luck, once the number of tries is allowed for."""
+        return verdict_of(self.leaderboard())
 
-    def _tables(self) -> Iterator[tuple[str, pd.DataFrame]]:
-        for number, table in self.leaderboard().groupby("group"):
-            best, failed = table.iloc[0], table["error"].ne("").sum()
-            title = (
-                f"Group {number}: {best['measure']}, {best['start']} to {best['end']}. {_counted(len(table), 'trial')}"
-                f", {failed:,} failed, {table['q_value'].le(0.05).sum():,} with q up to 0.05. "
-                f"PBO {show_figure('pbo', best['pbo'])}."
-            )
-            figure = "sharpe" if best["measure"] == RETURNS else "rank_ic"
-            relative = ["information_ratio"] if table["information_ratio"].notna().any() else []
-            shown = table[["name", figure, *relative, "q_value", "deflated_sharpe"]].head(_SHOWN_PER_GROUP)
-            yield f"{title} {best['notes']}".rstrip(), shown.round(4)
-        if len(openings := self.openings):
-            yield "Openings of the holdout", openings
+    def view(self) -> View:
+        board, openings = self.leaderboard(), self.openings
+        times = f", opened {counted(len(openings), 'time')}"
+        state = times if len(openings) else ", never opened" if self.holdout else ""
+        title = f"Study {self.path.name}: {counted(len(board), 'trial')}; {self._holdout_words()}{state}"
+        return View(
+            title, dict(shown_groups(board)) | {"Openings of the holdout": labelled(openings)}, (), verdict_of(board)
+        )
 
     def _holdout_words(self) -> str:
         return "no holdout" if self.holdout is None else f"a holdout from {describe_time(self.holdout)}"
@@ -326,13 +315,15 @@ class Study(Result):
                     f"{self._holdout_words()}. Fit it on study.seal(panel)."
                 )
 
-    def recorder(self, visible: Panel, start: DateLike | None, measure: str) -> Recorder:
-        """What records trials on these dates, in the group of those with the same `measure`."""
-        return Recorder(self.database, Group.of(visible, visible.rows(start), measure))
+    def recorder(self, panel: Panel, visible: Panel, start: DateLike | None, measure: str) -> Recorder:
+        """What records trials on the `visible` part of a panel, in the group of those with the same `measure`."""
+        rows, known = visible.rows(start), list(self.database.groups().values())
+        group = Group.of(visible, rows, measure)._replace(is_cut=len(visible.dates) < self._unsealed_bars(panel))
+        return Recorder(self.database, group.after(known, visible, rows))
 
-    def score_recorder(self, visible: Panel, start: DateLike | None, target: Target) -> Recorder:
+    def score_recorder(self, panel: Panel, visible: Panel, start: DateLike | None, target: Target) -> Recorder:
         """The same for trials that are measured by RankIC."""
-        return self.recorder(visible, start, f"RankIC, horizon {target.horizon}, {target.fill}")
+        return self.recorder(panel, visible, start, f"RankIC, horizon {target.horizon}, {target.fill}")
 
     def standings(self, recorder: Recorder) -> pd.DataFrame:
         """The leaderboard's rows for the trials that went through this recorder, in their order."""
@@ -351,10 +342,6 @@ def _title(candidate: Any) -> str:
     if isinstance(candidate, Mapping) and all(isinstance(weight, Real) for weight in candidate.values()):
         return listing((f"{symbol} {weight:g}" for symbol, weight in candidate.items()), 20)
     return listing(candidate if isinstance(candidate, Mapping) else (name for name, _ in _named(candidate)), 20)
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _without(scores: pd.DataFrame, dates: pd.DatetimeIndex) -> pd.DataFrame:

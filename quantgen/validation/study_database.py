@@ -17,7 +17,7 @@ from quantgen.errors import DataError, QuantgenError
 from quantgen.metrics.overfitting import BLOCKS, Track
 from quantgen.validation.trials import Group, Trial, storable
 
-VERSION = 2
+VERSION = 3
 _APPLICATION_ID = int.from_bytes(b"qgST")
 _WAIT_SECONDS = 120
 _BATCH, _BATCH_SECONDS = 200, 1.0
@@ -32,6 +32,15 @@ _TABLES = (
         ratio REAL, skewness REAL, kurtosis REAL, blocks BLOB, sharpe REAL, UNIQUE (group_id, outcome))""",
     "openings (id INTEGER PRIMARY KEY, opened TEXT NOT NULL, name TEXT NOT NULL, reason TEXT NOT NULL, result TEXT)",
 )
+# Since version 3. `family` is the first of the groups that continue each other, whose trials compete as one group.
+_LATER_TABLES = (
+    "spans (group_id INTEGER PRIMARY KEY, family INTEGER NOT NULL, cut INTEGER, zone TEXT, dates BLOB NOT NULL)",
+    "details (trial_id INTEGER PRIMARY KEY, parameters TEXT NOT NULL, tags TEXT NOT NULL, code TEXT NOT NULL)",
+    "series (trial_id INTEGER PRIMARY KEY, rows INTEGER NOT NULL, cells BLOB NOT NULL)",
+)
+_FAMILIES = "(SELECT g.*, cut, coalesce(family, id) AS family FROM groups g LEFT JOIN spans ON group_id = id)"
+_OWN_FAMILY = f"(SELECT family FROM {_FAMILIES} WHERE data = ? AND measure = ?)"
+_FIGURES = "outcome notes p_value periods mean ratio skewness kurtosis blocks sharpe"
 
 
 class Entry(NamedTuple):
@@ -40,6 +49,7 @@ class Entry(NamedTuple):
     number: int
     recorded: str
     openings_before: int
+    last_date: str
     trial: Trial
 
 
@@ -64,34 +74,50 @@ class StudyFile:
     def add(self, group: Group, trials: Iterable[Trial]) -> list[int]:
         """Record the trials that are new, and return every trial's number."""
         with self._transaction(write=True) as database:
-            if database.execute("PRAGMA user_version").fetchone()[0] == 1:
-                database.execute("ALTER TABLE trials ADD COLUMN sharpe REAL")
-                database.execute(f"PRAGMA user_version = {VERSION}")
-            database.execute("INSERT OR IGNORE INTO groups VALUES (NULL, ?, ?, ?, ?, ?, ?)", group)
-            group_id = database.execute("SELECT id FROM groups WHERE data = ? AND measure = ?", group[:2]).fetchone()[0]
+            group_id, family = _group_ids(database, group)
             context = (group_id, _now(), database.execute("SELECT count(*) FROM openings").fetchone()[0])
             numbers, find = [], "SELECT id FROM trials WHERE group_id = ? AND outcome = ?"
             for trial in trials:
-                database.execute(f"INSERT OR IGNORE INTO trials VALUES (NULL{', ?' * 17})", (*context, *_row(trial)))
+                known = database.execute(find, (group_id, trial.outcome)).fetchone()
+                if not known and not (family != group_id and _extend(database, group, group_id, family, trial)):
+                    database.execute(f"INSERT INTO trials VALUES (NULL{', ?' * 17})", (*context, *_row(trial)))
                 numbers.append(database.execute(find, (group_id, trial.outcome)).fetchone()[0])
+                _describe(database, numbers[-1], trial)
                 if trial.in_sample:  # it may have come first as a table or a lambda, which hide their training dates
                     mark = "UPDATE trials SET in_sample = 1, p_value = NULL, notes = ? WHERE id = ? AND NOT in_sample"
                     database.execute(mark, (storable(trial.notes), numbers[-1]))
         return numbers
 
-    def groups(self) -> dict[int, Group]:
-        """The groups by their numbers."""
+    def groups(self, *, first_only: bool = False) -> dict[int, Group]:
+        """The groups by their numbers; or only those that continue no other."""
+        query = f"SELECT * FROM {_FAMILIES} WHERE id = family OR NOT ? ORDER BY id"
         with self._transaction() as database:
-            return {number: Group(*rest) for number, *rest in database.execute("SELECT * FROM groups ORDER BY id")}
+            return {number: Group(*rest) for number, *rest, _ in database.execute(query, [first_only])}
 
     def entries(self, group: Group) -> list[Entry]:
-        """One group's trials, oldest first."""
-        query = "SELECT t.* FROM trials t JOIN groups g ON g.id = t.group_id WHERE data = ? AND measure = ? ORDER BY 1"
+        """The trials of a group and of those that it continues or that continue it, oldest first."""
+        query = f"""SELECT t.*, last_date, parameters, tags, code FROM trials t JOIN {_FAMILIES} g ON g.id = t.group_id
+            LEFT JOIN details ON trial_id = t.id WHERE family = {_OWN_FAMILY} ORDER BY 1"""
         with self._transaction() as database:
             try:
-                return [Entry(row[0], row[2], row[3], _trial(row[4:])) for row in database.execute(query, group[:2])]
+                rows = database.execute(query, group[:2])
+                return [Entry(row[0], row[2], row[3], row[-4], _trial(row[4:-4], *row[-3:])) for row in rows]
             except (TypeError, ValueError) as error:
                 raise self._damaged(error) from error
+
+    def series(self, number: int) -> pd.DataFrame | None:
+        """A trial's `series`, with a row for each date. None if it has none."""
+        query = "SELECT zone, dates, rows, cells FROM series JOIN trials ON id = trial_id JOIN spans USING (group_id)"
+        with self._transaction() as database:
+            if not (found := database.execute(f"{query} WHERE id = ?", [number]).fetchone()):
+                return None
+        zone, stamps, rows, cells = found
+        try:
+            dates = pd.DatetimeIndex(np.frombuffer(stamps, "<M8[us]"), name="date")
+            dates = dates.tz_localize("UTC").tz_convert(zone) if zone else dates
+            return pd.DataFrame(np.frombuffer(cells, "<f4").reshape(rows, -1).T.astype(float), dates)
+        except (KeyError, TypeError, ValueError) as error:
+            raise self._damaged(error) from error
 
     def count(self) -> int:
         """The number of trials in all groups."""
@@ -131,7 +157,7 @@ class StudyFile:
                 # A writer takes its lock first: two that each began by reading would refuse to wait for the other.
                 database.execute("BEGIN IMMEDIATE" if write else "BEGIN")
                 if not (create and _is_empty(database)):
-                    self._check_format(database)
+                    _migrate(database, self._version(database), lasting=write)
                 yield database
                 database.execute("COMMIT")
         except OSError as error:
@@ -142,13 +168,14 @@ class StudyFile:
                 raise self._damaged(error) from error
             raise QuantgenError(f"Cannot use the study {self.path}: {error}.") from error
 
-    def _check_format(self, database: sqlite3.Connection) -> None:
+    def _version(self, database: sqlite3.Connection) -> int:
         if database.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
             raise DataError(f"{self.path} is not a quantgen study. Choose another path.")
         if (version := database.execute("PRAGMA user_version").fetchone()[0]) > VERSION:
             raise DataError(
                 f"{self.path} has format version {version}, and this quantgen reads up to {VERSION}. Upgrade it."
             )
+        return version
 
     def _damaged(self, reason: object) -> DataError:
         return DataError(f"{self.path} is damaged, or is not a study: {reason}. Restore it from a copy.")
@@ -189,8 +216,74 @@ def _create(database: sqlite3.Connection, holdout: str | None) -> None:
     for table in _TABLES:
         database.execute(f"CREATE TABLE {table}")
     database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-    database.execute(f"PRAGMA user_version = {VERSION}")
     database.execute("INSERT INTO study VALUES (?, ?)", (holdout, _now()))
+    _migrate(database, 2, lasting=True)
+
+
+def _migrate(database: sqlite3.Connection, version: int, *, lasting: bool) -> None:
+    """Bring a file up to today's version. For a reader the new tables are temporary, so the file stays as it is."""
+    if version == VERSION:
+        return
+    for table in _LATER_TABLES:
+        database.execute(f"CREATE {'' if lasting else 'TEMP'} TABLE {table}")
+    if lasting:
+        if version == 1:
+            database.execute("ALTER TABLE trials ADD COLUMN sharpe REAL")
+        database.execute("CREATE INDEX trial_names ON trials (name)")
+        database.execute(f"PRAGMA user_version = {VERSION}")
+
+
+def _group_ids(database: sqlite3.Connection, group: Group) -> tuple[int, int]:
+    """Its number and its family's, once it is recorded."""
+    find = f"SELECT id, family FROM {_FAMILIES} WHERE data = ? AND measure = ?"
+    database.execute("INSERT OR IGNORE INTO groups VALUES (NULL, ?, ?, ?, ?, ?, ?)", group[:6])
+    number = database.execute(find, group[:2]).fetchone()[0]
+    _, family = database.execute(find, (group.continues or group.data, group.measure)).fetchone()
+    if (dates := group.dates) is not None:  # one that was read from the file has none
+        span = (number, family, group.is_cut, dates.tz and str(dates.tz), dates.as_unit("us").asi8.astype("<i8").data)
+        database.execute("INSERT OR IGNORE INTO spans VALUES (?, ?, ?, ?, ?)", span)
+        database.execute("UPDATE spans SET cut = 0 WHERE group_id = ? AND cut > ?", (number, group.is_cut))
+    return database.execute(find, group[:2]).fetchone()
+
+
+def _extend(database: sqlite3.Connection, group: Group, group_id: int, family: int, trial: Trial) -> bool:
+    """If this trial ran before on fewer dates, give that one its new figures."""
+    earlier = f"""SELECT t.id, in_sample, rows, cells FROM trials t INDEXED BY trial_names
+        JOIN {_FAMILIES} g ON g.id = t.group_id LEFT JOIN series ON trial_id = t.id
+        WHERE name = ? AND definition = ? AND (error != '') = ? AND family = ? AND g.id != ? AND last_date <= ?"""
+    same = (storable(trial.name), storable(trial.definition), bool(trial.error), family, group_id, group.last_date)
+    for number, in_sample, rows, cells in database.execute(earlier, same).fetchall():
+        # Without its series, an earlier trial cannot be told from an edited one, and both count.
+        if trial.error or (cells and _begins_with(trial.series, np.frombuffer(cells, "<f4").reshape(rows, -1))):
+            outcome, _, _, notes, _, _, p_value, *figures = _row(trial)
+            if in_sample:
+                notes, p_value = database.execute("SELECT notes FROM trials WHERE id = ?", [number]).fetchone()[0], None
+            change = f"UPDATE trials SET group_id = ?, {', '.join(f'{name} = ?' for name in _FIGURES.split())}"
+            database.execute(f"{change} WHERE id = ?", (group_id, outcome, notes, p_value, *figures, number))
+            database.execute("DELETE FROM series WHERE trial_id = ?", [number])
+            return True
+    return False
+
+
+def _begins_with(series: np.ndarray | None, earlier: np.ndarray) -> bool:
+    """Where the earlier one has values: its last dates had no outcome yet."""
+    if series is None or len(series) != len(earlier) or series.shape[1] < earlier.shape[1]:
+        return False
+    known = np.isfinite(earlier)
+    return np.allclose(series[:, : earlier.shape[1]][known], earlier[known], rtol=1e-4, atol=1e-6)
+
+
+def _describe(database: sqlite3.Connection, number: int, trial: Trial) -> None:
+    """A repeat adds its tags, and leaves the first parameters and code."""
+    if trial.series is not None:
+        database.execute(
+            "INSERT OR IGNORE INTO series VALUES (?, ?, ?)", (number, len(trial.series), trial.series.data)
+        )
+    if trial.code:
+        known = database.execute("SELECT parameters, tags, code FROM details WHERE trial_id = ?", [number]).fetchone()
+        parameters, tags, code = known or (json.dumps(trial.parameters), "[]", trial.code)
+        tags = json.dumps(list(dict.fromkeys([*json.loads(tags), *trial.tags])))
+        database.execute("REPLACE INTO details VALUES (?, ?, ?, ?)", (number, parameters, tags, code))
 
 
 def _row(trial: Trial) -> tuple[Any, ...]:
@@ -200,7 +293,7 @@ def _row(trial: Trial) -> tuple[Any, ...]:
     return (*texts, trial.in_sample, trial.p_value, *figures, trial.sharpe)
 
 
-def _trial(row: tuple[Any, ...]) -> Trial:
+def _trial(row: tuple[Any, ...], parameters: str | None, tags: str | None, code: str | None) -> Trial:
     outcome, name, definition, notes, error, in_sample, *numbers, blocks = row[:13]
     sharpe = row[13] if len(row) > 13 else None  # version 1 has none
     # SQLite stores NaN as NULL.
@@ -208,7 +301,8 @@ def _trial(row: tuple[Any, ...]) -> Trial:
     track = None
     if blocks is not None:
         track = Track(periods, mean, ratio, skewness, kurtosis, np.frombuffer(blocks, "<f8").reshape(BLOCKS, 3))
-    return Trial(outcome, name, definition, notes, error, bool(in_sample), p_value, track, sharpe)
+    details = json.loads(parameters or "{}"), tuple(json.loads(tags or "[]")), code or ""
+    return Trial(outcome, name, definition, notes, error, bool(in_sample), p_value, track, sharpe, None, *details)
 
 
 def _now() -> str:

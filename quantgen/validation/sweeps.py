@@ -21,6 +21,7 @@ from quantgen.backtesting.options import RunOptions
 from quantgen.backtesting.result import BacktestResult
 from quantgen.backtesting.strategy import Strategy
 from quantgen.backtesting.summary import Backdrop, key_figures
+from quantgen.core.progress import progress_bar
 from quantgen.data import Panel
 from quantgen.data.markets import DateLike
 from quantgen.data.panel import describe_time
@@ -30,7 +31,15 @@ from quantgen.ledger.stops import Stops
 from quantgen.metrics.overfitting import Track, deflate
 from quantgen.portfolio.rule import is_compiled
 from quantgen.validation.study import Study
-from quantgen.validation.trials import RETURNS, Trial, backtest_track, backtest_trial, failed_trial
+from quantgen.validation.trials import (
+    RETURNS,
+    Trial,
+    backtest_track,
+    backtest_trial,
+    checked_tags,
+    code_of,
+    failed_trial,
+)
 
 Point = Mapping[str, Any]
 _Job = tuple[Point, Tradable | Exception]
@@ -96,6 +105,7 @@ def sweep(
     deposits: pd.Series | None = None,
     dividends: str = "reinvest",
     study: Study | None = None,
+    tags: str | Iterable[str] = (),
     check: bool = True,
     progress: bool = True,
     executor: parallel.Executor = None,
@@ -105,6 +115,7 @@ def sweep(
     Args:
         grid: values by parameter, for every combination of them; or a list of dicts, one per point.
         study: record every point in it, and stop before its holdout. A point that fails is recorded, then raised.
+        tags: your own words to find these trials by, in the study's leaderboard.
         check: run the quick look-ahead check on a user's function, once for all the points that share its scores.
         progress: show a progress bar once the sweep has taken a second.
         executor: a dask.distributed Client, to make and test the strategies on its workers. See docs/guide/scaling.md.
@@ -119,16 +130,16 @@ def sweep(
         Each row's figures run from its own first decision, which is its `start`. A parameter that is named like another
         column gets the prefix "param_".
     """
-    from tqdm.auto import tqdm
-
     parallel.check_executor(executor)
     points, total = grid_points(grid)
-    recorder = None
+    recorder, marks = None, checked_tags(tags)
+    if marks and study is None:
+        raise InputError("tags= are kept in a study. Pass study= too.")
     if study is not None:
         if not isinstance(study, Study):
             raise InputError(f"study={study!r} is not a Study. Open one with qg.Study(path).")
         visible = study.visible(panel, start, end)
-        recorder, end = study.recorder(visible, start, RETURNS), visible.dates[-1]
+        recorder, end = study.recorder(panel, visible, start, RETURNS), visible.dates[-1]
     backtester = Backtester(panel, RunOptions.among(locals()))
     backdrops: dict[tuple[float, int, str], Backdrop] = {}
 
@@ -144,13 +155,18 @@ def sweep(
                 study.refuse_fitted(result.setup.sources, panel)
         except Exception as error:
             error.add_note(f"At the grid point {dict(point)}.")
-            return error, failed_trial(point_name(make_strategy, point), "", error)
+            return error, failed_trial(point_name(make_strategy, point), "", error).made_by(
+                [make_strategy], point, marks
+            )
         figures, notes = _figures(result, backdrops), " ".join(result.notes)
         figures["start"] = result.run.bars.start
         words = (result.setup.fill, str(result.setup.costs), notes)
         track = None if IN_SAMPLE in notes or study is not None else backtest_track(result)
         row = _Row(point, figures, words, track, result.problems())
-        return row, None if study is None else backtest_trial(point_name(make_strategy, point), result)
+        if study is None:
+            return row, None
+        trial = backtest_trial(point_name(make_strategy, point), result)
+        return row, trial.made_by([make_strategy, *code_of(strategy)], point, marks)
 
     points, table = checked_points(points, make_strategy), _Table()
     problems: list[str] = []
@@ -164,7 +180,7 @@ def sweep(
             outcomes = parallel.imap(run, _jobs(make_strategy, points))
         else:
             outcomes = map(run, _in_batches(_jobs(make_strategy, points)))
-        for outcome, trial in tqdm(outcomes, total=total, unit="backtest", delay=1.0, disable=not progress):
+        for outcome, trial in progress_bar(outcomes, total=total, unit="backtest", show=progress):
             if recorder and trial:
                 recorder.add(trial)
             if isinstance(outcome, Exception):

@@ -173,7 +173,6 @@ def test_the_finding_shows_as_text_and_in_a_notebook():
 
     close = panel_of([1, 2, 4, 8])["close"].set_axis(["<b>"], axis=1)
     check = qg.check_lookahead(peek, qg.Panel({"close": close}))
-    assert repr(check).startswith("Look-ahead check: failed")
-    assert check.message in repr(check)
-    assert f"<td>{check.date:%Y-%m-%d}</td>" in check._repr_html_()
+    assert repr(check).startswith(f"{check.message}\nLook-ahead check: failed")
+    assert f"<b>{check.date:%Y-%m-%d}</b></td>" in check._repr_html_()
     assert "its score for &lt;b&gt; on" in check._repr_html_()

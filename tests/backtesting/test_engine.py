@@ -197,7 +197,7 @@ def test_public_functions_take_every_run_option_with_its_default_and_drop_none(f
     keywords = {
         name: each for name, each in inspect.signature(function).parameters.items() if each.kind == each.KEYWORD_ONLY
     }
-    shared = keywords.keys() - {"check", "study", "progress", "executor"}
+    shared = keywords.keys() - {"check", "study", "tags", "progress", "executor"}
     assert {name: keywords[name].default for name in shared} == vars(RunOptions())
 
 

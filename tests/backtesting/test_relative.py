@@ -62,6 +62,7 @@ def test_a_first_version_of_a_study_is_read_as_it_is_and_migrated_by_a_new_trial
     qg.Study(path).backtest("signal", BARE)
     with closing(sqlite3.connect(path, isolation_level=None)) as database:
         database.execute("ALTER TABLE trials DROP COLUMN sharpe")
+        database.executescript("DROP TABLE spans; DROP TABLE details; DROP TABLE series; DROP INDEX trial_names")
         database.execute("PRAGMA user_version = 1")
     stored, before = path.read_bytes(), qg.Study(path).leaderboard()
     assert path.read_bytes() == stored

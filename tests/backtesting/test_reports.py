@@ -44,8 +44,10 @@ def test_the_files_hold_the_result(tmp_path):
     assert pd.read_csv(tmp_path / "equity.csv")["equity"].tolist() == pytest.approx(result.equity.tolist())
     assert pd.read_csv(tmp_path / "fills.csv")["shares"].tolist() == pytest.approx(result.fills["shares"].tolist())
 
-    titles = [chart["layout"]["title"]["text"].split()[0] for chart in page.charts]
-    assert titles == ["Equity", "Drawdown", "Monthly", "Rolling", "Exposure", "Turnover", "Net"]
+    assert len(page.charts) == 6
+    for words in ("Equity against", "Drawdown", "Monthly", "Rolling", "Exposure", "Turnover per", "Net exposure by"):
+        assert words in page.text
+    assert result.verdict in page.text and "Alpha's t-statistic" in page.text and "alpha_t_stat" not in page.text
     for words in (
         "Simulated data",
         "5 bp per side",
@@ -62,9 +64,9 @@ def test_the_files_hold_the_result(tmp_path):
 def test_monthly_returns_compound_to_the_years(tmp_path):
     dates = pd.to_datetime(["2023-11-30", "2023-12-29", "2024-01-31", "2024-02-29"])
     panel = qg.Panel({"close": pd.DataFrame({"A": [100, 110, 121, 60.5]}, dates)})
-    page = Page(at_close(once(panel, A=1), panel).save(tmp_path).read_text(encoding="utf-8"))
-    rows = [[cell for cell in row if cell] for row in page.charts[2]["data"][0]["text"]]
-    assert rows == [["0.0%", "10.0%", "10.0%"], ["10.0%", "-50.0%", "-45.0%"]]
+    page = at_close(once(panel, A=1), panel).save(tmp_path).read_text(encoding="utf-8")
+    rows = [re.findall(r">([^<]+%)<", row) for row in re.findall(r"<tr><th>202\d</th>.*", page)]
+    assert rows == [["10.0%", "0.0%", "10.0%"], ["-45.0%", "10.0%", "-50.0%"]]
 
 
 def test_users_text_stays_text(tmp_path):

@@ -55,7 +55,8 @@ def test_it_mines_through_faults_reports_and_replays_offline(command, endpoint, 
     assert not any(KEY.encode() in path.read_bytes() for path in (tmp_path / "out").rglob("*") if path.is_file())
 
     calls = len(endpoint.calls)
-    assert command("--llm", "replay")[1].out == printed.out
+    recalled = printed.out.replace("Opening 1", "Read from the stored report, with no new opening. It was opening 1")
+    assert command("--llm", "replay")[1].out == recalled != printed.out
     assert len(endpoint.calls) == calls
 
 

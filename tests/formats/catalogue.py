@@ -349,7 +349,7 @@ FORMATS = {
     ),
     "embedding-cache": Format(["reasoning/retrieval.py _VERSION"], ["embeddings.parquet"], retrieve, retrieve),
     "adapter": Format(["trained adapter"], ["adapter/quantgen.json"], write_adapter, read_adapter),
-    "backtest": Format(["backtesting/report.py SUMMARY_VERSION"], [], write_backtest, outputs),
+    "backtest": Format(["backtesting/saved.py SUMMARY_VERSION"], [], write_backtest, outputs),
     "reconciliation": Format(["quantgen reconciliation"], [], write_reconciliation, outputs),
     "trader-ranking": Format(["quantgen trader ranking"], [], write_ranking, lambda: outputs("drivers")),
 }

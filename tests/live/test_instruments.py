@@ -211,7 +211,7 @@ def test_paper_trading_from_the_command_line_needs_no_files_and_survives_reruns_
     assert "folder of a paper account" in answer(*line[:-2], "--asof", dates[4])["message"]
     code, out, _ = command("reconcile", *line[1:6], "--runs", tmp_path / "out")
     assert code == 0
-    assert re.search(r"live +500\.00\nbacktest +500\.00", out)
+    assert re.search(r"Live profit \(\w+\) +500\.00\nBacktest's profit \(\w+\) +500\.00", out)
 
 
 @pytest.mark.parametrize("seen", [79.0, np.nan])

@@ -190,5 +190,5 @@ def test_a_notebook_shows_the_settings_or_the_fit_and_text_stays_text(panel):
     model = Ridge(features={"<b>": "signal"}, horizon=2)
     unfitted, fitted = model._repr_html_(), model.fit(panel)._repr_html_()
     assert all(text in unfitted for text in ("Not fitted", "horizon", "penalty", "&lt;b&gt;"))
-    assert all(text in fitted for text in (f"{panel.dates[-1]:%Y-%m-%d}</td>", "validation_rank_ic", "&lt;b&gt;"))
+    assert all(text in fitted for text in (f"{panel.dates[-1]:%Y-%m-%d}</b></td>", "Validation RankIC", "&lt;b&gt;"))
     assert "Not fitted" not in fitted

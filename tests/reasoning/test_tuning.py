@@ -90,7 +90,7 @@ def test_training_is_purged_seeded_resumable_and_known_to_be_in_sample(base, eas
     np.testing.assert_allclose(resumed.steps, whole.steps.iloc[5:])
     torch.testing.assert_close(*(load_file(each.folder / "adapter_model.safetensors") for each in (whole, resumed)))
     assert len(whole.plot().data) == 5 and whole.summary()["trained_until"] == easy["settled"].iloc[7]
-    assert "validation_reward" in whole._repr_html_() and f"after {whole.trained_until:%Y-%m-%d}" in repr(whole)
+    assert "Validation reward" in whole._repr_html_() and f"after {whole.trained_until:%Y-%m-%d}" in repr(whole)
 
     signal = Analyst(evidence, whole.folder, symbols="SIM0000", start="2015-03", end="2015-03", reasons=1)
     analysis, early = signal.run(panel), panel.dates < signal.trained_until

@@ -208,7 +208,7 @@ def test_an_intraday_holdout_starts_at_local_midnight(tmp_path, panel):
     assert study.open_holdout("returns", hourly, reason="final test").daily.index[0] == times[240]
 
 
-def test_memory_and_the_file_grow_by_a_small_row_a_trial(tmp_path, monkeypatch):
+def test_memory_grows_by_a_small_row_a_trial_and_the_file_by_its_series(tmp_path, monkeypatch):
     monkeypatch.setenv("QUANTGEN_THREADS", "1")
     long = qg.datasets.simulate(symbols=5, days=2000)
 
@@ -224,7 +224,7 @@ def test_memory_and_the_file_grow_by_a_small_row_a_trial(tmp_path, monkeypatch):
 
     peak(2)
     assert peak(500) - peak(100) < 400 * 3000  # one daily series is 16,000 bytes
-    assert (tmp_path / "500.db").stat().st_size < 500 * 1500
+    assert (tmp_path / "500.db").stat().st_size < 500 * (1500 + 4 * 2000)
 
 
 @pytest.mark.parametrize("step", [1, -1])

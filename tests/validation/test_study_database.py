@@ -113,7 +113,7 @@ def test_the_holdout_is_kept_and_cannot_move(path, tmp_path):
         (lambda path: edit(path, "DROP TABLE trials"), "damaged"),
         (lambda path: edit(path, "DELETE FROM study"), "damaged"),
         (lambda path: edit(path, "UPDATE trials SET blocks = x'00' WHERE id = 3"), "damaged"),
-        (lambda path: edit(path, "PRAGMA user_version = 3"), "format version 3.*Upgrade"),
+        (lambda path: edit(path, "PRAGMA user_version = 4"), "format version 4.*Upgrade"),
         (lambda path: edit(path, "PRAGMA application_id = 0"), "not a quantgen study"),
     ],
 )

@@ -14,6 +14,8 @@ from quantgen.book.execution.run import Run, Terms
 from quantgen.book.kernels.trader import STATUSES, STYLES
 from quantgen.book.microstructure import Horizon, Span, as_horizon, book_name
 from quantgen.core.display import Result, View
+from quantgen.core.glossary import labelled
+from quantgen.core.verdicts import against_zero, counted
 from quantgen.errors import InputError
 from quantgen.metrics.significance import mean_test
 
@@ -93,6 +95,22 @@ class ExecutionResult(Result):
             "horizon"
         )
 
+    @property
+    def verdict(self) -> str:
+        """In words: the profit and its parts, and whether the fills still stood well ten seconds later."""
+        if not len(self.fills):
+            return "Nothing was filled."
+        money, later = self.by_symbol[_MONEY].sum(), self.markouts("10s").iloc[0]
+        sentence = (
+            f"It {'made' if money['profit'] >= 0 else 'lost'} {abs(money['profit']):,.2f} on "
+            f"{counted(len(self.fills), 'fill')}: {money['spread_earned']:+z,.2f} from the spread, "
+            f"{money['inventory_profit']:+z,.2f} from what it held and {-money['fees_paid']:+z,.2f} from fees."
+        )
+        if np.isnan(later["bps"]):
+            return sentence
+        gain = against_zero(later["bps"], later["margin"], ".2f")
+        return f"{sentence} Ten seconds on, a fill had gained, in basis points, {gain}."
+
     def summary(self) -> pd.Series:
         """The key figures, then the settings and caveats behind them."""
         books, profit, terms = self.by_symbol, self.profit.to_numpy(), self._terms
@@ -125,8 +143,10 @@ class ExecutionResult(Result):
         return plots.overview(self.profit, self.profit + fees, self.inventory, self.markouts(), title, self.notes)
 
     def view(self) -> View:
-        figures = pd.Series({name: _show(name, value) for name, value in self.summary().drop("notes").items()})
-        return self.name, figures.to_frame(""), self.notes
+        summary = self.summary()
+        terms = "{start:.19} to {end:.19}. Latency: {latency}. Fees: {fees}. Position limit: {position_limit}."
+        title = f"{self.name}\n{terms.format(**summary)}"
+        return View(title, labelled(summary.loc[:"max_position"]), self.notes, self.verdict, self.plot)
 
     @property
     def _fees(self) -> str:
@@ -244,11 +264,3 @@ def _total(days: Sequence[dict[str, float]]) -> dict[str, float]:
         "max_position": max(day["max_position"] for day in days),
         "final_position": days[-1]["final_position"],
     }
-
-
-def _show(name: str, value: Any) -> str:
-    if isinstance(value, str) or np.isnan(value):
-        return value if isinstance(value, str) else "n/a"
-    if name in ("maker_share", "fill_rate"):
-        return f"{value:.1%}"
-    return f"{value:z,.2f}" if name in (*_MONEY, "max_drawdown", "value_traded") else f"{value:,.10g}"

@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 
 from quantgen.core.display import Result, View
+from quantgen.core.glossary import labelled
+from quantgen.core.verdicts import against_rivals
 from quantgen.data.markets import to_timestamp
 from quantgen.errors import InputError, check_choice, check_number
 from quantgen.metrics.significance import mean_test
@@ -42,6 +44,14 @@ class ForecastEvaluation(Result):
     _history: History
     _sums: pd.DataFrame  # by (modelled, series, step, model)
     _losses: pd.DataFrame  # summed scaled pinball loss, (modelled, origin) x model
+
+    @property
+    def verdict(self) -> str:
+        """In words: whether the stack beat its parts, and how often its band held."""
+        table, levels = self.summary(), self._quantiles
+        rivals = against_rivals(table["stack_gain"], table["margin"]) or "cannot be compared with its parts"
+        band = f" Its {levels[-1] - levels[0]:.0%} band held {table.loc['stack', 'coverage']:.1%} of the outcomes."
+        return f"The stack {rivals}.{band * (len(levels) > 1)}"
 
     def summary(self, *, by: str | None = None, fallbacks: bool = True) -> pd.DataFrame:
         """A row for each model. Scaled figures are in units of a series' mean absolute change up to the origin.
@@ -105,7 +115,8 @@ class ForecastEvaluation(Result):
             notes.append(f"Coverage should be {levels[-1] - levels[0]:.0%}.")
         if lost := self.fallbacks.query("model == 'all'").index.get_level_values("series").nunique():
             notes.append(f"{lost:,} series got their last value in some fit: see .fallbacks.")
-        return f"Forecasts of {series:,} series from {origins:,} origins", self.summary().round(4), notes
+        title = f"Forecasts of {series:,} series from {origins:,} origins"
+        return View(title, labelled(self.summary()), notes, self.verdict, self.plot)
 
 
 def first_test_row(history: History, split: Any) -> int:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from quantgen.core.display import View
+from quantgen.core.glossary import labelled
 from quantgen.errors import DataError, InputError, check_choice, check_number, listing, warn
 from quantgen.models.forecasting.evaluation import ForecastEvaluation, first_test_row, roll
 from quantgen.models.forecasting.forecasters import BASES, Plan, base_quantiles, modelled
@@ -181,7 +182,9 @@ class Forecaster(Settings):
             return super().view()
         counts = self.fallbacks["reason"].value_counts()
         notes = [f"The last value stands in for {count:,} series: {reason}." for reason, count in counts.items()]
-        return f"{self!r} on {len(self._history.names):,} series", self.summary(), notes
+        table = self.summary()
+        verdict = f"The stack leans most on {table['weight'].idxmax()}. evaluate() tests it on later rows."
+        return View(f"{self!r} on {len(self._history.names):,} series", labelled(table), notes, verdict, self.plot)
 
     @property
     def _fitted_plan(self) -> Plan:

@@ -33,9 +33,18 @@ class Explanation(Result):
     slots: pd.DataFrame
     notes: tuple[str, ...]
 
+    @property
+    def verdict(self) -> str:
+        """In words: the part that does most to tell the symbols apart."""
+        scores = self.parts.sum(axis=1)
+        if not scores.var() > 0:
+            return "The scores do not differ from symbol to symbol."
+        shares = self.parts.apply(scores.cov) / scores.var()
+        return f"The {shares.idxmax()} part makes {shares.max():.0%} of the differences between the scores."
+
     def summary(self) -> pd.DataFrame:
-        """Each symbol's score, its parts, and the concept, hidden concept and slots that it attended to most."""
-        table = self.parts.drop(columns="bias")
+        """Each symbol's score, the parts that add up to it, and the concepts and slots that it attended to most."""
+        table = self.parts.copy()
         table.insert(0, "score", self.parts.sum(axis=1))
         for name, attention in self._attention().items():
             table[name], table[f"{name}_weight"] = attention.idxmax(axis=1), attention.max(axis=1)
@@ -54,7 +63,8 @@ class Explanation(Result):
         return plots.attention(self.parts.loc[symbol], weights, title, self.notes)
 
     def view(self) -> View:
-        return self._title(), self.summary().round(4), self.notes
+        table = self.summary().head(10).round(4).rename(columns=lambda name: name.replace("_", " ").capitalize())
+        return View(f"{self._title()}, best first", table, self.notes, self.verdict, self.plot)
 
     def _title(self) -> str:
         return f"Scores of {len(self.parts):,} symbols on {describe_time(self.date)}"

@@ -10,6 +10,7 @@ import pandas as pd
 from quantgen.book.evaluation import IMBALANCE, REVERSE, hits, matthews, time_blocks
 from quantgen.book.microstructure import is_sampled
 from quantgen.core.display import Result, View
+from quantgen.core.verdicts import against_rivals, estimate
 from quantgen.data.markets import DateLike
 from quantgen.errors import DataError, InputError, listing, suggestion
 from quantgen.metrics.intervals import block_mean, with_margins
@@ -31,6 +32,7 @@ EARLY, LATE = "pooled LSTM, first third of training", "pooled LSTM, last third o
 ALL_STOCKS = "pooled LSTM, unseen stocks added"
 
 _RULES = (REVERSE, IMBALANCE, TRADE)
+_RIVALS = (REVERSE, IMBALANCE, OWN_LINEAR, POOLED_LINEAR)
 _ORDER = [MAJORITY, *_RULES, IMBALANCE_FIT, OWN_LINEAR, OWN_SIGNED, POOLED_LINEAR, OWN, POOLED]
 _CONTRASTS = [
     ("over reversing the last move", POOLED, REVERSE),
@@ -78,6 +80,19 @@ class Experiments(Result):
     title: str
     notes: tuple[str, ...]
 
+    @property
+    def verdict(self) -> str:
+        """In words: whether the pooled network beat the rules and the linear models, on any unseen stocks."""
+        group = "unseen" if "unseen" in self.models.index else "seen"
+        own, contrasts = self.models.loc[group].loc[POOLED], self.contrasts.loc[group]
+        rivals = {name: second for name, first, second in _CONTRASTS if first == POOLED and second in _RIVALS}
+        leads = contrasts[contrasts.index.isin(rivals)].rename(index=rivals)
+        outcome = against_rivals(leads["difference"], leads["margin"])
+        accuracy = estimate(own["accuracy"], own["margin"], ".1%")
+        return (
+            f"On {group} stocks the pooled LSTM called {accuracy} of later moves.{f' It {outcome}.' if outcome else ''}"
+        )
+
     def summary(self) -> pd.DataFrame:
         """Accuracy, models x groups of stocks."""
         return _by_group(self.models["accuracy"])
@@ -102,7 +117,7 @@ class Experiments(Result):
         tables = {
             name: _by_group(each).fillna("").rename_axis(index=None, columns=None) for name, each in cells.items()
         }
-        return self.title, tables, self.notes
+        return View(self.title, tables, self.notes, self.verdict, self.plot)
 
 
 def renormalized(normalize: bool) -> str:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from quantgen.core.display import Result, View
+from quantgen.core.glossary import labelled
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -44,7 +45,9 @@ class LossCurves(Result):
         return plots.loss_curves(self.epochs, self.best_epoch, self._title())
 
     def view(self) -> View:
-        return self._title(), self.epochs.round(4), ()
+        is_last = self.best_epoch == len(self.epochs)
+        verdict = "The last epoch was the best, so more might help." if is_last else "It had stopped improving."
+        return View(self._title(), labelled(self.summary()), (), verdict, self.plot)
 
     def _title(self) -> str:
         chosen = "" if self.target_weight is None else f", at target weight {self.target_weight:g}"

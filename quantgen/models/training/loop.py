@@ -16,9 +16,9 @@ from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.strategies import Strategy
 from pytorch_lightning.utilities.exceptions import MisconfigurationException, SIGTERMException
 from torch import nn
-from tqdm.auto import tqdm
 
 from quantgen.core.hashing import source_text
+from quantgen.core.progress import progress_bar
 from quantgen.errors import InputError
 from quantgen.models.training.curves import LossCurves
 from quantgen.models.training.learner import Learner
@@ -144,15 +144,12 @@ class _Progress(Callback):
 
     def on_train_start(self, trainer: Trainer, learner: Any) -> None:
         stage = "Training" if learner.task.chooses else "Training on all dates"
-        self.bar = tqdm(
+        self.bar = progress_bar(
             desc=stage if learner.weight is None else f"{stage}, target weight {learner.weight:g}",
             total=learner.options.epochs,
             initial=len(learner.history),
             bar_format="{l_bar}{bar}| epoch {n:.1f} of at most {total} [{elapsed}<{remaining}{postfix}]",
-            delay=1.0,
-            mininterval=0.5,
-            leave=False,
-            disable=not trainer.is_global_zero,
+            show=trainer.is_global_zero,
         )
 
     def on_train_batch_start(self, trainer: Trainer, learner: Any, batch: Any, position: int) -> None:
@@ -162,7 +159,6 @@ class _Progress(Callback):
 
     def on_train_end(self, *_: Any) -> None:
         if self.bar is not None:
-            self.bar.n = self.bar.total  # a notebook keeps a bar that is short of its total, in red
             self.bar.close()
         self.bar = None
 

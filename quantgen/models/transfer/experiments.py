@@ -16,6 +16,7 @@ import pandas as pd
 
 from quantgen import parallel
 from quantgen.core.display import Result, View
+from quantgen.core.verdicts import against_rivals, estimate
 from quantgen.data import Panel
 from quantgen.data.markets import DateLike, to_timestamp
 from quantgen.errors import InputError, check_choice, check_number, listing
@@ -109,6 +110,15 @@ class TransferStudy(Result):
             weights = each.weights.swapaxes(1, 2).reshape(len(index), -1)
             tables[pair] = pd.DataFrame(weights, index, METHODS).assign(partner=each.partners.ravel())
         return pd.concat(tables, names=["from", "to", "draw", "symbol"])
+
+    @property
+    def verdict(self) -> str:
+        """In words: which of the baselines transfer beat on the test dates."""
+        table = self._summary.loc[list(self._groups())[-1][0]]
+        own, rivals = table.loc["transfer"], table.loc[list(METHODS[1:])]
+        outcome = against_rivals(rivals["advantage"], rivals["advantage_margin"])
+        sharpe = estimate(own["sharpe"], own["margin"], ".2f")
+        return f"Transfer had a test Sharpe ratio of {sharpe}.{f' It {outcome}.' if outcome else ''}"
 
     def summary(self) -> pd.DataFrame:
         """By target and method: the mean `sharpe`, transfer's `advantage` over it, and the share of draws it `hurts`.
@@ -208,7 +218,7 @@ class TransferStudy(Result):
             name: table[value].map("{:.2f}".format) + table[error].map(" ± {:.2f}".format)
             for name, (value, error) in pairs.items()
         }
-        return self.title, pd.DataFrame(cells), self._caveats()
+        return View(self.title, pd.DataFrame(cells), self._caveats(), self.verdict, self.plot)
 
 
 def _with_safest(outcomes: list[Outcome]) -> np.ndarray:

@@ -271,7 +271,9 @@ class TransferPortfolio(Model, RestrainedRule):
     def view(self) -> View:
         if not self.fitted:
             return super().view()
-        return self._title(), self.portfolios.round(4), self.notes
+        largest = f"Its largest weight is {self.weights.max():.0%}, in {self.weights.idxmax()}."
+        verdict = f"{largest} It is not yet tested: sharpe() does that, on later dates."
+        return View(self._title(), self.portfolios.map("{:z.1%}".format), self.notes, verdict, self.plot)
 
     def _title(self) -> str:
         return f"Weights at penalty {self.learned['penalty']:g}, transfer risk {self.risk.total:.3g}"

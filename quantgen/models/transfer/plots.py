@@ -7,7 +7,7 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
-from quantgen.core.plotting import DIVERGING, INK, MAIN, MUTED, PALETTE, labels, legend_beside, styled, text, ticks
+from quantgen.core.plotting import DIVERGING, INK, MAIN, MUTED, PALETTE, labels, styled, text, ticks
 
 _MOST_BARS = 30
 _MOST_POINTS = 6000
@@ -52,11 +52,7 @@ def study(draws: pd.DataFrame, risk: pd.DataFrame, gain: pd.DataFrame, title: st
         vertical_spacing=150 / (maps + 490),
         horizontal_spacing=0.03,
         shared_yaxes=True,
-        subplot_titles=[
-            "Mean risk, from row to column",
-            "Mean test Sharpe of transfer, less direct",
-            "Each draw, by target",
-        ],
+        subplot_titles=["Mean risk", "Gain on direct", "Each draw, by target"],
     )
     reach = 1.3 * max(_FAINTEST_GAIN, np.abs(np.nan_to_num(gain.to_numpy())).max())
     scales: list[dict] = [
@@ -69,6 +65,7 @@ def study(draws: pd.DataFrame, risk: pd.DataFrame, gain: pd.DataFrame, title: st
         figure.add_trace(heat.update(xgap=2, ygap=2, textfont={"color": INK, "size": 11}, **scale), 1, column)
         figure.update_xaxes(row=1, col=column, **ticks(labels(table.columns, 24)))
         figure.update_yaxes(row=1, col=column, autorange="reversed", **ticks(labels(table.index, 24)))
+    figure.update_yaxes(title_text="Source", row=1, col=1)
     finite = draws[np.isfinite(draws["risk"])]
     for name, part in finite.sample(min(len(finite), _MOST_POINTS), random_state=0).groupby(level="to"):
         marker = {"size": 4, "opacity": 0.55, "color": PALETTE[risk.columns.get_loc(name) % len(PALETTE)]}
@@ -77,7 +74,7 @@ def study(draws: pd.DataFrame, risk: pd.DataFrame, gain: pd.DataFrame, title: st
     wide = len(finite) > 0 and finite["risk"].max() > 5 * finite["risk"].median()
     figure.update_xaxes(title_text="Transfer risk", type="log" if wide else "linear", row=2, col=1)
     figure.update_yaxes(title_text="Test Sharpe of transfer", row=2, col=1)
-    return legend_beside(styled(figure, title, _first(notes), height=maps + 490), 170 / (maps + 490))
+    return styled(figure, title, _first(notes), height=maps + 490, legend=True)
 
 
 def _first(notes: Sequence[str]) -> list[str]:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from quantgen import parallel
 from quantgen.core.display import Result, View
+from quantgen.core.glossary import labelled
 from quantgen.data.markets import DateLike
 from quantgen.data.panel import describe_time
 from quantgen.models.transfer.inputs import History, Returns, Sources, as_histories, as_history
@@ -56,7 +57,9 @@ class TransferRisk(Result):
         return RankedSources({"source": self}).plot()
 
     def view(self) -> View:
-        return f"{_TITLE} (paired by {self.pairing})", _table({"source": self}).round(4), self.notes
+        larger = "the source's own quality" if self.quality > self.distance else "its distance from the target"
+        verdict = f"The risk is {self.total:.3g}, mostly from {larger}."
+        return View(f"{_TITLE} (paired by {self.pairing})", labelled(_table({"source": self})), self.notes, verdict)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -99,7 +102,12 @@ class RankedSources(Result):
         return plots.risks(self.summary(), _TITLE, self.notes)
 
     def view(self) -> View:
-        return _TITLE, self.summary().round(4), self.notes
+        verdict = (
+            "No source has a positive Sharpe ratio."
+            if self.best is None
+            else f"{self.best} looks safest, before any test."
+        )
+        return View(_TITLE, labelled(self.summary()), self.notes, verdict, self.plot)
 
 
 def transfer_risk(

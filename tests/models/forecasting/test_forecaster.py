@@ -196,4 +196,4 @@ def test_charts_and_pages_show_names_as_text(evaluated):
     assert_allclose(figure.data[2].y[1:], model.predict().loc["<b>x</b>", 0.95])
     low, *_, actual = evaluated.plot("ar1", step=2).data
     assert low.x[0] == 161 and low.y[0] == evaluated.forecasts.loc[(159, "ar1", 2), 0.05] and actual.x[-1] == 259
-    assert "held_out_pinball" in model._repr_html_() and "Coverage should be 90%" in evaluated._repr_html_()
+    assert "Held out pinball" in model._repr_html_() and "Coverage should be 90%" in evaluated._repr_html_()

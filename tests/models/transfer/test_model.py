@@ -317,7 +317,7 @@ def test_shared_symbols_that_are_paired_with_others_are_named():
 @pytest.mark.parametrize(("source", "shown"), [(SOURCE, "DataFrame of"), ({"far": SOURCE}, "['far']")])
 def test_an_unfitted_portfolio_shows_its_settings_and_not_its_data(source, shown):
     page = TransferPortfolio(penalty=7, source=source)._repr_html_()
-    assert "Not fitted" in page and "<td>7.0</td>" in page and f"<td>{shown}" in page and "S0" not in page
+    assert "Not fitted" in page and ">7.0</td>" in page and f">{shown}" in page and "S0" not in page
 
 
 def test_saving_and_showing(tmp_path):
