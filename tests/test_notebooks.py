@@ -10,6 +10,9 @@ from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
 from nbformat.v4 import new_code_cell, new_notebook
 
+import quantgen as qg
+from tests.mistakes import MISTAKES, PRELUDE
+
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
 OWN_DATA = "\n\n# For your own data, uncomment and edit:\n"
 
@@ -43,11 +46,15 @@ def assigned(code):
 
 
 @each_notebook
-def test_a_notebook_asks_a_question_and_ends_with_its_limits(path):
+def test_a_notebook_asks_a_question_decides_it_and_points_on(path):
     cells = nbformat.read(path, as_version=4).cells
     assert cells[0].cell_type == cells[-1].cell_type == "markdown"
     assert re.match(r"# .+\?\n", cells[0].source)
     assert cells[-1].source.startswith("## What this shows, and what it does not\n")
+    assert cells[-3].source.startswith("## Decide\n") and "print(" in cells[-2].source
+    following = NOTEBOOKS[NOTEBOOKS.index(path) + 1 :]
+    (link,) = re.findall(r"\nNext: \[.+\]\((.+)\)", cells[-1].source)
+    assert link == following[0].name if following else (path.parent / link).is_file()
     assert not any(cell.get("outputs") or cell.get("execution_count") for cell in cells)
 
 
@@ -70,6 +77,41 @@ def test_a_notebook_runs_without_complaint_and_draws(path, run, tmp_path):
     outputs = run(nbformat.read(path, as_version=4).cells, tmp_path)
     assert not complaints(outputs)
     assert any("application/vnd.plotly.v1+json" in output.get("data", {}) for output in outputs)
+    shown = "".join(output.get("data", {}).get("text/plain", "") for output in outputs)
+    assert "dtype:" not in shown and "widget" not in str([list(output.get("data", {})) for output in outputs])
+    assert outputs[-1].name == "stdout"
+
+
+@pytest.mark.parametrize("number", [1, 2, 7, 12])
+def test_a_notebook_works_on_a_file_of_one_stock(number, run, tmp_path):
+    cells = nbformat.read(NOTEBOOKS[number - 1], as_version=4).cells
+    qg.datasets.sp500().since("2016" if number == 12 else "2004")["close"]["KO"].rename("close").to_csv(
+        tmp_path / "KO.csv"
+    )
+    cells[3].source = re.sub(r"(?m)^panel = .*", 'panel = qg.load("KO.csv", market="us")', cells[3].source)
+    if number == 7:
+        cells[3].source += "\nstrategy = qg.Strategy('0.97 * (returns < 0)', qg.AsWeights())"
+        cells[3].source += "\nlimits = qg.live.Limits(max_position=1)"
+    outputs = run(cells, tmp_path)
+    assert not complaints(outputs) and "nothing to judge" not in str(outputs)
+
+
+@pytest.mark.parametrize("number", [3, 4, 5, 8, 9, 11, 13])
+def test_a_notebook_that_needs_many_stocks_says_so_at_once(number, run, tmp_path):
+    cells = nbformat.read(NOTEBOOKS[number - 1], as_version=4).cells[:4]
+    cells[3].source = cells[3].source.replace(OWN_DATA, "\npanel = panel.select(panel.symbols[:1])\n")
+    with pytest.raises(CellExecutionError, match="AssertionError.*For one"):
+        run(cells, tmp_path)
+
+
+@pytest.mark.parametrize(("mistake", "words"), MISTAKES.items())
+def test_a_usual_mistake_takes_ten_lines_at_most(mistake, words, run, tmp_path):
+    (tmp_path / "prices.csv").touch()
+    cell = new_code_cell(f"{PRELUDE}\n{mistake}", metadata={"tags": ["raises-exception"]})
+    (error,) = run([cell], tmp_path)
+    lines = "\n".join(error.traceback).splitlines()
+    assert len(lines) <= 10 and words in "".join(lines)
+    assert re.fullmatch(r"Cell In\[\d+\], line 3", lines[0]) and lines[1].strip() == mistake
 
 
 def test_warnings_and_tracebacks_are_caught_and_no_name_outlives_its_notebook(run, tmp_path):
