@@ -1,9 +1,8 @@
 """Scoring signals against the returns that followed them."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, cast, overload
+from typing import NamedTuple, cast, overload
 
 import numpy as np
 import pandas as pd
@@ -14,234 +13,21 @@ from quantgen.alpha.features import FeatureSet
 from quantgen.alpha.formula import engine
 from quantgen.alpha.formula.engine import Formula, check_panel
 from quantgen.alpha.formula.operands import TYPICAL_PRICE_NOTE
-from quantgen.alpha.in_sample import IN_SAMPLE, UNCHECKED_TABLE, signal_notes
+from quantgen.alpha.in_sample import UNCHECKED_TABLE, signal_notes
 from quantgen.alpha.kernels import ic
 from quantgen.alpha.kernels.cross_section import doubled_ranks
 from quantgen.alpha.labels import fill_lag, label_array, resolve_fill
 from quantgen.alpha.lookahead import checked_scores
+from quantgen.alpha.result import FEW_SYMBOLS, Evaluation, Evaluations
 from quantgen.alpha.signals import BuiltinSignal, Signal, aligned_scores, named_signals, signal_name
-from quantgen.core.display import Result, View
-from quantgen.core.glossary import labelled, show_figure
 from quantgen.core.jit import readonly
-from quantgen.core.verdicts import against_rivals, against_zero, side_of
 from quantgen.data import Panel
 from quantgen.data.markets import DateLike
-from quantgen.data.panel import describe_time
 from quantgen.data.price_vetoes import refuse_if_changed, suspects_of
-from quantgen.errors import InputError, UnknownNameError, check_number, suggestion
-from quantgen.metrics.significance import MeanTest, mean_test
+from quantgen.errors import InputError, check_number
+from quantgen.metrics.significance import mean_test
 
-if TYPE_CHECKING:
-    from plotly.graph_objects import Figure
-
-_ACROSS = ["rank_ic", "t_stat", "p_value", "spread", "turnover", "coverage"]
-_OVER_TIME = ["ts_ic", "ts_t_stat", "ts_p_value"]
 _DECAY_HORIZONS = (1, 2, 5, 10, 20)
-_FEW_SYMBOLS = 10
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Evaluation(Result):
-    """How one signal's scores relate to later returns. docs/reference/figures.md defines each figure.
-
-    Attributes:
-        daily: by date, `ic`, `rank_ic`, `spread` (top less bottom quantile), `turnover`, `coverage` and `timing`.
-        decay: by horizon, the mean `rank_ic` with its 95% `margin`, `t_stat` and `p_value`.
-        quantile_returns: dates x quantiles, lowest scores first: the return over the horizon, less that date's mean.
-        ts_ic: by symbol, the correlation over time of its scores with its returns.
-    """
-
-    name: str
-    horizon: int
-    fill: str
-    daily: pd.DataFrame
-    decay: pd.DataFrame
-    quantile_returns: pd.DataFrame
-    ts_ic: pd.Series
-    notes: tuple[str, ...]
-
-    @property
-    def by_year(self) -> pd.DataFrame:
-        """Each calendar year's means, with the t-statistic of its RankIC and its number of scored dates."""
-        years = self.daily.drop(columns="timing").groupby(self.daily.index.year.rename("year"))
-        t_stats = years["rank_ic"].agg(lambda values: mean_test(values, horizon=self.horizon).t_stat)
-        return years.mean().assign(t_stat=t_stats, dates=years["rank_ic"].count())
-
-    @property
-    def verdict(self) -> str:
-        """In words: whether the scores rank the symbols, or with one symbol whether they time it."""
-        if _is_in_sample(self):
-            return "These figures are no evidence, since the signal was fitted on some of these dates."
-        if not _ranks(self):
-            return _timing_verdict(self)
-        test = _test(self)
-        finding = ["shows no skill at ranking", "ranks the returns that follow", "ranks returns the wrong way round"]
-        figure = against_zero(test.mean, test.margin, ".4f")
-        sentence = f"It {finding[side_of(test.mean, test.margin)]}: its RankIC is {figure}."
-        return f"{sentence} {_timing_verdict(self)}" if len(self.ts_ic) < _FEW_SYMBOLS else sentence
-
-    def summary(self) -> pd.Series:
-        """The key figures, then the settings and caveats behind them. Returns are fractions per horizon."""
-        means, deviations, ranked = self.daily.mean(), self.daily.std(), self.daily["rank_ic"].dropna()
-        ratios = means / deviations.where(deviations > 0)
-        test, timing = (mean_test(self.daily[column], horizon=self.horizon) for column in ("rank_ic", "timing"))
-        figures = {
-            "ic": means["ic"],
-            "rank_ic": test.mean,
-            "t_stat": test.t_stat,
-            "p_value": test.p_value,
-            "icir": ratios["ic"],
-            "rank_icir": ratios["rank_ic"],
-            "hit_rate": (ranked > 0).mean(),
-            **means[["spread", "turnover", "coverage"]],
-            "ts_ic": self.ts_ic.mean(),
-            "ts_t_stat": timing.t_stat,
-            "ts_p_value": timing.p_value,
-        }
-        settings = {
-            "dates": len(ranked),
-            "start": describe_time(self.daily.index[0]),
-            "end": describe_time(self.daily.index[-1]),
-            "horizon": self.horizon,
-            "fill": self.fill,
-            "notes": " ".join(self.notes),
-        }
-        return pd.Series({key: float(value) for key, value in figures.items()} | settings, dtype=object, name=self.name)
-
-    def plot(self) -> "Figure":
-        """RankIC summed over time, by horizon and by year, and the quantiles' returns. For one symbol, its timing."""
-        from quantgen.alpha import plots
-
-        title = f"{self.name}: {_setting(self)}"
-        if not _ranks(self):
-            return plots.timing(self.daily["timing"], self.ts_ic, title, self.notes)
-        quantiles = self.quantile_returns.mean()
-        return plots.overview(self.daily["rank_ic"], quantiles, self.decay, self.by_year["rank_ic"], title, self.notes)
-
-    def view(self) -> View:
-        figures = labelled(self.summary()[_headline([self])])
-        return View(f"{self.name}: {_setting(self)}", figures, self.notes, self.verdict, self.plot)
-
-
-class Evaluations(Result, Mapping[str, Evaluation]):
-    """Several signals on the same dates. `result[name]` is one signal's `Evaluation`."""
-
-    def __init__(self, evaluations: Iterable[Evaluation]) -> None:
-        self._by_name = {evaluation.name: evaluation for evaluation in evaluations}
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        """The signals' caveats, and the one about trying many."""
-        notes = dict.fromkeys(
-            f"{name}: {note}" if IN_SAMPLE in note or note == UNCHECKED_TABLE else note
-            for name, each in self.items()
-            for note in each.notes
-        )
-        luck = "Each p-value is for one signal alone: one useless signal in 20 gets under 0.05 by luck."
-        return (*notes, luck) if len(self) > 1 else tuple(notes)
-
-    @property
-    def best(self) -> str | None:
-        """The signal with the highest mean RankIC, or with one symbol the best timing. None if no signal has any."""
-        means = pd.Series({name: test.mean for name, test in self._tests().items()}).dropna()
-        return means.idxmax() if len(means) else None
-
-    @property
-    def verdict(self) -> str:
-        """In words: which signal did best, and whether its daily lead over each other one is more than luck."""
-        if (best := self.best) is None:
-            return "No signal has scores to judge on these dates."
-        if len(self) == 1 or _is_in_sample(self[best]):
-            return f"{best}{' did best' * (len(self) > 1)}. {self[best].verdict}"
-        tests, column = self._tests(), self._measure()
-        leads = self.lead(best)
-        rivals = against_rivals(leads["lead"], leads["margin"])
-        figure = f"{best} has the {'highest RankIC' if column == 'rank_ic' else 'best timing'}"
-        sentences = [f"{figure}, {against_zero(tests[best].mean, tests[best].margin, '.4f')}."]
-        if tests[best].p_value < 0.05 < tests[best].p_value * len(self):
-            sentences.append(f"As the best of {len(self):,}, it may still be luck.")
-        return " ".join([*sentences, *([f"It {rivals}."] if rivals else [])])
-
-    def lead(self, name: str) -> pd.DataFrame:
-        """By other signal, the mean daily `lead` of this one in RankIC (with one symbol, timing), and its `margin`."""
-        column, own = self._measure(), self[name]
-        gaps = {other: own.daily[column] - each.daily[column] for other, each in self.items() if other != name}
-        rows = [_estimate(mean_test(gap, horizon=own.horizon)) for gap in gaps.values()]
-        return pd.DataFrame(rows, pd.Index(gaps, name="signal"), ["lead", "margin"])
-
-    def summary(self) -> pd.DataFrame:
-        """A row for each signal, in the order given, with the columns of `Evaluation.summary`."""
-        return pd.DataFrame([each.summary() for each in self.values()]).infer_objects().rename_axis("signal")
-
-    def plot(self) -> "Figure":
-        """The mean RankIC of the strongest signals, with 95% intervals. For one symbol, their timing."""
-        from quantgen.alpha import plots
-
-        tests = pd.DataFrame({name: _estimate(test) for name, test in self._tests().items()}, ["mean", "margin"]).T
-        return plots.comparison(
-            tests, "RankIC" if self._measure() == "rank_ic" else "timing", self._title(), self.notes
-        )
-
-    def __getitem__(self, name: str) -> Evaluation:
-        if name not in self._by_name:
-            raise UnknownNameError(f"There is no signal {name!r}.{suggestion(name, self._by_name)}")
-        return self._by_name[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._by_name)
-
-    def __len__(self) -> int:
-        return len(self._by_name)
-
-    def view(self) -> View:
-        table = labelled(self.summary()[_headline(list(self.values()))].rename_axis(None))
-        return View(self._title(), table, self.notes, self.verdict, self.plot)
-
-    def _measure(self) -> str:
-        return "rank_ic" if any(map(_ranks, self.values())) else "timing"
-
-    def _tests(self) -> dict[str, MeanTest]:
-        column = self._measure()
-        return {name: _test(each, column) for name, each in self.items()}
-
-    def _title(self) -> str:
-        return f"{len(self)} signal{'s' * (len(self) > 1)}: {_setting(next(iter(self.values())))}"
-
-
-def _setting(evaluation: Evaluation) -> str:
-    first, last = (describe_time(evaluation.daily.index[row]) for row in (0, -1))
-    return f"{evaluation.horizon}-bar returns from {evaluation.fill}, before costs, {first} to {last}"
-
-
-def _ranks(evaluation: Evaluation) -> bool:
-    return bool(evaluation.daily["rank_ic"].notna().any())
-
-
-def _is_in_sample(evaluation: Evaluation) -> bool:
-    return any(IN_SAMPLE in note for note in evaluation.notes)
-
-
-def _test(evaluation: Evaluation, column: str = "rank_ic") -> MeanTest:
-    return mean_test(evaluation.daily[column], horizon=evaluation.horizon)
-
-
-def _estimate(test: MeanTest) -> list[float]:
-    return [test.mean, test.margin]
-
-
-def _timing_verdict(evaluation: Evaluation) -> str:
-    test = _test(evaluation, "timing")
-    if np.isnan(test.t_stat):
-        return "Its scores vary too little over these dates to judge its timing."
-    finding = ["cannot be told from luck", "is more than luck", "is clearly the wrong way round"]
-    figures = f"a t-statistic of {test.t_stat:z.2f} and a p-value of {show_figure('p_value', test.p_value)}"
-    return f"Its timing {finding[side_of(test.mean, test.margin)]}, with {figures}."
-
-
-def _headline(evaluations: list[Evaluation]) -> list[str]:
-    """Few symbols are judged by their timing too, and one by nothing else."""
-    across = _ACROSS if any(map(_ranks, evaluations)) else []
-    return across + _OVER_TIME * (len(evaluations[0].ts_ic) < _FEW_SYMBOLS or not across)
 
 
 class Noted(NamedTuple):
@@ -427,8 +213,8 @@ def _measure(name: str, scores: np.ndarray, target: Target, quantiles: int, note
     ]
     if not covered.any():
         notes += ("There are no scores on these dates. Is a window longer than the data?",)
-    elif np.median(covered[covered > 0]) < _FEW_SYMBOLS:
-        notes += (f"With under {_FEW_SYMBOLS} symbols a date, ranks across them say little: read ts_ic and ts_t_stat.",)
+    elif np.median(covered[covered > 0]) < FEW_SYMBOLS:
+        notes += (f"With under {FEW_SYMBOLS} symbols a date, ranks across them say little: read ts_ic and ts_t_stat.",)
     return Evaluation(
         name=name,
         horizon=target.horizon,

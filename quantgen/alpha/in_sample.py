@@ -80,3 +80,8 @@ def training_notes(signals: Iterable[object], dates: pd.DatetimeIndex, rows: sli
 def _declared(signal: object, attribute: str) -> pd.Timestamp | None:
     value = getattr(signal, attribute, None)
     return None if value is None else to_timestamp(value, attribute)
+
+
+def is_in_sample(notes: Iterable[str]) -> bool:
+    """Whether a result's notes say that its signal was fitted on some of its dates."""
+    return any(IN_SAMPLE in note for note in notes)

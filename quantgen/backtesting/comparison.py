@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from quantgen import storage
-from quantgen.alpha.in_sample import IN_SAMPLE
+from quantgen.alpha.in_sample import is_in_sample
 from quantgen.backtesting.result import BacktestResult
 from quantgen.backtesting.saved import SavedBacktest, load_backtest
 from quantgen.backtesting.summary import excess_returns
@@ -111,7 +111,7 @@ class Comparison(Result):
         behind = self.differences(best)
         rivals = against_rivals(-behind["sharpe"], behind["sharpe_margin"])
         found = f"{best} has the highest Sharpe ratio, {sharpes[best]:z.2f}."
-        if any(IN_SAMPLE in note for note in self.notes):
+        if is_in_sample(self.notes):
             return f"{found} That is no evidence, since a signal was fitted on some of its run's dates."
         return f"{found} On that measure it {rivals}." if rivals else found
 

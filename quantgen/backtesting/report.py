@@ -39,7 +39,7 @@ def analyses_of(result: Any) -> dict[str, pd.DataFrame]:
 def report_html(result: Any, analyses: Mapping[str, pd.DataFrame], factors: Factors | None) -> str:
     """One page that needs no network and no other file."""
     from quantgen.backtesting import plots
-    from quantgen.core.plotting import figure_json, plotly_script, without_heading
+    from quantgen.core.plotting import figure_json, plotly_script, script_safe, without_heading
 
     setup, capital, currency = result.setup, result.run.capital, result.setup.panel.currency
     figures = [plots.equity(result.equity, result.benchmark), plots.drawdown(result.drawdown)]
@@ -69,7 +69,7 @@ def report_html(result: Any, analyses: Mapping[str, pd.DataFrame], factors: Fact
         sections=[each._replace(table=labelled(each.table, currency)) for each in _sections(result, analyses, factors)],
         charts={html.unescape(each.layout.title.text): figure_json(without_heading(each)) for each in figures},
         sketch=plots.sketch(result.equity, result.benchmark),
-        inspection=json.dumps(inspection(result)).replace("<", "\\u003c"),
+        inspection=script_safe(json.dumps(inspection(result))),
         plotly=plotly_script(),
     )
 

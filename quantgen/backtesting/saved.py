@@ -59,9 +59,8 @@ def _archive(result: Any, analyses: Mapping[str, pd.DataFrame], summary: dict[st
     tables = {name: getattr(result, name).to_frame() for name in _SERIES.split()}
     tables |= {name: getattr(result, name) for name in _TABLES.split()} | dict(analyses)
     tables["excess"] = pd.DataFrame({"excess": excess_returns(setup, run)}, result.returns.index)
-    tables["choices"] = tables["choices"].astype(
-        dict.fromkeys(result.choices.columns[result.choices.dtypes == "O"], str)
-    )
+    choices, p_value = tables["choices"], result.p_value
+    tables["choices"] = choices.astype(dict.fromkeys(choices.columns[choices.dtypes == "O"], str))
     if setup.panel.sectors is not None:
         tables["sector_exposure"] = result.sector_exposure
     # One long column each: Parquet is slow with thousands of them.
@@ -73,7 +72,7 @@ def _archive(result: Any, analyses: Mapping[str, pd.DataFrame], summary: dict[st
     facts = {
         "summary": summary,
         "verdict": result.verdict,
-        "p_value": result.p_value if math.isfinite(result.p_value) else None,
+        "p_value": p_value if math.isfinite(p_value) else None,
         "notes": result.notes,
         "assumptions": setup.assumptions(),
         "currency": setup.panel.currency,

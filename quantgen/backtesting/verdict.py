@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from quantgen.alpha.in_sample import IN_SAMPLE
+from quantgen.alpha.in_sample import is_in_sample
 from quantgen.backtesting.assumptions import Setup
 from quantgen.backtesting.summary import has_rival, over_hurdle
 from quantgen.core.glossary import labelled
@@ -24,12 +24,10 @@ def verdict_of(setup: Setup, run: Run, summary: pd.Series, notes: Sequence[str])
     if run.ruined:
         return f"The account was ruined on {summary['end']}."
     if not run.fill_count or not len(run.returns):
-        alone = " One symbol cannot be ranked: trade it with AsWeights() or OnChange()." * (
-            len(setup.panel.symbols) == 1
-        )
-        return (
-            f"There is nothing to judge: no position was held from one bar to the next.{alone * (not run.fill_count)}"
-        )
+        found = "There is nothing to judge: no position was held from one bar to the next."
+        if not run.fill_count and len(setup.panel.symbols) == 1:
+            found += " One symbol cannot be ranked: trade it with AsWeights() or OnChange()."
+        return found
     per_year, returns = setup.panel.periods_per_year, over_hurdle(setup, run)
     if _is_short(summary):
         rival = math.prod(1 + setup.benchmark.returns[: len(returns)]) - 1
@@ -37,7 +35,7 @@ def verdict_of(setup: Setup, run: Run, summary: pd.Series, notes: Sequence[str])
     else:
         rival = summary["benchmark_cagr"]
         earned = f"It returned {summary['cagr']:z.1%} a year after costs, and the benchmark {rival:z.1%}."
-    if any(IN_SAMPLE in note for note in notes):
+    if is_in_sample(notes):
         return f"{earned} That is no evidence, since the signal was fitted on some of these dates."
     if has_rival(setup, run):
         lead = mean_test(returns * per_year)
@@ -58,7 +56,7 @@ def verdict_of(setup: Setup, run: Run, summary: pd.Series, notes: Sequence[str])
 
 def p_value_of(setup: Setup, run: Run, notes: Sequence[str]) -> float:
     """One-sided, since a sure loss is no discovery."""
-    is_void = run.ruined or any(IN_SAMPLE in note for note in notes)
+    is_void = run.ruined or is_in_sample(notes)
     return math.nan if is_void else mean_test(over_hurdle(setup, run)).p_value_above
 
 

@@ -144,7 +144,12 @@ def _thinned(series: pd.Series) -> pd.Series:
 
 def figure_json(figure: go.Figure) -> str:
     """The figure as JSON that cannot end the script element that holds it."""
-    return figure.to_json(validate=False).replace("<", "\\u003c")
+    return script_safe(figure.to_json(validate=False))
+
+
+def script_safe(document: str) -> str:
+    """The same JSON, in which no text can end a script element."""
+    return document.replace("<", "\\u003c")
 
 
 def plotly_script() -> str:

@@ -24,7 +24,7 @@ def against_zero(mean: float, margin: float, form: str) -> str:
 
 
 def against_rivals(leads: pd.Series, margins: pd.Series) -> str:
-    """Text such as "beat a, and cannot be told from b and c", from the lead over each rival. "" without any."""
+    """Text such as "beat a; cannot be told from b and c", from the lead over each rival. "" without any."""
     sides = pd.Series(map(side_of, leads, margins), leads.index)[leads.notna()]
     outcomes = {"beat": 1, "lost to": -1, "cannot be told from": 0}
     groups = {words: sides.index[sides == side] for words, side in outcomes.items()}

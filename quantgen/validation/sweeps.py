@@ -13,7 +13,7 @@ import pandas as pd
 
 from quantgen import parallel
 from quantgen.alpha import Formula
-from quantgen.alpha.in_sample import IN_SAMPLE
+from quantgen.alpha.in_sample import is_in_sample
 from quantgen.alpha.signals import describe_signal
 from quantgen.backtesting.assumptions import signals_of
 from quantgen.backtesting.engine import Backtester, Tradable
@@ -161,7 +161,7 @@ def sweep(
         figures, notes = _figures(result, backdrops), " ".join(result.notes)
         figures["start"] = result.run.bars.start
         words = (result.setup.fill, str(result.setup.costs), notes)
-        track = None if IN_SAMPLE in notes or study is not None else backtest_track(result)
+        track = None if is_in_sample([notes]) or study is not None else backtest_track(result)
         row = _Row(point, figures, words, track, result.problems())
         if study is None:
             return row, None

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from quantgen.alpha.formula.engine import Formula, members
-from quantgen.alpha.in_sample import IN_SAMPLE
+from quantgen.alpha.in_sample import is_in_sample
 from quantgen.alpha.signals import describe_signal
 from quantgen.backtesting.result import BacktestResult
 from quantgen.backtesting.strategy import Blend, Strategy, parts_and_shares, rule_of
@@ -192,7 +192,7 @@ def _trial(name: str, definition: str, series: np.ndarray, track: Track, p_value
     outcome = hashlib.sha256(_in_steps(series, _OUTCOME_STEP)).hexdigest()
     if math.isnan(track.ratio):
         outcome = checksum([name, definition, outcome])
-    in_sample = any(IN_SAMPLE in note for note in notes)
+    in_sample = is_in_sample(notes)
     return Trial(outcome, name, definition, " ".join(notes), "", in_sample, math.nan if in_sample else p_value, track)
 
 
