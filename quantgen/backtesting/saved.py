@@ -46,7 +46,9 @@ def write_folder(result: Any, folder: Path, report: str, analyses: Mapping[str, 
     files = {
         "equity.csv": curves.join(flows.loc[:, flows.any()]).reset_index(),
         **{f"{name}.csv": getattr(result, name) for name in ("fills", "blocked", "trades")},
-        "orders.csv": result.orders if len(result.orders) else None,
+        # A folder without an archive is an earlier release's, which wrote no orders.csv: one there is the user's.
+        **({"orders.csv": None} if (folder / _ARCHIVE).exists() else {}),
+        **({"orders.csv": result.orders} if len(result.orders) else {}),
         _ARCHIVE: _archive(result, analyses, document),
         "report.html": report,
         "summary.json": json.dumps(document, indent=2, ensure_ascii=False) + "\n",

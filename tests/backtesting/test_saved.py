@@ -76,6 +76,14 @@ def test_an_archive_left_by_another_run_is_not_read(tmp_path):
     assert saved.equity.iloc[-1] == pytest.approx(saved.summary()["final_equity"]) and not hasattr(saved, "weights")
 
 
+def test_a_save_over_a_released_folder_spares_the_users_orders(tmp_path):
+    shutil.copytree(SAMPLE, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "orders.csv").write_text("mine\n")
+    for _ in range(2):
+        RUNS["idle"]().save(tmp_path)
+        assert (tmp_path / "orders.csv").read_text() == "mine\n"
+
+
 def test_an_open_backtest_outlasts_its_folder(tmp_path):
     result = RUNS["deposits"]()
     saved = qg.load_backtest(result.save(tmp_path / "run"))
