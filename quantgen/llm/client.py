@@ -6,13 +6,13 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable
-from contextlib import closing, suppress
-from dataclasses import asdict, dataclass, replace
+from contextlib import closing
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from quantgen import storage
-from quantgen.errors import InputError, check_number, require, warn
+from quantgen.errors import InputError, check_number
 from quantgen.llm.endpoint import OPENAI_KEY, Endpoint
 from quantgen.llm.interface import (
     MOST_UNUSABLE,
@@ -27,9 +27,9 @@ from quantgen.llm.interface import (
 from quantgen.llm.local import LocalModel
 from quantgen.llm.record import Record, Replay, fingerprint
 
-DEFAULT_MODEL = "Qwen/Qwen3-1.7B"
-# Many companies' mirrors of the hub carry only some publishers.
-SECOND_CHOICE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+LOCAL = "local"
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+_EARLIER_DEFAULT = "Qwen/Qwen3-1.7B"  # a record that it began goes on with it
 _OPENAI_URL = "https://api.openai.com/v1"
 _ENDPOINT = re.compile(r"(?P<model>.*?)@?(?P<url>[a-z]+://[^#]*)(#(?P<key_variable>.*))?", re.I | re.S)
 _SETTINGS = {"timeout": "QUANTGEN_LLM_TIMEOUT", "concurrency": "QUANTGEN_LLM_CONCURRENCY"}
@@ -50,18 +50,6 @@ _ADVICE = {
     "refused": "were refused. Use another model.",
     "failed": "failed. Check the server's log.",
 }
-
-
-def default_name(recorded: str | None) -> str:
-    """The model to use where none is named. A run that `recorded` one of the defaults keeps it."""
-    if chosen := os.environ.get("QUANTGEN_LLM"):
-        return chosen
-    if recorded in (DEFAULT_MODEL, SECOND_CHOICE):
-        return recorded
-    if _obtainable(DEFAULT_MODEL) or not _obtainable(SECOND_CHOICE):
-        return DEFAULT_MODEL
-    warn(f"{DEFAULT_MODEL} cannot be downloaded, so {SECOND_CHOICE} is used. Choose with --llm or QUANTGEN_LLM.")
-    return SECOND_CHOICE
 
 
 def named_model(name: str, options: str | None = None) -> Model:
@@ -105,13 +93,6 @@ def _settings(options: str | None) -> dict[str, Any]:
     return settings
 
 
-def _obtainable(name: str) -> bool:
-    hub = require("huggingface_hub", extra="llm")
-    with suppress(Exception):  # any failure is met again, and explained, when the model is loaded
-        return bool(hub.try_to_load_from_cache(name, "config.json") or hub.hf_hub_download(name, "config.json"))
-    return False
-
-
 @dataclass(frozen=True)
 class Usage:
     """The distinct requests that a client has answered, and their tokens. `replayed` of them came from its record."""
@@ -133,6 +114,7 @@ class Client:
     `llm` is a `Model`, a function from a `Request` to text, or a name:
 
         None                              the name in QUANTGEN_LLM, else the default local model
+        "local"                           the default local model
         "owner/model", or a folder        a local Hugging Face model, or a LoRA adapter for one
         "openai:MODEL"                    OpenAI, or OPENAI_BASE_URL, with the key in OPENAI_API_KEY
         "MODEL@http://host:8000/v1"       any OpenAI-compatible endpoint, without a key
@@ -186,7 +168,7 @@ class Client:
         if isinstance(requests, str | Request):
             raise InputError("ask_all takes a list of requests. Use ask for one.")
         asked = [request if isinstance(request, Request) else Request(request) for request in requests]
-        keys = [fingerprint(self.model.name, asdict(request)) for request in asked]
+        keys = [fingerprint(self.model.name, request.identity) for request in asked]
         try:
             self._answer(dict(zip(keys, asked, strict=True)), on_reply or (lambda reply: None))
         except ModelError as error:
@@ -201,7 +183,7 @@ class Client:
 
     def recorded(self, request: Request) -> Reply | None:
         """The reply that the record holds for this request, if any. Nothing is called or counted."""
-        return self._record.replies.get(fingerprint(self.model.name, asdict(request)))
+        return self._record.replies.get(fingerprint(self.model.name, request.identity))
 
     def __repr__(self) -> str:
         return f"Client({self.model.name!r}: {self.usage.calls:,} calls, {self.usage.tokens:,} tokens)"
@@ -294,8 +276,9 @@ def _most_tokens(request: Request) -> int:
 
 
 def _as_model(model: ModelLike, record: Record) -> Model:
-    if model is None:
-        model = default_name(record.last_model[0] if record.last_model else None)
+    model = os.environ.get("QUANTGEN_LLM") or LOCAL if model is None else model
+    if model == LOCAL:
+        model = _EARLIER_DEFAULT if record.last_model and record.last_model[0] == _EARLIER_DEFAULT else DEFAULT_MODEL
     if isinstance(model, Model):
         return model
     if model == "replay":

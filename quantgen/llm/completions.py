@@ -3,10 +3,11 @@
 import json
 import re
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from quantgen.llm.interface import Reply
+from quantgen.llm.interface import Reply, word_begun, word_probabilities
 
 # Any other reason, such as "length" or "abort", is no finished reply.
 _ENDINGS = dict.fromkeys(["", "stop", "stop_sequence", "end_turn", "eos", "eos_token"], "complete")
@@ -22,7 +23,7 @@ _SMALLEST_CONTEXT = 250  # tokens. A count below it is made up by a gateway, not
 _FILTERED = re.compile(r"content[ _](filter|policy|management)|invalid_prompt", re.I)
 
 
-def parse_completion(body: bytes, prompt: str, limit: int) -> Reply | None:
+def parse_completion(body: bytes, prompt: str, limit: int, weigh: Sequence[str] = ()) -> Reply | None:
     """The reply in the body of a response to `prompt`, or None if it holds none. Token counts that it lacks are 0."""
     try:
         completion = json.loads(body)
@@ -41,7 +42,7 @@ def parse_completion(body: bytes, prompt: str, limit: int) -> Reply | None:
                 ending = "too_long"  # the server's context ran out
             if not reason and ending == "complete" and written >= limit:
                 ending = "cut_off"
-            return Reply(message.get("refusal") or text, ending, read, written)
+            return Reply(message.get("refusal") or text, ending, read, written, _probabilities(choice, weigh))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         pass
     return None
@@ -82,6 +83,14 @@ def explanation(body: bytes) -> str:
         if isinstance(found, dict) and name in found:
             found = found[name]
     return " ".join("".join(c if c.isprintable() else " " for c in str(found)).split()) or "nothing"
+
+
+def _probabilities(choice: Any, words: Sequence[str]) -> dict[str, float] | None:
+    """A reply is worth having without them, so any that cannot be read are left out."""
+    with suppress(LookupError, TypeError, AttributeError, OverflowError):
+        place = [each for each in choice["logprobs"]["content"] if word_begun(each["token"], words)][-1]
+        return word_probabilities(((each["token"], each["logprob"]) for each in place["top_logprobs"]), words)
+    return None
 
 
 def _was_cut_short(prompt: str, read: int, usage: Any) -> bool:

@@ -33,6 +33,7 @@ _CONNECT_TIMEOUT = 10
 _SHORTEST_SECRET = 8
 # Servers differ in which of these they take. One that is named in a complaint is left out from then on.
 _OPTIONAL = ("max_tokens", "temperature", "seed", "response_format")
+_RIVAL_TOKENS = 5  # told for each token of a reply. More would swell a long one past the largest body
 _LOWEST_LIMIT = 128  # tokens of a reply
 _MALFORMED = 520  # the status that stands for an answer which is no chat completion
 _RATE_LIMIT_WAIT = 15_000  # ms, so that the default retries outlast a limit that is counted by the minute
@@ -107,7 +108,7 @@ class Connection:
         options = self._options(request, limit)
         status, headers, body = self._post(options)
         if status == 200:
-            reply = parse_completion(body, request.text, limit)
+            reply = parse_completion(body, request.text, limit, request.weigh)
             if reply is None:  # only one too large to be read whole gets this far
                 return Reply("", "cut_off", 0, limit)
             if lowered:
@@ -121,6 +122,9 @@ class Connection:
             return rejection
         if status in (400, 422) and (unsupported := _complained_of(options, said)):
             self._unsupported.add(unsupported)
+            return self._ask(request, limit, lowered=lowered)
+        if status in (400, 403, 422, 501) and "logprobs" in options:  # hosts refuse these in many ways
+            self._unsupported.add("logprobs")
             return self._ask(request, limit, lowered=lowered)
         if status == _MALFORMED:
             raise Fault(f"its answer was not a chat completion: {said}", status)
@@ -139,6 +143,8 @@ class Connection:
         if request.schema is not None:
             schema = {"name": "reply", "schema": request.schema}
             options["response_format"] = {"type": "json_schema", "json_schema": schema}
+        if request.weigh and "logprobs" not in self._unsupported | self._extra.keys():
+            options |= {"logprobs": True, "top_logprobs": _RIVAL_TOKENS}
         options["max_completion_tokens" if "max_tokens" in self._unsupported else "max_tokens"] = limit
         supported = {name: options[name] for name in options if name not in self._unsupported | self._extra.keys()}
         return {"model": self._model, "messages": request.chat, **supported}

@@ -1,9 +1,10 @@
 """What is asked of a language model, what comes back, and what a model must do."""
 
 import json
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, asdict, dataclass, replace
 from typing import Any
 
 from quantgen.errors import InputError, QuantgenError, check_call, check_choice, check_number
@@ -26,6 +27,8 @@ class Request:
     give each sample of one prompt its own `seed`.
     `grammar` (llguidance's Lark dialect) or `schema` (JSON Schema) binds the reply of a model that `follows_grammar`.
     Other models may write anything, so describe the format in the prompt too, and always parse the reply.
+    `weigh` lists words that the reply ends by choosing among, for its `probabilities`. That changes no text, so
+    requests that differ in nothing else are one call.
     """
 
     messages: str | Sequence[Mapping[str, str]]
@@ -35,6 +38,7 @@ class Request:
     seed: int = 0
     grammar: str | None = None
     schema: Mapping[str, Any] | None = None
+    weigh: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         check_number("max_tokens", self.max_tokens, at_least=1, whole=True)
@@ -44,12 +48,20 @@ class Request:
             raise InputError(f"grammar must be the text of a Lark grammar, not {self.grammar!r}.")
         if self.grammar is not None and self.schema is not None:
             raise InputError("A request takes a grammar or a schema, not both.")
+        if not (isinstance(self.weigh, list | tuple) and all(isinstance(word, str) and word for word in self.weigh)):
+            raise InputError(f'weigh must be a list of words, such as ["yes", "no"], not {self.weigh!r}.')
         # Plain copies, so that equal requests are recorded alike whatever types they were given in.
         object.__setattr__(self, "messages", _checked_messages(self.messages))
         object.__setattr__(self, "schema", _checked_schema(self.schema))
         object.__setattr__(self, "max_tokens", int(self.max_tokens))
         object.__setattr__(self, "temperature", float(self.temperature))
         object.__setattr__(self, "seed", int(self.seed))
+        object.__setattr__(self, "weigh", tuple(self.weigh))
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """All that shapes the reply's text, as a record has it."""
+        return {name: value for name, value in asdict(self).items() if name != "weigh"}
 
     @property
     def chat(self) -> list[dict[str, str]]:
@@ -69,12 +81,16 @@ class Reply:
     `ending` is "complete"; "cut_off" before the model had finished; "refused" by the model or its host's filter;
     "too_long" when the prompt, or the reply after it, does not fit the model as it is served; or "failed" when a
     working endpoint kept failing on this one request.
+
+    `probabilities` are those of the request's `weigh` words where the reply last began one of them, and sum to 1.
+    They are None if it began none, or the model does not tell them.
     """
 
     text: str
     ending: str = "complete"
     prompt_tokens: int = 0
     reply_tokens: int = 0
+    probabilities: Mapping[str, float] | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.text, str):
@@ -83,6 +99,12 @@ class Reply:
         for name in ("prompt_tokens", "reply_tokens"):
             check_number(name, getattr(self, name), at_least=0, whole=True)
             object.__setattr__(self, name, int(getattr(self, name)))
+        if self.probabilities is not None:
+            if not isinstance(self.probabilities, Mapping):
+                raise InputError(f"probabilities must be a dict by word, not {type(self.probabilities).__name__}.")
+            for share in self.probabilities.values():
+                check_number("Each of probabilities", share, at_least=0, at_most=1)
+            object.__setattr__(self, "probabilities", {str(k): float(v) for k, v in self.probabilities.items()})
         if len(self.text) > LONGEST_REPLY:
             object.__setattr__(self, "ending", "cut_off")
         object.__setattr__(self, "text", _encodable(self.text[:LONGEST_REPLY]))
@@ -154,6 +176,22 @@ class FunctionModel(Model):
             if not isinstance(answer, Reply):
                 raise ModelError(f"{self.name} must return text or a Reply, not {type(answer).__name__}.")
             yield position, answer
+
+
+def word_begun(token: str, words: Sequence[str]) -> str | None:
+    """The one of `words` that starts with this token, in any case, if only one does."""
+    begun = [word for word in words if word.lower().startswith(token.strip().lower())]
+    return begun[0] if len(begun) == 1 and token.strip() else None
+
+
+def word_probabilities(tokens: Iterable[tuple[str, float]], words: Sequence[str]) -> dict[str, float] | None:
+    """From the tokens that could come at one place, with their logits. None if they begin none of the words."""
+    begun = [(word, logit) for token, logit in tokens if (word := word_begun(token, words)) and math.isfinite(logit)]
+    if not begun:
+        return None
+    top = max(logit for _, logit in begun)
+    weights = {word: sum(math.exp(logit - top) for own, logit in begun if own == word) for word in words}
+    return {word: weight / sum(weights.values()) for word, weight in weights.items()}
 
 
 def has_no_answer(reply: Reply) -> bool:

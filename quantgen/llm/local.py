@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _MEMORY_SHARE = 0.25  # of the device, for attention keys and values
 _MOST_MEMORY_ON_CPU = 4 * 2**30
 _DEFAULT_CONTEXT = 32_768
+_LARGE, _EXACT_LOGITS = 250_000_000, 64  # parameters; tokens
 
 
 class LocalModel(Model):
@@ -67,20 +68,30 @@ class LocalModel(Model):
                 raise ModelError(f"{self.name} ran out of memory. Use a smaller model or batch_size.") from error
 
     def _load(self) -> tuple["Vocabulary", "BatchDecoder | PlainDecoder", int]:
-        network, vocabulary, context = load_chat_model(self.name, self._device)
+        network, vocabulary, context = load_chat_model(self.name, self._device, to_write=True)
         return vocabulary, decoder_for(network, self._batch_size), context
 
 
-def load_chat_model(name: str, device: str | None) -> tuple[Any, "Vocabulary", int]:
-    """A network in evaluation mode on its device, its vocabulary, and the length of its context."""
+def load_chat_model(name: str, device: str | None, *, to_write: bool = False) -> tuple[Any, "Vocabulary", int]:
+    """A network in evaluation mode on its device, its vocabulary, and the length of its context.
+
+    One that is only `to_write` replies, and is large, stays in bfloat16 on a CPU that has instructions for it.
+    """
     for module in ("torch", "transformers", "llguidance"):
         require(module, extra="llm")
+    import torch
+
     from quantgen.llm.sampling import Vocabulary
 
     place = usable_device(device)
     with loading(name, "name another with --llm or QUANTGEN_LLM"):
-        network, tokenizer = _read(name, _best_dtype(place))
+        as_published = to_write and place.type == "cpu" and _cpu_has_bfloat16()
+        network, tokenizer = _read(name, "auto" if as_published else _best_dtype(place))
+        if as_published and (network.dtype != torch.bfloat16 or network.num_parameters() < _LARGE):
+            network = network.float()
         network = network.to(place).eval()
+    if to_write and network.dtype == torch.bfloat16:
+        network.get_output_embeddings().register_forward_hook(_with_exact_top)
     if not tokenizer.chat_template:
         raise ModelError(f"{name} has no chat template. Name a model that is tuned to follow instructions.")
 
@@ -151,6 +162,20 @@ def _best_dtype(device: Any) -> Any:
 
     native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.bfloat16 if native else torch.float32
+
+
+def _cpu_has_bfloat16() -> bool:
+    import torch
+
+    can_tell = hasattr(torch.cpu, "get_capabilities")  # older releases cannot
+    return can_tell and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def _with_exact_top(head: Any, inputs: tuple[Any, ...], logits: Any) -> Any:
+    """bfloat16 has steps of an eighth among the likeliest logits, which would tie the probabilities of replies."""
+    top = logits.topk(min(_EXACT_LOGITS, logits.shape[-1])).indices
+    exact = (head.weight[top].float() @ inputs[0].float().unsqueeze(-1)).squeeze(-1)
+    return logits.float().scatter(-1, top, exact if head.bias is None else exact + head.bias[top])
 
 
 def _memory(device: Any) -> int:

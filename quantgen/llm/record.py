@@ -15,7 +15,7 @@ from quantgen.errors import DataError, QuantgenError
 from quantgen.llm.interface import MOST_UNUSABLE, Arrivals, Model, ModelError, Reply, Request, is_unusable
 
 KIND = "record of language model calls"
-VERSION = 1
+VERSION = 2
 _HEADER = json.dumps({"kind": KIND, "version": VERSION}).encode()
 _ANY_HEADER = re.compile(rb'{"kind": "%s", "version": (\d+)}' % KIND.encode())
 
@@ -48,8 +48,8 @@ class Record:
 
     def add(self, model: Model, request: Request, reply: Reply) -> None:
         """Keep a reply. It is on the disk when this returns."""
-        asked = asdict(request)
-        call = {"model": model.name, "follows_grammar": model.follows_grammar, "request": asked, "reply": asdict(reply)}
+        asked, answer = request.identity, {name: value for name, value in asdict(reply).items() if value is not None}
+        call = {"model": model.name, "follows_grammar": model.follows_grammar, "request": asked, "reply": answer}
         self._append(json.dumps(call).encode() + b"\n")
         self.replies[fingerprint(model.name, asked)] = reply
 

@@ -3,17 +3,18 @@
 import functools
 import json
 import re
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import llguidance.hf
 import numpy as np
 from llguidance import LLMatcher
 
 from quantgen.errors import InputError
-from quantgen.llm.interface import ModelError, Reply, Request
+from quantgen.llm.interface import ModelError, Reply, Request, word_begun, word_probabilities
 
 # Left free, a small model can spend its whole reply on the white space between two values.
 _JSON_LAYOUT: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+_WEIGHED_TOKENS = 50
 
 
 class Vocabulary:
@@ -84,6 +85,7 @@ class Draft:
         self.ending: str | None = None
         self._vocabulary = vocabulary
         self._temperature = request.temperature
+        self._words, self._probabilities = request.weigh, cast("dict[str, float] | None", None)
         self._matcher = vocabulary.matcher(request)
         # The prompt is part of the seed, or different prompts under one seed would lean to the same tokens.
         self._random = np.random.default_rng([request.seed, *prompt])
@@ -104,6 +106,7 @@ class Draft:
             if self._matcher.is_error():
                 self.ending = "cut_off"
                 return
+        plain = logits
         if self._temperature > 0:
             # The Gumbel trick. Unlike a search of cumulative sums, it is rarely swayed by a batch's rounding.
             waits = self._random.standard_exponential(len(logits), dtype=np.float32)
@@ -112,6 +115,8 @@ class Draft:
         if np.isnan(logits[best]):
             raise ModelError("The model's logits are NaN. Its weights are damaged, or overflow on this device.")
         token = best if allowed is None else int(allowed[best])
+        if self._words and word_begun(self._vocabulary.tokenizer.decode([token]), self._words):
+            self._weigh(plain, allowed)
         if self._remember:
             self.choices.append(Choice(len(self.tokens), token, None if flags is None else np.packbits(flags)))
         if token in self._vocabulary.stops:
@@ -124,7 +129,14 @@ class Draft:
         text = self._vocabulary.tokenizer.decode(
             self.tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False
         )
-        return Reply(text, self.ending or "cut_off", 0 if self.limit < 1 else len(self.prompt), len(self.tokens))
+        read = 0 if self.limit < 1 else len(self.prompt)
+        return Reply(text, self.ending or "cut_off", read, len(self.tokens), self._probabilities)
+
+    def _weigh(self, logits: np.ndarray, allowed: np.ndarray | None) -> None:
+        likeliest = np.argsort(-logits)[:_WEIGHED_TOKENS]
+        tokens = (likeliest if allowed is None else allowed[likeliest]).tolist()
+        texts = [self._vocabulary.tokenizer.decode([token]) for token in tokens]
+        self._probabilities = word_probabilities(zip(texts, logits[likeliest].tolist(), strict=True), self._words)
 
     def _write(self, tokens: list[int]) -> None:
         matcher = self._matcher

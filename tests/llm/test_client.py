@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from quantgen.errors import DataError, InputError, QuantgenError, QuantgenWarning
+from quantgen.errors import DataError, InputError, QuantgenError
 from quantgen.llm import BudgetError, Client, Endpoint, FunctionModel, LocalModel, ModelError, Reply, Request
 from quantgen.llm import client as names
 
@@ -91,7 +91,7 @@ def test_a_damaged_or_foreign_record_is_refused_and_left_alone(record):
     good = record.read_text()
     for text, message in [
         (good.replace('"reply"', '"rep', 1), "Line 2 of"),
-        (good.replace('"version": 1', '"version": 2'), "format version 2.*Upgrade"),
+        (good.replace('"version": 2', '"version": 3'), "format version 3.*Upgrade"),
         ("date,close", "is not a record"),
     ]:
         record.write_text(text)
@@ -206,14 +206,12 @@ class TestNames:
         with pytest.raises(ModelError, match="nothing to replay"):
             Client("replay", record=record)
 
-    def test_the_default_gives_way_with_a_warning_and_a_run_keeps_its_model(self, record, monkeypatch):
-        monkeypatch.setattr(names, "_obtainable", lambda name: name == names.SECOND_CHOICE)
-        with pytest.warns(QuantgenWarning, match="cannot be downloaded"):
-            assert Client().model.name == names.SECOND_CHOICE
-        monkeypatch.setattr(names, "_obtainable", lambda name: True)
+    def test_a_record_of_the_earlier_default_keeps_it(self, record, monkeypatch):
         assert Client().model.name == names.DEFAULT_MODEL
-        Client(FunctionModel(Shout(), name=names.SECOND_CHOICE), record=record).ask("a")
+        Client(FunctionModel(Shout(), name="Qwen/Qwen3-1.7B"), record=record).ask("a")
         assert Client(record=record).ask("a").text == "A"
+        monkeypatch.setenv("QUANTGEN_LLM", "owner/model")
+        assert [Client(name).model.name for name in (None, "local")] == ["owner/model", names.DEFAULT_MODEL]
 
     def test_a_replay_imports_no_model_library(self, record):
         Client(FunctionModel(Shout(), name="owner/model"), record=record).ask("a")

@@ -443,3 +443,30 @@ def test_a_servers_own_options_are_sent_and_are_part_of_the_record(server, tmp_p
     for wrong in ({"stream": True}, {"max_tokens": 0}, {"a": {1}}, "top_k=5"):
         with pytest.raises(InputError):
             server.client(options=wrong)
+
+
+def test_the_probabilities_of_words_are_read_where_the_reply_last_began_one(server):
+    def place(token, **rivals):
+        return {
+            "token": token,
+            "top_logprobs": [{"token": f" {word}", "logprob": value} for word, value in rivals.items()],
+        }
+
+    status, body = completion("no, I mean Yes.")
+    places = [place("no", no=0.0), place(" Yes", Yes=-1.0, yes=-1.0, n=-1.0, maybe=-0.1), place(".")]
+    body["choices"][0]["logprobs"] = {"content": places}
+    server.script.append((status, body))
+    reply = server.client().ask(Request("Well?", weigh=["yes", "no"]))
+    assert reply.probabilities == pytest.approx({"yes": 2 / 3, "no": 1 / 3})
+    assert server.calls[0].body["logprobs"] is True
+    assert server.client().ask("Plain").probabilities is None
+    assert "logprobs" not in server.calls[1].body
+
+
+@pytest.mark.parametrize("status", [400, 403])
+def test_a_server_that_refuses_to_tell_probabilities_is_asked_once(server, status):
+    server.usual = lambda call: error(status, "Not allowed.") if "logprobs" in call.body else completion("yes")
+    client = server.client()
+    replies = [client.ask(Request(text, weigh=["yes", "no"])) for text in "ab"]
+    assert [(reply.text, reply.probabilities) for reply in replies] == [("yes", None)] * 2
+    assert len(server.calls) == 3

@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import peft
@@ -218,3 +219,26 @@ def test_a_real_model_follows_a_grammar_and_a_schema(small_llm):
     *formulas, view = Client(small_llm).ask_all([*requests, Request("Buy or sell?", schema=SCHEMA)])
     assert all(re.fullmatch(r"alpha = (rank|zscore)\((close|volume)\)", reply.text) and reply.ok for reply in formulas)
     assert json.loads(view.text)["view"] in ("buy", "sell")
+
+
+@pytest.mark.parametrize("in_bfloat16", [False, True])
+def test_the_probabilities_of_words_are_the_networks_own(tmp_path, choices, monkeypatch, in_bfloat16):
+    network = save_network(tmp_path)
+    if in_bfloat16:
+        network.bfloat16().save_pretrained(tmp_path)
+        monkeypatch.setattr(local, "_cpu_has_bfloat16", lambda: True)
+        monkeypatch.setattr(local, "_LARGE", 0)
+    request = Request("Well?", grammar='start: "So: " ("up" | "down" | "flat")', weigh=["up", "down"], temperature=9)
+    reply = next(
+        each
+        for each in Client(LocalModel(tmp_path, device="cpu")).ask_all(
+            [replace(request, seed=seed) for seed in range(4)]
+        )
+        if each.text != "So: flat"
+    )
+    with torch.no_grad():
+        logits = network.float()(torch.tensor([choices[0][0]])).logits[0, -1]
+    expected = logits[byte_tokenizer().convert_tokens_to_ids(["u", "d"])].softmax(0).tolist()
+    assert list(reply.probabilities.values()) == pytest.approx(expected, abs=0.05 if in_bfloat16 else 1e-4)
+    largest = torch.tensor(choices[0][1]).topk(10).values
+    assert not torch.equal(largest, largest.bfloat16().float())
