@@ -73,7 +73,7 @@ def main(out: Path, llm: str, passages: int, reasons: int) -> None:
     strategies = {
         "analyst: buys less sells": (analyst, qg.Proportional()),
         "analyst: all buys": (lambda panel: (analyst(panel) > 0).astype(float), qg.Proportional()),
-        "analyst: top 5 by grade": (analyst, qg.TopK(5)),
+        "analyst: top 5": (analyst, qg.TopK(5)),
         "analyst: verified buys": (lambda panel: (filtered(panel) > 0).astype(float), qg.Proportional()),
         "equal weights": (lambda panel: among(panel["close"] * 0 + 1), qg.Proportional()),
         "momentum: top 5 by 12-month return": (lambda panel: among(panel["close"].pct_change(252)), qg.TopK(5)),

@@ -22,7 +22,19 @@ if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
 _WORDS: dict[int | None, str] = {**{stance: word for word, stance in STANCES.items()}, None: "abstain"}
-_COLUMNS = ["date", "symbol", "decision", "grade", "signal", *SCORES, "return", "reasoning", "missing", "fault"]
+_COLUMNS = [
+    "date",
+    "symbol",
+    "decision",
+    "grade",
+    "conviction",
+    "signal",
+    *SCORES,
+    "return",
+    "reasoning",
+    "missing",
+    "fault",
+]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -94,24 +106,28 @@ def _cell(value: object) -> str:
     return f"{round(value, 4):g}" if isinstance(value, float) else one_line(str(value))
 
 
-def bootstrap(dates: pd.Series, signals: pd.Series, returns: pd.Series, draws: int, seed: int) -> pd.DataFrame:
+def bootstrap(decisions: pd.DataFrame, draws: int, seed: int) -> pd.DataFrame:
     """See `Analysis.bootstrap`. Each date keeps its numbers of buys and sells, so a rising market earns no credit."""
     check_number("draws", draws, at_least=1, whole=True)
     check_number("seed", seed, at_least=0, whole=True)
-    table = pd.DataFrame({"date": dates, "side": np.sign(signals.fillna(0.0)), "return": returns}).dropna()
-    totals, rng = np.zeros((2, draws + 1)), np.random.default_rng(seed)
+    table = decisions[["date", "return"]].assign(signal=decisions["signal"].fillna(0.0))
+    table = table.assign(side=np.sign(table["signal"]).where(decisions["decision"] != "hold", 0.0)).dropna()
+    totals, ranked, rng = np.zeros((3, draws + 1)), 0, np.random.default_rng(seed)
     for _, day in table.groupby("date"):
-        sides = day["side"].to_numpy(np.int8)
-        dealt = np.vstack([sides, rng.permuted(np.tile(sides, (draws, 1)), axis=1)])
-        signed = dealt * day["return"].to_numpy()
-        totals += signed.sum(axis=1), (signed > 0).sum(axis=1)
-    means = totals / (np.count_nonzero(table["side"]) or np.nan)
+        places = np.arange(len(day), dtype=np.int32)
+        dealt = np.vstack([places, rng.permuted(np.tile(places, (draws, 1)), axis=1)])
+        signed = day["side"].to_numpy(np.int8)[dealt] * day["return"].to_numpy()
+        totals[:2] += signed.sum(axis=1), (signed > 0).sum(axis=1)
+        signals, returns = (day[["signal", "return"]].rank() - (len(day) + 1) / 2).to_numpy().T
+        if size := np.linalg.norm(signals) * np.linalg.norm(returns):
+            totals[2], ranked = totals[2] + signals[dealt] @ returns / size, ranked + 1
+    means = totals / np.array([[np.count_nonzero(table["side"]) or np.nan]] * 2 + [[ranked or np.nan]])
     observed, random = means[:, 0], means[:, 1:]
     as_good = (random >= observed[:, None] - 1e-12).sum(axis=1)
     low, high = percentile_interval(random)
     p_values = np.where(np.isnan(observed), np.nan, (as_good + 1) / (draws + 1))
     columns = {"observed": observed, "random": random.mean(axis=1), "low": low, "high": high, "p_value": p_values}
-    return pd.DataFrame(columns, ["signed_return", "hit_rate"])
+    return pd.DataFrame(columns, ["signed_return", "hit_rate", "rank_ic"])
 
 
 def vote_weights(
@@ -141,9 +157,10 @@ class Analysis(Result):
     """An analyst's decisions.
 
     Attributes:
-        decisions: by `date` and `symbol`, the `decision` (buy, hold, sell or abstain), a buy's `grade`, the `signal`,
-            the verifier's scores, the stock's `return` from this fill to the next decision's, the `reasoning`, the
-            kinds of evidence that were `missing`, and the `fault` behind an abstention.
+        decisions: by `date` and `symbol`, the `decision` (buy, hold, sell or abstain), its `conviction` (the
+            probability of buy less that of sell) or else a buy's `grade`, the `signal`, the verifier's scores, the
+            stock's `return` from this fill to the next decision's, the `reasoning`, the kinds of evidence that were
+            `missing`, and the `fault` behind an abstention.
         scores: the signal, dates x symbols.
     """
 
@@ -167,18 +184,23 @@ class Analysis(Result):
         """Put together what is known of each decision."""
         rows = [
             (
-                *(each.date, each.symbol, _WORDS[each.answer.stance], each.grade, signal),
+                *(each.date, each.symbol, _WORDS[each.answer.stance], each.grade, each.conviction, signal),
                 *(getattr(verdict, score, math.nan) for score in SCORES),
                 *(later, each.answer.reasoning, ", ".join(each.missing), each.answer.fault),
             )
             for each, verdict, signal, later in zip(opinions, verdicts, signals, returns, strict=True)
         ]
-        decisions = pd.DataFrame(rows, columns=_COLUMNS).astype(dict.fromkeys(_COLUMNS[3:10], float))
+        decisions = pd.DataFrame(rows, columns=_COLUMNS).astype(dict.fromkeys(_COLUMNS[3:11], float))
         lacking = pd.Series([kind for each in opinions for kind in each.missing]).value_counts()
         notes += tuple(
             f"No evidence on {kind} for {count:,} of {len(rows):,} decisions." for kind, count in lacking.items()
         )
-        if ungraded := sum(each.answer.stance == 1 and math.isnan(each.grade) for each in opinions):
+        bare = [each for each in opinions if each.answer.stance is not None and math.isnan(each.conviction)]
+        if bare and decisions["conviction"].notna().any():
+            notes += (
+                f"{len(bare):,} decisions are on dates without probabilities, so their scores are on another scale.",
+            )
+        if ungraded := sum(each.answer.stance == 1 and math.isnan(each.grade) for each in bare):
             notes += (f"The model gave no usable grade for {ungraded:,} of the buys, which count as graded 0.",)
         if unscored := sum(verdict is not None and math.isnan(verdict.score) for verdict in verdicts):
             notes += (f"The judge gave no usable reply on {unscored:,} decisions, which count as unsupported.",)
@@ -199,6 +221,7 @@ class Analysis(Result):
         evidence = pd.DataFrame(list(each.items), numbers, ["kind", "published", "text"])
         notes = [f"No evidence on: {', '.join(each.missing)}."] if each.missing else []
         notes += [f"It abstained: {each.answer.fault}."] if each.answer.fault else []
+        notes += [] if math.isnan(each.conviction) else [f"Its probability of buy less sell is {each.conviction:z.3f}."]
         notes += [] if math.isnan(each.grade) else [f"The case for buying was graded {each.grade:g} of 10."]
         return Explanation(
             *(symbol, each.date, _WORDS[each.answer.stance], each.answer.reasoning),
@@ -209,24 +232,25 @@ class Analysis(Result):
         )
 
     def bootstrap(self, *, draws: int = 10_000, seed: int = 0) -> pd.DataFrame:
-        """The buys' and sells' mean signed return and hit rate, against signals dealt at random within each date.
+        """The buys' and sells' mean signed return and hit rate, and the signal's RankIC, against random signals.
 
         Returns:
-            For `signed_return` and `hit_rate`: the `observed` figure, the `random` mean, the `low` and `high` ends of
-            95% of the draws, and the one-sided `p_value`.
+            For `signed_return`, `hit_rate` and `rank_ic`: the `observed` figure; the mean of signals that are dealt at
+            `random` within each date, and the `low` and `high` ends of 95% of them; and the one-sided `p_value`.
         """
-        return bootstrap(self.decisions["date"], self.decisions["signal"], self.decisions["return"], draws, seed)
+        return bootstrap(self.decisions, draws, seed)
 
     @property
     def verdict(self) -> str:
-        """In words: whether its buys and sells did better than random ones."""
-        test = self.bootstrap().loc["signed_return"]
-        if pd.isna(test["p_value"]):
-            return "It made no buy or sell that can be tested."
-        return (
+        """In words: whether its buys and sells, and its order of the stocks, did better than random ones."""
+        test, order = (row for _, row in self.bootstrap().loc[["signed_return", "rank_ic"]].iterrows())
+        picks = (
             f"Its picks {'beat' if test['p_value'] <= 0.05 else 'did not beat'} random ones: {test['observed']:z.2%} a "
             f"decision against {test['random']:z.2%}, with a p-value of {test['p_value']:.3f}."
         )
+        ranking = f" Its order of the stocks has a RankIC of {order['observed']:z.3f} (p = {order['p_value']:.3f})."
+        picks = "It made no buy or sell that can be tested." if pd.isna(test["p_value"]) else picks
+        return picks + ranking * bool(pd.notna(order["p_value"]))
 
     def summary(self) -> pd.Series:
         """Counts of decisions, the verifier's mean scores, and the test against random signals."""

@@ -35,9 +35,10 @@ _STAND_IN = "Word lists stand in for the language model."
 class Analyst(BuiltinSignal):
     """A language model that reads the evidence on each stock, and says buy, hold or sell with reasons that cite it.
 
-    Called with a panel it gives scores: 1 + grade / 10 for a buy, 0 to hold, -1 to sell and NaN for an abstention,
-    each standing until the next decision. `run` gives the reasons too. No request is made twice. A tuned model's
-    scores start on the last date that it learned from, and `run` has the earlier ones.
+    Called with a panel it gives scores, each standing until the next decision: the model's probability of saying buy
+    less that of saying sell, and NaN for an abstention. A model that tells no probabilities scores 1 + grade / 10 for
+    a buy, 0 to hold and -1 to sell. `run` gives the reasons too. No request is made twice. A tuned model's scores
+    start on the last date that it learned from, and `run` has the earlier ones.
 
     Args:
         llm: whatever `qg.llm.Client` takes, or a client. "keywords" is a stand-in that needs no model.
@@ -205,7 +206,7 @@ class Analyst(BuiltinSignal):
     def _signal(self, opinion: Opinion, verdict: Verdict | None) -> float:
         if (stance := opinion.answer.stance) is None:
             return math.nan
-        value = stance + np.nan_to_num(opinion.grade) / 10
+        value = stance + np.nan_to_num(opinion.grade) / 10 if math.isnan(opinion.conviction) else opinion.conviction
         if verdict is None or self._use is None:
             return value
         if self._use == "weight":

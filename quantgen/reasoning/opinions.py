@@ -1,7 +1,8 @@
-"""The analyst's chain of calls: summaries of each kind of evidence, a decision, and a grade for each buy."""
+"""The analyst's chain of calls: summaries of each kind of evidence, a decision, and if need be a grade for a buy."""
 
 import itertools
 import math
+import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
@@ -29,6 +30,7 @@ class Opinion:
     earlier: tuple[Item, ...] = ()
     summaries: dict[str, str] = field(default_factory=dict)
     answer: Answer = Answer(None, fault="no evidence")  # noqa: RUF009, as it is a tuple
+    conviction: float = math.nan
     grade: float = math.nan
 
     @property
@@ -65,13 +67,23 @@ def opinions(briefs: Sequence[Opinion], ask: Ask, model: Model, length: int, pas
         ]
         for each, reply in zip(informed, ask(asked), strict=True):
             each.answer = prompts.read_answer(reply, len(each.items))
+            each.conviction = prompts.read_conviction(reply, each.answer.stance)
+        _fill_convictions(informed)
 
-        buys = [each for each in day if each.answer.stance == 1]
+        buys = [each for each in day if each.answer.stance == 1 and math.isnan(each.conviction)]
         asked = [prompts.grade_request(model, each.name, each.answer.reasoning) for each in buys]
         for each, reply in zip(buys, ask(asked), strict=True):
             each.grade = prompts.read_grade(reply)
         found += day
     return found
+
+
+def _fill_convictions(day: list[Opinion]) -> None:
+    """Where only some decisions have one, the others get what is usual for their word, so that all share a scale."""
+    known = [(each.answer.stance, each.conviction) for each in day if not math.isnan(each.conviction)]
+    for each in day:
+        if known and (stance := each.answer.stance) is not None and math.isnan(each.conviction):
+            each.conviction = statistics.median([value for own, value in known if own == stance] or [stance / 2])
 
 
 def _summarise(

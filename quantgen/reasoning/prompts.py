@@ -5,6 +5,7 @@ Documents and earlier replies enter a prompt as quoted single lines, and a reply
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import NamedTuple
 
@@ -127,7 +128,8 @@ def decision_request(
         f'start: reason{{1,{length}}} "Decision: " ("buy" | "hold" | "sell")\n'
         f'reason: "[" ({numbers}) "] " SENTENCE "\\n"\n{_SENTENCE}'
     )
-    return request(model, instruction, "\n".join(lines), grammar, length * _SENTENCE_TOKENS + 20)
+    asked = request(model, instruction, "\n".join(lines), grammar, length * _SENTENCE_TOKENS + 20)
+    return replace(asked, weigh=tuple(STANCES))
 
 
 def grade_request(model: Model, name: str, reasoning: str) -> Request:
@@ -167,6 +169,14 @@ def read_answer(reply: Reply, sources: int) -> Answer:
     if fault := next((fault for fault, found in faults.items() if found), ""):
         return Answer(None, fault=fault)
     return Answer(STANCES[decisions[0]], reasoning, tuple(cited))
+
+
+def read_conviction(reply: Reply, stance: int | None) -> float:
+    """The probability of buy less that of sell. NaN without them, or if they are of some word after the decision."""
+    shares = reply.probabilities or {}
+    if stance is None or not shares.keys() >= STANCES.keys() or STANCES[max(STANCES, key=shares.__getitem__)] != stance:
+        return float("nan")
+    return shares["buy"] - shares["sell"]
 
 
 def read_grade(reply: Reply) -> float:

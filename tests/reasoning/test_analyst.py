@@ -233,12 +233,53 @@ def test_random_signals_give_uniform_p_values_and_foresight_small_ones():
     rng, dates = np.random.default_rng(0), pd.Series(np.repeat(range(4), 20))
     # Most signals are buys and the market rises, which must earn no credit.
     draws = [(pd.Series(rng.choice([1, 1, 1, 0, -1], 80)), pd.Series(rng.normal(0.05, 0.05, 80))) for _ in range(150)]
-    p_values = [bootstrap(dates, *draw, 199, seed).loc["signed_return", "p_value"] for seed, draw in enumerate(draws)]
-    assert stats.kstest(p_values, "uniform").pvalue > 0.05
+
+    def tested(signals, returns, seed=0):
+        words = np.select([signals > 0, signals < 0], ["buy", "sell"], "hold")
+        return bootstrap(
+            pd.DataFrame({"date": dates, "decision": words, "signal": signals, "return": returns}), 199, seed
+        )
+
+    p_values = pd.DataFrame([tested(*draw, seed)["p_value"] for seed, draw in enumerate(draws)])
+    assert all(stats.kstest(p_values[name], "uniform").pvalue > 0.05 for name in ("signed_return", "rank_ic"))
     returns = draws[0][1] - 0.05
-    seer = bootstrap(dates, np.sign(returns), returns, 199, 0)
-    assert seer["observed"].tolist() == pytest.approx([returns.abs().mean(), 1])
-    assert seer["p_value"].tolist() == [0.005, 0.005]
+    seer = tested(returns, returns)
+    assert seer["observed"].tolist() == pytest.approx([returns.abs().mean(), 1, 1])
+    assert seer["p_value"].tolist() == [0.005, 0.005, 0.005]
+    assert tested(returns + 1, returns)["p_value"].tolist() == [1, 1, 0.005]
+
+
+def test_a_model_that_always_says_buy_is_ranked_by_its_probabilities(evidence, panel, tmp_path):
+    def decide(request):
+        buy = 0.5 + len(request.text) % 401 / 1000
+        return Reply("[1] It rose.\nDecision: buy", probabilities={"buy": buy, "hold": 0.05, "sell": 0.95 - buy})
+
+    script, record = Script(decide), tmp_path / "calls.jsonl"
+    table = analyst(evidence, script, record=record, start="2015-06").run(panel).decisions
+    told = [decide(each).probabilities for each in script.asked if "stock analyst" in each.text]
+    assert table["signal"].tolist() == pytest.approx([each["buy"] - each["sell"] for each in told])
+    assert table["signal"].nunique() > len(table) / 2
+    assert not any("Grade" in each.text for each in script.asked)
+    pd.testing.assert_frame_equal(
+        analyst(evidence, "replay", record=record, start="2015-06").run(panel).decisions, table
+    )
+
+
+def test_a_decision_without_probabilities_does_not_outrank_those_with_them(evidence, panel):
+    shares = iter([None, *(np.arange(1, 99) / 200 + 0.5)])
+
+    def decide(request):
+        buy = next(shares)
+        return Reply("[1] It rose.\nDecision: buy", probabilities=buy and {"buy": buy, "hold": 0, "sell": 1 - buy})
+
+    signals = analyst(evidence, Script(decide), start="2015-06", end="2015-06").run(panel).decisions["signal"]
+    assert signals.iloc[0] == pytest.approx(signals.iloc[1:].median())
+
+
+def test_probabilities_of_some_other_word_than_the_decision_are_not_used(evidence, panel):
+    reply = Reply("Decision: buy\n[1] It is a sell-off.", probabilities={"buy": 0.1, "hold": 0.0, "sell": 0.9})
+    table = analyst(evidence, Script(lambda request: reply), **ONE).run(panel).decisions
+    assert table["conviction"].isna().all() and table["signal"].ge(1).all()
 
 
 def test_vote_weights_sum_to_one_and_a_tenth_is_replaced_daily():
