@@ -1,8 +1,8 @@
-"""Scoring mined candidates against the same formulas and measures in pandas, and memory over 5,000 candidates.
+"""Mining's time for each candidate, against pandas and gplearn, and its memory over 50,000 candidates.
 
-Scoring is timed on the search's own checker: parsing, the formula, the five measures and every check of the values,
-which pandas is spared. The second row is a whole `qg.mining.mine` whose model is a script, with its record of calls,
-its study, its files, the pool and the combiner. The search has 500 symbols x 2,520 simulated days.
+The search has 500 symbols x 2,520 simulated days, with a planted predictor. The whole `qg.mining.mine` is timed, with
+its base of three formulas, its study, its files, its pool and its signal. pandas scores a fixed set of formulas on the
+paper's five measures, and our checker does the same in full. gplearn evolves arithmetic on the bars' ratios.
 """
 
 from benchmarks.harness import Row  # isort: skip
@@ -13,7 +13,9 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,10 +24,12 @@ import psutil
 import quantgen as qg
 from quantgen.mining.agents import AGENTS
 from quantgen.mining.candidates import FRESH, Brief, Candidate
-from quantgen.mining.checks import Checker
+from quantgen.mining.checks import Checker, measured
 from quantgen.mining.fitness import Scorer
 
-DAYS, SYMBOLS = 2_520, 500
+DAYS, SYMBOLS, TRIALS = 2_520, 500, 50_000
+POPULATION, GENERATIONS = 100, 3
+BASE = ["returns", "ts_mean(returns, 20)", "ts_std(returns, 20)"]
 MEASURES = ["ic", "rank_ic", "icir", "rank_icir", "mi"]
 WINDOWS = (3, 5, 10, 20, 40, 60)
 # Each formula, and the same in pandas, where p is the panel and n the window.
@@ -48,25 +52,27 @@ FORMULAS: dict[str, Callable[[qg.Panel, int], pd.DataFrame]] = {
 
 
 def run() -> Iterator[Row]:
-    panel = qg.datasets.simulate(symbols=SYMBOLS, days=DAYS + 60)
+    panel = qg.datasets.simulate(symbols=SYMBOLS, days=DAYS + 60, signal=0.05)
     cases = [(text, window) for window in WINDOWS for text in FORMULAS]
     searched = panel.until(panel.dates[DAYS - 1])
     with tempfile.TemporaryDirectory() as folder:
-        with_quantgen(panel, cases[:: len(WINDOWS) - 1], Path(folder) / "warm")
-        ours, whole_run = timed(with_quantgen, panel, cases, Path(folder) / "timed")
-        scoring = min(timed(score, searched, cases)[1] for _ in range(3))
+        ours = with_quantgen(panel, cases, Path(folder) / "paper")
+        scoring = min(timed(score, searched, cases)[1] for _ in range(3)) / len(cases)
         theirs, pandas = timed(with_pandas, searched, cases)
         # One that proves too like an earlier one has been measured all the same, and its figures withheld.
         kept = ours["rejection"].ne("correlated").to_numpy()
         assert kept.mean() > 0.9
         np.testing.assert_allclose(ours.loc[kept, MEASURES], theirs[kept], atol=1e-4)
-        yield Row(f"score {len(cases)} mined candidates, {SYMBOLS} symbols", scoring, "pandas", pandas)
-        yield Row("a whole `mine` of them, less the model", whole_run, "pandas, scoring alone", pandas)
-        early, late = megabytes_while_mining(panel, Path(folder) / "long", 500, 5_000)
-        yield Row("memory after 5,000 mined candidates", late, "itself, after 500", early, "MB")
+        mine(panel, Path(folder) / "warm", llm="genetic", base=BASE, trials=800)
+        (early, late), whole = timed(megabytes_while_mining, panel, Path(folder) / "long", TRIALS // 10, TRIALS)
+        work = f"a candidate, in a whole `mine` of {TRIALS:,}"
+        yield Row(work, whole / TRIALS, "pandas, scoring alone", pandas / len(cases))
+        yield Row(work, whole / TRIALS, "gplearn", timed(with_gplearn, searched)[1] / (POPULATION * GENERATIONS))
+        yield Row("a candidate, scored in full", scoring, "pandas", pandas / len(cases))
+        yield Row(f"memory after {TRIALS:,} candidates", late, f"itself, after {TRIALS // 10:,}", early, "MB")
 
 
-def timed(function: Callable[..., pd.DataFrame | None], *arguments: object) -> tuple[pd.DataFrame | None, float]:
+def timed(function: Callable[..., Any], *arguments: object) -> tuple[Any, float]:
     start = time.process_time()
     return function(*arguments), time.process_time() - start
 
@@ -74,12 +80,24 @@ def timed(function: Callable[..., pd.DataFrame | None], *arguments: object) -> t
 def score(panel: qg.Panel, cases: list[tuple[str, int]]) -> None:
     programs = [text.format(n=window) for text, window in cases]
     candidates = [Candidate(Brief(row, 1, FRESH, AGENTS[0]), program=text) for row, text in enumerate(programs)]
-    assert len(Checker(Scorer(panel, 1, None), {}).check(candidates)) > 0.9 * len(cases)
+    scorer = Scorer(panel, 1, None)
+    assert len(Checker(scorer, {}).check(candidates, partial(map, partial(measured, scorer)))) > 0.9 * len(cases)
 
 
 def mine(panel: qg.Panel, out: Path, **options: object) -> "qg.mining.MiningResult":
     split = {"validation": panel.dates[DAYS], "holdout": panel.dates[-10]}
-    return qg.mining.mine(panel, out=out, plateaus=0, pool_size=1, progress=False, **split, **options)
+    return qg.mining.mine(panel, out=out, plateaus=0, progress=False, **split, **options)
+
+
+def with_gplearn(panel: qg.Panel) -> None:
+    """With its defaults: four operators, none of them along time, and Pearson's correlation over all cells at once."""
+    from gplearn.genetic import SymbolicTransformer
+
+    texts = ["returns", "signal", "open / close", "high / close", "low / close", "pct_change(volume)"]
+    table = np.column_stack([qg.Formula(text)(panel).to_numpy()[1:-2].ravel() for text in texts])
+    labels = (panel["open"].shift(-2) / panel["open"].shift(-1) - 1).to_numpy()[1:-2].ravel()
+    sizes = {"population_size": POPULATION, "generations": GENERATIONS, "hall_of_fame": 2, "n_components": 1}
+    SymbolicTransformer(**sizes, random_state=0).fit(table, labels)
 
 
 def with_quantgen(panel: qg.Panel, cases: list[tuple[str, int]], out: Path) -> pd.DataFrame:
@@ -88,7 +106,7 @@ def with_quantgen(panel: qg.Panel, cases: list[tuple[str, int]], out: Path) -> p
     def script(request: qg.llm.Request) -> str:
         return next(programs) if "You write alphas" in request.text else "yes"
 
-    return mine(panel, out, llm=script, trials=len(cases)).trials
+    return mine(panel, out, llm=script, fitness="paper", pool_size=1, trials=len(cases)).trials
 
 
 def with_pandas(panel: qg.Panel, cases: list[tuple[str, int]]) -> pd.DataFrame:
@@ -107,18 +125,18 @@ def with_pandas(panel: qg.Panel, cases: list[tuple[str, int]]) -> pd.DataFrame:
 
 
 def megabytes_while_mining(panel: qg.Panel, out: Path, *counts: int) -> list[float]:
-    """The median resident memory while the generation that passes each count is being scored."""
+    """The median resident memory between the two writings of trials.csv that each count lies between."""
     samples: dict[int, list[int]] = {}
     finished = threading.Event()
 
     def watch() -> None:
-        while not finished.wait(0.1):
+        while not finished.wait(0.5):
             done = json.loads(path.read_text())["candidates"] if (path := out / "run.json").exists() else 0
             samples.setdefault(done, []).append(psutil.Process().memory_info().rss)
 
     threading.Thread(target=watch, daemon=True).start()
     try:
-        mine(panel, out, llm="genetic", trials=max(counts))
+        mine(panel, out, llm="genetic", base=BASE, trials=max(counts))
     finally:
         finished.set()
     spans = list(itertools.pairwise([*samples, np.inf]))

@@ -21,7 +21,7 @@ _GLOSSARY = {
         return_margin = Its 95% margin""",
     _SHARE: """gross_exposure; net_exposure; long_exposure; short_exposure; win_rate; peak_margin; hit_rate; coverage;
         turnover; long; short; net; gross; maker_share; fill_rate; random_hit_rate; stack_gain = Stack's gain; weight;
-        profit_captured""",
+        profit_captured; retained""",
     _WHOLE: """final_equity = Final equity (¤); costs_paid = Costs paid (¤); interest_earned = Interest earned (¤);
         fill_count = Fills; blocked_orders; frozen_positions; profit = Profit (¤); round_trips; still_open;
         capital = Capital (¤); deposited = Deposited (¤); dividends_received = Dividends received (¤); liquidations;
@@ -46,6 +46,8 @@ _GLOSSARY = {
         signed_return_p_value = Signed return's p-value; hit_rate_p_value = Hit rate's p-value""",
     _IC: """ic = IC; rank_ic = RankIC; ts_ic = IC over time; validation_rank_ic = Validation RankIC;
         deflated_rank_ic = Deflated RankIC; ic_live = Live RankIC; ic_backtest = Backtest's RankIC;
+        gain; validation_gain; search_gain = Gain in the search; later_gain = Gain since;
+        validation_lift = RankIC added on validation dates; lift_margin = Its 95% margin;
         best_rank_ic = Best RankIC; ic_low = Its range, from; ic_high = Its range, to""",
     "z,.7g": """shares; price; entry_price; exit_price; held_shares; order_shares; filled_shares; quantity;
         ordered = Shares ordered; filled = Shares filled; volume = Volume (units); max_position = Max position (units);
@@ -58,6 +60,7 @@ _TERMS = {
 }
 # Names that mean something else beside another.
 _BESIDE = {
+    ("turnover", "validation_gain"): ("Change of ranks", _RATIO),
     ("turnover", "rank_ic"): ("Turnover a bar", _SHARE),
     **{("turnover", other): ("Turnover a year", _SHARE) for other in ("sharpe", "information_ratio")},
     ("max_drawdown", "profit"): ("Max drawdown (¤)", _MONEY),
@@ -66,7 +69,7 @@ _BESIDE = {
     ("backtest", "gap"): ("Backtest's profit (¤)", _MONEY),
     ("live", "gap"): ("Live profit (¤)", _MONEY),
     ("margin", "stack_gain"): ("Its 95% margin", _SHARE),
-    ("margin", "rank_ic"): ("Its 95% margin", _IC),
+    **{("margin", other): ("Its 95% margin", _IC) for other in ("rank_ic", "later_gain")},
     ("value", "low"): ("Value", _PLAIN),
 }
 

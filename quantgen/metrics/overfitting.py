@@ -80,7 +80,7 @@ def deflated_sharpe(
         periods_per_year=periods_per_year,
         skewness=skewness,
         kurtosis=kurtosis,
-        threshold=_luckiest(trials, variance),
+        threshold=luckiest(trials, variance),
     )
 
 
@@ -136,7 +136,7 @@ def deflate(tracks: Sequence[Track | None]) -> tuple[np.ndarray, float]:
     """Each trial's deflated Sharpe ratio, and the PBO of them all. None, or a constant, only adds to their number."""
     usable = {row: track for row, track in enumerate(tracks) if track and math.isfinite(track.ratio)}
     ratios = [track.ratio for track in usable.values()]
-    threshold = _luckiest(len(tracks), float(np.var(ratios, ddof=1))) if len(ratios) > 1 else 0.0
+    threshold = luckiest(len(tracks), float(np.var(ratios, ddof=1))) if len(ratios) > 1 else 0.0
     confidence = np.full(len(tracks), np.nan)
     for row, (periods, _, ratio, skewness, kurtosis, _) in usable.items():
         confidence[row] = _confidence(ratio, threshold, periods, skewness, kurtosis)
@@ -152,7 +152,7 @@ def deflate_either_sign(tracks: Sequence[Track | None]) -> tuple[np.ndarray, np.
     usable = {row: track for row, track in enumerate(tracks) if track and math.isfinite(track.ratio) and track.ratio}
     means, confidence = np.full((2, len(tracks)), np.nan)
     if usable:
-        luck = _luckiest(2 * len(tracks), 1.0)
+        luck = luckiest(2 * len(tracks), 1.0)
         threshold = luck * math.sqrt(np.mean([track.ratio**2 for track in usable.values()]))
         for row, (periods, mean, ratio, skewness, kurtosis, _) in usable.items():
             means[row] = abs(mean) - luck * mean / ratio / math.sqrt(periods)
@@ -192,7 +192,7 @@ def _confidence(ratio: float, threshold: float, periods: float, skewness: float,
     return _NORMAL.cdf((ratio - threshold) * math.sqrt((periods - 1) / variance))
 
 
-def _luckiest(trials: int, variance: float) -> float:
+def luckiest(trials: int, variance: float) -> float:
     """The expected highest of so many independent normal draws around zero."""
     if trials == 1:
         return 0.0

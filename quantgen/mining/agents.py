@@ -1,6 +1,6 @@
-"""The 21 agents that share out the search, and the five ways in which their themes are reworded."""
+"""The agents that share out the search, and the five ways in which their themes are reworded."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 
@@ -83,9 +83,28 @@ AGENTS = tuple(
     Agent(name, level, theme, ("ts_mean", "rank", *operators.split()), tuple(fields.split()))
     for name, level, theme, operators, fields in _TABLE
 )
-_NEEDS = {3: "volume", "range": "high", "bar_shape": "high"}
+# For what Alpha158 and the paper's themes leave out. Only a search for gain has them.
+BEYOND_BARS = tuple(
+    Agent(name, level, theme, ("ts_mean", "rank", *operators.split()), tuple(fields.split()))
+    for name, level, theme, operators, fields in [
+        ("sessions", 4, "How a stock's moves overnight differ from those while it trades.",
+         "ts_sum ts_std ts_corr abs decay_linear demean", "overnight intraday"),
+        ("attention", 3, "How much of a company changes hands, given its size.",
+         "ts_std ts_zscore ts_corr residual pct_change", "turnover size returns"),
+        ("peers", 7, "How a stock differs from the others of its sector.",
+         "neutralize ts_sum ts_zscore pct_change ts_std", "close volume returns"),
+    ]
+)  # fmt: skip
+_NEEDS = {
+    3: "volume",
+    "range": "high",
+    "bar_shape": "high",
+    "sessions": "overnight",
+    "attention": "turnover",
+    "peers": "sector",
+}
 
 
-def agents_for(fields: Collection[str]) -> list[Agent]:
-    """The agents whose theme these fields can express."""
-    return [agent for agent in AGENTS if _NEEDS.get(agent.name, _NEEDS.get(agent.level, "close")) in fields]
+def agents_for(fields: Collection[str], agents: Iterable[Agent] = AGENTS) -> list[Agent]:
+    """Those whose theme these fields can express."""
+    return [agent for agent in agents if _NEEDS.get(agent.name, _NEEDS.get(agent.level, "close")) in fields]

@@ -4,19 +4,22 @@ import ast
 import json
 import re
 import textwrap
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import pandas as pd
 
 from quantgen.alpha import Formula
-from quantgen.data.markets import to_timestamp
+from quantgen.alpha.formula.chosen import CHOSEN
 from quantgen.data.panel import describe_time
 from quantgen.mining.agents import LEVELS, Agent
 from quantgen.mining.fitness import Fitness
 
 FRESH, MUTATION, CROSSOVER, BOTH = "fresh", "mutation", "crossover", "both"
-REJECTED, SCORED, QUALIFIED, ELITE = "rejected", "scored", "qualified", "elite"
+IDEA, REVISION, TUNING, COMBINATION = "idea", "revision", "tuning", "combination"
+RANDOM, GENETIC = "random", "genetic"
+REJECTED, OUTRUN, SCORED, QUALIFIED, ELITE = "rejected", "outrun", "scored", "qualified", "elite"
 LONGEST_REPLY = 20_000
 _LONGEST_RATIONALE, _LONGEST_TITLE = 400, 40
 _LABEL = re.compile(r"[ \t*#>-]*(idea|rationale|name|formula|program)[ *]*:[ *]*(.*)", re.IGNORECASE)
@@ -24,11 +27,13 @@ _LABEL = re.compile(r"[ \t*#>-]*(idea|rationale|name|formula|program)[ *]*:[ *]*
 _CODE = re.compile(r"\s*(\w+\s*=(?!=)|[-(]*[\w.]+\(|(import|from|def|class|for|while|if|with|try|return)\b)")
 _SYNONYMS = {"idea": "rationale", "formula": "program"}
 HEADING = "# Mined alpha "
-_CHOSEN = "Chosen on data up to "
 
 
 class Brief(NamedTuple):
-    """The order for one candidate. `number` counts from 1, and a child keeps the agent of its first parent."""
+    """The order for one candidate. `number` counts from 1, and a child keeps the agent of its first parent.
+
+    `guidance` is how the paper's search rewords the theme, and else the field or formula to build on.
+    """
 
     number: int
     generation: int
@@ -45,7 +50,22 @@ class Rejection(NamedTuple):
     message: str
 
 
-@dataclass(eq=False)
+class Gain(NamedTuple):
+    """What `sign` times a program adds to the base and the pool.
+
+    Attributes:
+        gain: the correlation of the label with the part of its ranks that those leave unexplained.
+        turnover: one less the correlation of its ranks from one horizon to the next.
+        fitness: the gain, discounted for that turnover, less two standard errors across periods.
+    """
+
+    gain: float
+    turnover: float
+    fitness: float
+    sign: int
+
+
+@dataclass(eq=False, slots=True)
 class Candidate:
     """One trial. `program` is as it was written, and once it parses, as the parser would write it."""
 
@@ -57,6 +77,7 @@ class Candidate:
     repairs: int = 0
     rejection: Rejection | None = None
     fitness: Fitness | None = None
+    gain: Gain | None = None
     tier: str = REJECTED
     trial: int = 0
 
@@ -73,15 +94,17 @@ class Candidate:
 
     @property
     def strength(self) -> float:
-        """What orders candidates that passed the checks: their RankICIR."""
-        return self.measured.rank_icir
+        """What orders candidates that passed the checks: the fitness of their gain, or else their RankICIR."""
+        return self.gain.fitness if self.gain else self.measured.rank_icir
 
 
 class Feedback(NamedTuple):
-    """Earlier candidates for a model to learn from."""
+    """What a model learns from: earlier candidates, and formulas that the base covers or errs on, by so much."""
 
     effective: tuple[Candidate, ...] = ()
     failures: tuple[Candidate, ...] = ()
+    covered: tuple[str, ...] = ()
+    errors: tuple[tuple[str, float], ...] = ()
 
 
 class Parts(NamedTuple):
@@ -191,23 +214,12 @@ class Alpha(Formula):
             ),
             f"Theme: {brief.agent.name} ({LEVELS[brief.agent.level - 1]}).",
             f"Generation {brief.generation}: {brief.operation}{parents and ' of '}{parents}.",
-            f"{_CHOSEN}{describe_time(trained_until)}.",
+            f"{CHOSEN}{describe_time(trained_until)}.",
         ]
         super().__init__("\n".join([f"{HEADING}{self.name}", *(f"# {line}" for line in remarks), self.program]))
 
     def __repr__(self) -> str:
         return str(self)
-
-
-class Exported(Formula):
-    """A formula from a file, with the `trained_until` that an `Alpha` leaves in its text, if it has one."""
-
-    __slots__ = ("trained_until",)
-
-    def __init__(self, text: str) -> None:
-        super().__init__(text)
-        dates = re.findall(rf"^# {_CHOSEN}(.+)\.$", text, re.MULTILINE)  # the last, as a rationale may say anything
-        self.trained_until = to_timestamp(dates[-1], f"The date after {_CHOSEN!r}") if dates else None
 
 
 def signed_program(candidate: Candidate) -> str:
@@ -219,7 +231,13 @@ def signed_program(candidate: Candidate) -> str:
 
 def ancestors(candidate: Candidate) -> list[Candidate]:
     """Its parents, their parents, and so on, once each."""
-    found = list(candidate.brief.parents)
+    found, seen = [candidate], {candidate}
     for ancestor in found:  # grows as it is read
-        found += [parent for parent in ancestor.brief.parents if parent not in found]
-    return found
+        found += [parent for parent in dict.fromkeys(ancestor.brief.parents) if parent not in seen]
+        seen.update(ancestor.brief.parents)
+    return found[1:]
+
+
+def strongest_first(candidates: Iterable[Candidate]) -> list[Candidate]:
+    """By `strength`, and the older first on a tie."""
+    return sorted(candidates, key=lambda each: (-each.strength, each.brief.number))

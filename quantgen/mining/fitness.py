@@ -13,9 +13,11 @@ from quantgen.alpha.kernels import ic as information
 from quantgen.alpha.kernels.cross_section import doubled_ranks
 from quantgen.alpha.lookahead import adjusted_prices
 from quantgen.alpha.signals import score_array
+from quantgen.core.jit import readonly
 from quantgen.data import Panel
 from quantgen.data.panel import adopt
-from quantgen.mining.kernels import decile_counts, row_counts
+from quantgen.mining.cells import packed
+from quantgen.mining.kernels import decile_counts, rank_change, row_counts
 
 MEASURES = ("ic", "rank_ic", "icir", "rank_icir", "mi")
 SKETCH_CELLS = 1024
@@ -33,6 +35,11 @@ class Fitness(NamedTuple):
     rank_icir: float
     mi: float
     sign: int = 1
+
+    def signed(self, sign: int) -> "Fitness":
+        """The measures of this sign times the program."""
+        turn = sign * self.sign
+        return Fitness(turn * self.ic, turn * self.rank_ic, turn * self.icir, turn * self.rank_icir, self.mi, sign)
 
 
 class Bar(NamedTuple):
@@ -61,6 +68,7 @@ class Measurement(NamedTuple):
         coverage: the share of members with a price that have a score.
         varying: the share of scored dates on which scores differ between symbols.
         sketch: its ranks in a fixed sample of cells, by which it is compared with others. 0 is missing.
+        on_cells, turnover: its ranks on the scorer's `wanted` cells, and their `rank_change`, if it has such cells.
     """
 
     fitness: Fitness
@@ -68,13 +76,15 @@ class Measurement(NamedTuple):
     coverage: float
     varying: float
     sketch: np.ndarray
+    on_cells: np.ndarray | None = None
+    turnover: float = math.nan
 
 
 class Scorer:
     """Measures programs on one panel, whose labels it prepares once. It is safe on threads."""
 
-    def __init__(self, panel: Panel, horizon: int, fill: str | None) -> None:
-        self.panel, self.target = panel, Target(panel, horizon, fill, None, None)
+    def __init__(self, panel: Panel, horizon: int, fill: str | None, wanted: np.ndarray | None = None) -> None:
+        self.panel, self.target, self._wanted = panel, Target(panel, horizon, fill, None, None), wanted
         # Only above or below the median: finer bins would reward predicting volatility, which earns nothing.
         ranks = self.target.ranks
         self._sides = np.add(ranks > 0, ranks > np.count_nonzero(ranks, axis=1, keepdims=True), dtype=np.uint8)
@@ -87,7 +97,7 @@ class Scorer:
 
     def measure(self, scores: np.ndarray) -> Measurement:
         """From an array of the panel's shape."""
-        ranks = doubled_ranks(scores)
+        ranks = doubled_ranks(scores := readonly(scores))
         rank_ics = information.spearman(ranks, self.target.ranks)
         (ic, icir), (rank_ic, rank_icir) = map(
             _mean_and_ratio, (information.pearson(scores, self.target.labels), rank_ics)
@@ -96,13 +106,17 @@ class Scorer:
         mi = mutual_information(decile_counts(ranks, counts, self._sides))
         sign = -1 if rank_ic < 0 else 1
         dates = np.count_nonzero(self._labelled & (counts > 0))
-        return Measurement(
+        measurement = Measurement(
             Fitness(sign * ic, sign * rank_ic, sign * icir, sign * rank_icir, mi, sign),
             rank_ics,
             covered / max(int(self._cells), 1),
             int(np.isfinite(rank_ics).sum()) / max(int(dates), 1),
             self._sketch(ranks, counts),
         )
+        if self._wanted is None:
+            return measurement
+        turnover = rank_change(ranks, self.target.horizon)
+        return measurement._replace(on_cells=packed(ranks, self._wanted), turnover=turnover)
 
     def depends_on_price_level(self, formula: Formula) -> bool:
         """Whether the order of some symbols changes when each one's prices are multiplied by a constant."""

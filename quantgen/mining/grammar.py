@@ -14,9 +14,11 @@ from functools import lru_cache
 from typing import TypeAlias
 
 from quantgen.alpha.formula.operators import OPERATORS, Operator
+from quantgen.alpha.formula.parser import parse
 from quantgen.alpha.lookahead import adjusted_prices
 from quantgen.data import Panel
 from quantgen.mining.agents import Agent
+from quantgen.portfolio.styles import CAPITALISATIONS
 
 DEPTH = 2
 LINES = ("a", "b", "alpha")
@@ -39,16 +41,24 @@ _LEFT_OUT = {
     "minus_di", "adx", "stoch", "stoch_signal",
 }  # fmt: skip
 # An operator in neither of these is only given values without a unit, which is always safe.
-_KEEPS_UNIT = {
+KEEPS_UNIT = {
     "abs", "min", "max", "delay", "delta", "ts_sum", "ts_mean", "ts_std", "ts_mad", "ts_max", "ts_min", "ts_quantile",
     "ts_median", "ts_slope", "ts_detrend", "decay_linear", "ema",
 }  # fmt: skip
-_DROPS_UNIT = {
+DROPS_UNIT = {
     "pct_change", "ts_zscore", "ts_skew", "ts_kurt", "ts_rank", "ts_argmax", "ts_argmin", "ts_rsquare", "ts_corr",
     "rsi",
 }  # fmt: skip
 _COMPARES_VOLUMES = {"rank", "log"}
 _SIGNS = (" + ", " - ", " * ", " / ")
+_DERIVED = {
+    "overnight": "open / delay(close, 1) - 1",
+    "intraday": "close / open - 1",
+    "turnover": "raw_close * volume / {size}",
+    "size": "log({size})",
+}
+_USE = r"(?<![\w'\"]){}(?![\w'\"])"
+_REMEMBERED = 512
 _BETWEEN = {"over": " / ", "less": " - "}
 
 
@@ -58,16 +68,22 @@ class Rule(str):
 
 Choices: TypeAlias = list[tuple[str, ...]]
 Rules: TypeAlias = Mapping[str, Choices]
-START = Rule("program")
+START, AFTER_FIRST_LINE = Rule("program"), Rule("after_a")
 
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """The words of a program. `units` pairs each field, as a program spells it, with its unit."""
+    """The words of a program.
+
+    Attributes:
+        units: each field, as a program spells it, with its unit.
+        derived: those of them that the panel lacks, each with its formula.
+    """
 
     units: tuple[tuple[str, str], ...]
     operators: tuple[str, ...]
     banned: tuple[str, ...] = ()
+    derived: tuple[tuple[str, str], ...] = ()
 
     @classmethod
     def of(cls, panel: Panel) -> "Vocabulary":
@@ -84,17 +100,42 @@ class Vocabulary:
         """As a program spells them."""
         return tuple(name for name, _ in self.units)
 
-    def within(self, agent: Agent) -> "Vocabulary":
-        """The agent's share. Fields that are not part of a bar are open to every agent."""
-        units = [pair for pair in self.units if pair[0] in agent.fields or pair[0] not in _BAR_FIELDS]
-        return Vocabulary(tuple(units), tuple(name for name in self.operators if name in agent.operators))
+    @property
+    def extras(self) -> tuple[str, ...]:
+        """The fields that are not part of a bar."""
+        return tuple(name for name in self.fields if name not in _BAR_FIELDS)
+
+    def with_derived(self) -> "Vocabulary":
+        """With a word for each of the usual quantities that its fields give, where they have none."""
+        size = next((name for name in CAPITALISATIONS if name in self.fields), CAPITALISATIONS[0])
+        texts = {name: text.format(size=size) for name, text in _DERIVED.items() if name not in self.fields}
+        derived = tuple((name, text) for name, text in texts.items() if set(parse([text]).fields) <= set(self.fields))
+        return replace(self, units=(*self.units, *((name, RATIO) for name, _ in derived)), derived=derived)
+
+    def defined(self, program: str) -> str:
+        """The program after a line for each derived word that it uses and does not define."""
+        used = [pair for pair in self.derived if pair[0] in program and re.search(_USE.format(pair[0]), program)]
+        return "".join(f"{name} = {text}\n" for name, text in used if f"{name} = " not in program) + program
+
+    def within(self, agent: Agent, lead: str | None = None) -> "Vocabulary":
+        """The agent's share, with the words of `lead`; or without one, with every field that is not part of a bar."""
+        return _within(self, agent, lead)
 
     def without(self, words: Iterable[str]) -> "Vocabulary":
         """Less these operators, fields and numbers."""
         return replace(self, banned=tuple(sorted(words)))
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=_REMEMBERED)
+def _within(vocabulary: Vocabulary, agent: Agent, lead: str | None) -> Vocabulary:
+    def is_open(word: str) -> bool:
+        return word in vocabulary.extras if lead is None else bool(re.search(_USE.format(re.escape(word)), lead))
+
+    units = tuple(pair for pair in vocabulary.units if pair[0] in agent.fields or is_open(pair[0]))
+    return Vocabulary(units, tuple(name for name in vocabulary.operators if name in agent.operators or is_open(name)))
+
+
+@lru_cache(maxsize=_REMEMBERED)
 def rules(vocabulary: Vocabulary) -> Rules:
     """The choices of each rule that can be reached from START and can end."""
     operators = [OPERATORS[name] for name in vocabulary.operators if name not in vocabulary.banned]
@@ -143,7 +184,7 @@ def _ratio_rules(depth: int, operators: list[Operator]) -> dict[str, Choices]:
     table[call] = []
     for operator in operators:
         first, second = Rule(f"ratio{inner}"), small
-        if operator.name in _DROPS_UNIT:
+        if operator.name in DROPS_UNIT:
             first = second = series
         if operator.name in _COMPARES_VOLUMES:
             first = Rule(f"size{inner}")
@@ -167,7 +208,7 @@ def _unit_rules(unit: str, depth: int, operators: list[Operator]) -> dict[str, C
     if depth == 0:
         return table
     inner, small = Rule(f"{unit}{depth - 1}"), Rule(f"{unit}_term{depth - 1}")
-    table[call] = [_call(operator, inner, small) for operator in operators if operator.name in _KEEPS_UNIT]
+    table[call] = [_call(operator, inner, small) for operator in operators if operator.name in KEEPS_UNIT]
     table[compound].append((call,))
     if unit == PRICE:
         table[call] += [_call(operator) for operator in operators if operator.name == "atr"]
@@ -193,8 +234,8 @@ def _line_rules(operators: list[Operator]) -> dict[str, Choices]:
     ratio, *uses = Rule(f"ratio{DEPTH}"), *(Rule(f"use_{name}") for name in LINES[:-1])
     by_count = {count: [each for each in operators if len(_series(each)) == count] for count in (1, 2)}
     table: dict[str, Choices] = {
-        START: [(Rule("last"), ratio), ("a = ", ratio, "\n", Rule("after_a"))],
-        "after_a": [(Rule("last"), Rule("call_a")), ("b = ", ratio, "\n", Rule("last"), Rule("pair"))],
+        START: [(Rule("last"), ratio), ("a = ", ratio, "\n", AFTER_FIRST_LINE)],
+        AFTER_FIRST_LINE: [(Rule("last"), Rule("call_a")), ("b = ", ratio, "\n", Rule("last"), Rule("pair"))],
         "last": [("alpha = ",), ("alpha = -",)],
         "pair": [(uses[0], Rule("sign"), uses[1]), (Rule("call_pair"),)],
         "call_pair": [_call(operator, "a", "b") for operator in by_count[2]],

@@ -12,20 +12,22 @@ from quantgen.alpha import Evaluations
 from quantgen.alpha.evaluation import Target
 from quantgen.core.display import Result, View
 from quantgen.core.glossary import labelled
+from quantgen.core.verdicts import against_zero
 from quantgen.data import Panel
 from quantgen.data.panel import describe_time
 from quantgen.errors import DataError
 from quantgen.metrics.intervals import with_margins
 from quantgen.metrics.overfitting import q_values
 from quantgen.metrics.significance import mean_test
-from quantgen.mining import pool as tables
+from quantgen.mining import tables
+from quantgen.mining.base import daily_gains
+from quantgen.mining.candidates import GENETIC, RANDOM
 from quantgen.mining.pool import Pool
-from quantgen.mining.proposers import GENETIC, RANDOM, GrammarProposer
 from quantgen.mining.run_folder import REPORT_TABLES, RESULTS
 from quantgen.mining.settings import Setup
 from quantgen.models.feature_library import alpha158_features
 from quantgen.models.model import checksum
-from quantgen.models.tabular.model import TabularModel
+from quantgen.models.return_model import ReturnModel
 from quantgen.validation import Study
 from quantgen.validation.trials import Group
 
@@ -40,8 +42,9 @@ _ALARM = 0.05
 _FROM_SEARCH = {"rank_ic": "search_rank_ic"} | {
     name: name for name in ("deflated_rank_ic", "deflated_sharpe", "validation_rank_ic", "formula")
 }
-ALPHA158 = "Alpha158"
-_KIND, _VERSION = "quantgen mining report", 1
+_GAINS_FROM_SEARCH = {"gain": "search_gain", "validation_gain": "validation_gain", "turnover": "turnover"}
+ALPHA158, BASE = "Alpha158", "base"
+_KIND, _VERSION = "quantgen mining report", 2
 _BEST = ["rank_ic", "deflated_rank_ic", "deflated_sharpe"]
 
 
@@ -53,7 +56,8 @@ class MiningReport(Result):
         methods: by method, the search first. Its `trials` and `alphas`; the search's figures for its best candidate,
             plain and deflated; its combined signal's holdout `rank_ic` with a 95% `margin`, `p_value`, `q_value` and
             `significant`; and the search's `lead` over it, date by date, with a `lead_margin`.
-        alphas: the same holdout figures for each alpha of the pool, beside those from before the holdout.
+        alphas: the same holdout figures for each alpha of the pool, beside those from before the holdout. Where
+            there is a base, the test is of the alpha's `gain`: what it adds to that and to the pool's other alphas.
         daily: the RankIC of every method and alpha on each date of the holdout.
         label: the return that was predicted, in words.
     """
@@ -66,16 +70,25 @@ class MiningReport(Result):
 
     @classmethod
     def of(
-        cls, facts: pd.DataFrame, alphas: pd.DataFrame, daily: pd.DataFrame, target: Target, notes: Sequence[str]
+        cls,
+        facts: pd.DataFrame,
+        alphas: pd.DataFrame,
+        daily: pd.DataFrame,
+        gains: pd.DataFrame | None,
+        target: Target,
+        notes: Sequence[str],
     ) -> "MiningReport":
         daily = daily.reindex(columns=[*facts.index, *alphas.index])
-        tests = _tests(daily, target.horizon)
+        tests = _tests(daily if gains is None else daily[facts.index].join(gains[alphas.index]), target.horizon)
         tests["q_value"] = q_values(tests["p_value"])
         tests["significant"] = tests["q_value"].le(_ALARM) & tests["rank_ic"].gt(0)
         leads = _tests(daily[facts.index[1:]].rsub(daily[facts.index[0]], axis=0), target.horizon)
         methods = facts.astype({"trials": "Int64", "alphas": "Int64"}).join(tests)
         methods = methods.assign(lead=leads["rank_ic"], lead_margin=leads["margin"]).rename_axis("method")
         pool = tests.loc[alphas.index].join(alphas[list(_FROM_SEARCH)].rename(columns=_FROM_SEARCH))
+        if gains is not None:
+            pool = pool.rename(columns={"rank_ic": "gain"}).assign(rank_ic=daily[alphas.index].mean())
+            pool = pool.join(alphas[list(_GAINS_FROM_SEARCH)].rename(columns=_GAINS_FROM_SEARCH))
         span = " to ".join(map(describe_time, daily.index[[0, -1]]))
         label = f"{target.horizon}-bar returns from {target.fill}, before costs, {span}"
         return cls(methods, pool.rename_axis("name"), daily, label, tuple(notes))
@@ -92,6 +105,10 @@ class MiningReport(Result):
             f"{'significant' if own['significant'] else finding}.",
             f"Significant alphas: {self.alphas['significant'].sum()} of {len(self.alphas)}.",
         ]
+        if BASE in controls.index and len(self.alphas):
+            lift = against_zero(controls.loc[BASE, "lead"], controls.loc[BASE, "lead_margin"], ".4f")
+            sentences.insert(0, f"The pool changed the base's RankIC by {lift}.")
+        controls = controls.drop(BASE, errors="ignore")
         lead, margin = controls["lead"], controls["lead_margin"].fillna(0)
         outcomes = {"beat": lead > margin, "lost to": lead < -margin, "cannot be told from": lead.abs() <= margin}
         sentences += [
@@ -107,7 +124,7 @@ class MiningReport(Result):
         return self.methods.copy()
 
     def plot(self) -> "Figure":
-        """Each method's RankIC summed over the holdout, and each alpha's RankIC before and in it."""
+        """Each method's RankIC summed over the holdout, and each alpha's gain or RankIC before and in it."""
         from quantgen.mining import plots
 
         return plots.holdout(self.daily[self.methods.index], self.alphas, self._title(), (self.verdict, *self.notes))
@@ -142,7 +159,7 @@ class Method(NamedTuple):
     name: str
     trials: pd.DataFrame
     pool: Pool
-    signal: TabularModel | None
+    signal: ReturnModel | None
 
     def facts(self) -> dict[str, float]:
         """Its counts, and the search's figures for the candidate with the best RankICIR."""
@@ -156,7 +173,7 @@ def run_control(
 ) -> Method:
     """A search without a model. It has a study of its own, and no plateau ends it, so it uses all its budget."""
     study = Study(setup.folder / "controls" / f"{name}.db", holdout=holdout)
-    search = setup.search(GrammarProposer(name, setup.vocabulary, setup.seed), study)
+    search = setup.search(name, study)
     setup.advance(search, trials, executor)
     table = tables.trials_table(search)
     storage.write_results(setup.folder, RESULTS, {f"controls/{name}.csv": table.reset_index()})
@@ -197,8 +214,9 @@ def open_holdout(
         try:
             daily = pd.DataFrame(stored["rank_ic"], panel.dates[rows], dtype=float)
             facts = pd.DataFrame.from_dict(stored["methods"], orient="index", dtype=float)
+            gains = pd.DataFrame(stored["gain"], panel.dates[rows], dtype=float) if setup.base else None
             caveats = [*notes, *stored["notes"]] if is_new else [*notes, *map(_recalled, stored["notes"])]
-            report = MiningReport.of(facts, alphas, daily, setup.stages.validation, caveats)
+            report = MiningReport.of(facts, alphas, daily, gains, setup.stages.validation, caveats)
         except (KeyError, TypeError, ValueError) as error:
             raise DataError(f"{path} is damaged ({error}). Delete it to open the holdout again.") from error
         files = {name: getattr(report, table).reset_index() for table, name in REPORT_TABLES.items()}
@@ -215,13 +233,17 @@ def _test(mined: Method, setup: Setup, study: Study, panel: Panel, executor: par
     ]
     library = replace(setup.combiner, features=alpha158_features(setup.stages.sealed)).fit(setup.stages.sealed)
     methods = {method.name: method.facts() for method in (mined, *controls)}
-    methods[ALPHA158] = {"alphas": len(library.importances)}
     combined = {method.name: method.signal for method in (mined, *controls) if method.signal}
+    if setup.base:
+        methods[BASE], combined[BASE] = {"alphas": 0}, setup.base.alone
+    methods[ALPHA158] = {"alphas": len(library.importances)}
     signals: dict[str, Any] = combined | {ALPHA158: library} | mined.pool.alphas
     target = setup.stages.validation
     tested = study.open_holdout(signals, panel, reason="mining report", horizon=target.horizon, fill=target.fill)
     evaluations = cast(Evaluations, tested)
+    gains = daily_gains(setup.base.alone, mined.pool.alphas, panel, panel.rows(study.holdout)) if setup.base else {}
     return {
+        "gain": {name: list(map(_plain, daily)) for name, daily in gains.items()},
         "methods": {name: {key: _plain(value) for key, value in facts.items()} for name, facts in methods.items()},
         "rank_ic": {name: list(map(_plain, each.daily["rank_ic"])) for name, each in evaluations.items()},
         "notes": [note for note in evaluations[ALPHA158].notes if note not in panel.notes],

@@ -4,6 +4,8 @@ import numpy as np
 
 from quantgen.core.jit import kernel
 
+_SUMMED_AT_ONCE = 65_536  # products of int8 that an int32 holds
+
 
 @kernel()
 def row_counts(ranks: np.ndarray, among: np.ndarray) -> tuple[np.ndarray, int]:
@@ -45,3 +47,50 @@ def sketch_correlations(sketches: np.ndarray, sketch: np.ndarray) -> np.ndarray:
             xx, yy, xy = np.int32(xx + x * x), np.int32(yy + y * y), np.int32(xy + x * y)
         out[row] = xy / np.sqrt(float(xx) * float(yy)) if xx > 0 and yy > 0 else 0.0
     return out
+
+
+@kernel(allocates=False)
+def pack_ranks(out: np.ndarray, ranks: np.ndarray, wanted: np.ndarray) -> None:
+    """Fill int8 `out` with the ranks of the wanted cells, from -126 to 126 within each row. It has one to spare."""
+    place = np.uintp(0)
+    for t in range(len(ranks)):
+        row, kept, count = ranks[t], wanted[t], 0
+        for i in range(len(row)):
+            count += row[i] > 0
+        unit, middle = np.float32(126 / max(count, 1)), np.float32(count + 1)
+        for i in range(len(row)):
+            out[place] = np.int8(np.rint((np.float32(row[i]) - middle) * unit * np.float32(row[i] > 0)))
+            place += np.uintp(kept[i])
+
+
+@kernel()
+def span_products(x: np.ndarray, y: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """The sum of products of two int8 arrays between each pair of bounds. It is exact, so no processor changes it."""
+    out = np.zeros(len(bounds) - 1)
+    for span in range(len(out)):
+        for first in range(bounds[span], bounds[span + 1], _SUMMED_AT_ONCE):
+            stop = min(first + _SUMMED_AT_ONCE, bounds[span + 1])
+            left, right, total = x[first:stop], y[first:stop], np.int32(0)
+            for i in range(len(left)):
+                total = np.int32(total + np.int32(left[i]) * np.int32(right[i]))
+            out[span] += total
+    return out
+
+
+@kernel(reorder=True)
+def rank_change(ranks: np.ndarray, lag: int) -> float:
+    """One less the correlation of ranks with those `lag` rows before: 0 if they never move, 1 if they are new."""
+    moved = spread = 0.0
+    counts = np.empty(len(ranks), np.float32)
+    for t in range(len(ranks)):
+        counts[t] = np.count_nonzero(ranks[t])
+    for t in range(lag, len(ranks)):
+        now, then, change, size = ranks[t], ranks[t - lag], np.float32(0), np.float32(0)
+        unit, earlier = np.float32(1 / max(counts[t], 1)), np.float32(1 / max(counts[t - lag], 1))
+        for i in range(len(now)):
+            both = np.float32((now[i] > 0) & (then[i] > 0))
+            x = (np.float32(now[i] - 1) * unit - np.float32(1)) * both
+            y = (np.float32(then[i] - 1) * earlier - np.float32(1)) * both
+            change, size = change + (x - y) * (x - y), size + x * x + y * y
+        moved, spread = moved + float(change), spread + float(size)
+    return moved / spread if spread > 0 else 0.0

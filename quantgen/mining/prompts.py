@@ -4,13 +4,14 @@ Each conversation starts with what all of its kind share, then what a generation
 because a local model and many hosts compute a shared beginning only once.
 """
 
+import json
 from collections.abc import Sequence
 
 from quantgen.alpha.formula.operators import OPERATORS
 from quantgen.mining.agents import GUIDANCE, Agent
 from quantgen.mining.candidates import BOTH, CROSSOVER, FRESH, MUTATION, SCORED, Brief, Candidate, Feedback, one_line
 from quantgen.mining.fitness import MEASURES, QUALIFYING_BAR
-from quantgen.mining.grammar import START, Vocabulary, lark
+from quantgen.mining.grammar import AFTER_FIRST_LINE, START, Vocabulary, lark
 
 Chat = list[dict[str, str]]
 
@@ -53,6 +54,28 @@ _EXAMPLES = [
         "a = close / ts_max(close, 20)\nb = ts_mean(sign(returns), 10)\nalpha = rank(a) + rank(b)",
     ),
 ]
+_GAIN_RULES = """
+The researcher already has a model, the base. An alpha is worth only what it adds to the base, and one that changes \
+slowly costs less to trade. Give the idea and its shape: windows, signs and sums are tuned afterwards.{derived}"""
+_GAIN_EXAMPLES = [
+    (
+        "Theme: How much a stock has earned for its risk.\nBuild on: ts_mean(returns, 20)\n"
+        "Write a new alpha with ts_mean, ts_std, rank, returns.",
+        "Idea: Stocks with smooth gains keep rising, as few notice them.\nName: smooth_gain\n"
+        "a = ts_mean(returns, 20)\nb = ts_std(returns, 60)\nalpha = rank(a) - rank(b)",
+    ),
+    (
+        "Theme: Whether a stock repeats itself.\nBuild on: high / low\n"
+        "Write a new alpha with ts_corr, delay, ts_mean, high, low.",
+        "Idea: Stocks whose wide days come in runs fall, as doubt lingers.\nName: range_runs\n"
+        "a = high / low\nb = delay(high / low, 1)\nalpha = -ts_corr(a, b, 40)",
+    ),
+    (
+        f"{_STREAK}\nBuild on: high / low\nRevise this alpha with ts_sum, sign, rank, high, low, returns.",
+        "Idea: Stocks that rise on quiet days gain, as buyers persist.\nName: quiet_streak\n"
+        "alpha = ts_sum(sign(returns) * rank(low / high), 10)",
+    ),
+]
 _REWORDED = {
     "light": "The return that a stock has made for each unit of risk.",
     "moderate": "How much a stock has earned for its risk, over weeks and over months.",
@@ -79,21 +102,47 @@ _WEAKNESSES = {
 }
 
 
-def alpha_grammar(vocabulary: Vocabulary) -> str:
-    """The form of a reply that holds an alpha."""
-    start = f'start: "Idea: " IDEA "\\nName: " NAME "\\n" {START}'
+def alpha_grammar(vocabulary: Vocabulary, lead: str = "") -> str:
+    """The form of a reply that holds an alpha. With a `lead`, which a small model would ignore, it starts from that."""
+    program = " ".join([json.dumps(f"a = {lead}\n"), AFTER_FIRST_LINE]) if lead else START
+    start = f'start: "Idea: " IDEA "\\nName: " NAME "\\n" {program}'
     idea = f"IDEA: /Stocks (that|with|whose){_WORDS}/"  # which turns a small model from slogans to claims
     return "\n".join([start, idea, "NAME: /[a-z]{2,14}(_[a-z]{2,14})?/", lark(vocabulary)])
 
 
 def opening(vocabulary: Vocabulary, horizon: int) -> Chat:
     """The rules and examples that every request for an alpha starts with."""
-    rules = _RULES.format(
+    return _chat(_rules(vocabulary, horizon), _EXAMPLES)
+
+
+def gain_opening(vocabulary: Vocabulary, horizon: int) -> Chat:
+    """The same for a search for what the base lacks."""
+    derived = "".join(f"\n`{name}` is {text}." for name, text in vocabulary.derived)
+    return _chat(_rules(vocabulary, horizon) + _GAIN_RULES.format(derived=derived), _GAIN_EXAMPLES)
+
+
+def _rules(vocabulary: Vocabulary, horizon: int) -> str:
+    return _RULES.format(
         horizon="bar" if horizon == 1 else f"{horizon} bars",
         fields=", ".join(vocabulary.fields),
         operators=_operator_lines(vocabulary.operators),
     )
-    return _chat(rules, _EXAMPLES)
+
+
+def gain_task(brief: Brief, feedback: Feedback, vocabulary: Vocabulary) -> str:
+    """What a generation is told of the base and of earlier candidates, and then what is asked for one."""
+    errors = [f"{text} ({'under' if gain > 0 else 'over'}rated)" for text, gain in feedback.errors]
+    told = {
+        "The base covers": feedback.covered,
+        "The base errs on stocks with a high": errors,
+        "Added nothing": [one_line(each.program.replace("\n", "; ")) for each in feedback.failures],
+        "Added to the base": [one_line(each.program.replace("\n", "; ")) for each in feedback.effective],
+    }
+    briefing = "".join(f"{heading}: {' | '.join(lines)}\n" for heading, lines in told.items() if lines)
+    start = brief.parents[0].program if brief.parents else f"Theme: {brief.agent.theme}"
+    lead, words = brief.guidance and f"Build on: {brief.guidance}\n", [*vocabulary.operators, *vocabulary.fields]
+    order = "Revise this alpha" if brief.parents else "Write a new alpha"
+    return f"{briefing}\n{start}\n{lead}{order} with {', '.join(words)}.".lstrip()
 
 
 def task(brief: Brief, feedback: Feedback, theme: str, vocabulary: Vocabulary) -> str:

@@ -13,6 +13,8 @@ from quantgen.mining import prompts
 from quantgen.mining.candidates import (
     CROSSOVER,
     FRESH,
+    GENETIC,
+    IDEA,
     LONGEST_REPLY,
     MUTATION,
     Brief,
@@ -38,7 +40,6 @@ _ENDINGS = {
     "too_long": "The prompt and its reply do not fit the model.",
     "failed": "The endpoint kept failing on this request.",
 }
-RANDOM, GENETIC = "random", "genetic"
 _ATTEMPTS = 10
 Path: TypeAlias = tuple[int, ...]
 
@@ -92,9 +93,9 @@ class ModelProposer(Proposer):
         for brief in briefs:
             rng = self._rng(brief, 0)
             vocabulary = self._vocabulary_for(brief, rng)
-            task = prompts.task(brief, feedback, themes.get((brief.agent.name, brief.guidance), ""), vocabulary)
+            task = self._task(brief, feedback, themes.get((brief.agent.name, brief.guidance), ""), vocabulary)
             chat = [*self._opening, prompts.user(task)]
-            requests.append(self._request(chat, self._grammar(vocabulary), rng.choice(temperatures), rng))
+            requests.append(self._request(chat, self._grammar(vocabulary, brief), rng.choice(temperatures), rng))
         replies = self._ask(requests, lambda _: on_written())
         self._limit_is_tried = True
         return [_filled(Candidate(brief), reply) for brief, reply in zip(briefs, replies, strict=True) if reply]
@@ -130,6 +131,9 @@ class ModelProposer(Proposer):
             _filled(candidate, reply)
         return [candidate for candidate, _ in answered]
 
+    def _task(self, brief: Brief, feedback: Feedback, theme: str, vocabulary: Vocabulary) -> str:
+        return prompts.task(brief, feedback, theme, vocabulary)
+
     def _themes(self, briefs: Sequence[Brief]) -> dict[tuple[str, str], str]:
         """Each agent's theme, reworded once for all of its briefs."""
         firsts = {(brief.agent.name, brief.guidance): brief for brief in reversed(briefs)}
@@ -156,8 +160,9 @@ class ModelProposer(Proposer):
         vocabulary = self._vocabulary.without({str(rng.choice(each)) for each in choices if each})
         return vocabulary if rules(vocabulary) else self._vocabulary
 
-    def _grammar(self, vocabulary: Vocabulary) -> str:
-        return prompts.alpha_grammar(vocabulary) if self._client.model.follows_grammar else ""
+    def _grammar(self, vocabulary: Vocabulary, brief: Brief | None = None) -> str:
+        lead = brief.guidance if brief and brief.operation == IDEA else ""
+        return prompts.alpha_grammar(vocabulary, lead) if self._client.model.follows_grammar else ""
 
     def _request(
         self, chat: prompts.Chat, grammar: str, temperature: float, rng: np.random.Generator | None = None
@@ -205,6 +210,24 @@ class ModelProposer(Proposer):
     def _anonymous(self, text: str) -> str:
         text = re.sub(r"\w+(?:[.-]\w+)*", lambda word: "a stock" if word[0] in self._symbols else word[0], text)
         return re.sub(r"(?<![\w.])(?:19|20)\d\d(?:[-/]\d\d?){0,2}\b", "some time", text)
+
+
+class IdeaProposer(ModelProposer):
+    """A language model that is told what the base lacks. The gain judges its programs, so every call is for an idea."""
+
+    def __init__(self, client: Client, vocabulary: Vocabulary, horizon: int, seed: int, symbols: Iterable[str]) -> None:
+        super().__init__(client, vocabulary, horizon, seed, symbols)
+        self._opening = prompts.gain_opening(vocabulary, horizon)
+
+    def _task(self, brief: Brief, feedback: Feedback, theme: str, vocabulary: Vocabulary) -> str:
+        return prompts.gain_task(brief, feedback, vocabulary)
+
+    def _themes(self, briefs: Sequence[Brief]) -> dict[tuple[str, str], str]:
+        return {}
+
+    def _vocabulary_for(self, brief: Brief, rng: np.random.Generator) -> Vocabulary:
+        shown = [brief.guidance, *(parent.program for parent in brief.parents)]
+        return self._vocabulary.within(brief.agent, "\n".join(shown))
 
 
 def _filled(candidate: Candidate, reply: Reply) -> Candidate:

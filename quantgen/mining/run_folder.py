@@ -11,19 +11,24 @@ from quantgen.mining.candidates import HEADING
 from quantgen.mining.pool import Pool
 from quantgen.models.model import MANIFEST, Model
 
-_KIND, _VERSION = "quantgen mining run", 1
+_KIND, _VERSION = "quantgen mining run", 2
+_CHANGES = {"data": "other prices", "base": "another base", "library": "other alphas from its library"}
+GAIN, PAPER = "gain", "paper"
 RESULTS = "search"
 REPORT_TABLES = {"methods": "report.csv", "alphas": "holdout.csv"}
 
 
 class Folder:
-    """The files of one run. `settings` are those that its recorded calls depend on, so a rerun must share them."""
+    """The files of one run.
 
-    def __init__(self, path: Path, settings: dict[str, Any]) -> None:
+    Attributes:
+        stored: the settings of the run that it holds, if it holds one.
+    """
+
+    def __init__(self, path: Path) -> None:
         if path.is_file():
             raise InputError(f"A mining run is kept in a folder, and {path} is a file.")
-        self.path, self._settings = path, settings
-        self.manifest = path / "run.json"
+        self.path, self.manifest = path, path / "run.json"
         stored = storage.read_versioned(self.manifest, _KIND, _VERSION) if self.manifest.exists() else {}
         if not stored and not (path / "study.db").exists():
             for name in ("trials.csv", "alphas.csv", *REPORT_TABLES.values(), f"model/{MANIFEST}"):
@@ -31,14 +36,20 @@ class Folder:
                     raise InputError(f"{path / name} is not from mining, which would replace it. Use another folder.")
         if stored and not all(isinstance(stored.get(name), int) for name in ("generation_size", "candidates")):
             raise DataError(f"{self.manifest} is damaged. Delete it: the recorded calls are kept in another file.")
-        for name, value in settings.items() if stored else ():
-            if stored.get(name) != value:
-                change = "other prices" if name == "data" else f"{name} {stored.get(name)}, and this one has {value}"
-                raise InputError(
-                    f"{path} holds a run with {change}. Repeat that run to resume it, or use another folder."
-                )
+        self.stored: dict[str, Any] = stored and {"fitness": PAPER} | stored  # version 1 had no other
         self.generation_size: int | None = stored.get("generation_size")
         self.candidates: int = stored.get("candidates", 0)
+        self._settings: dict[str, Any] = {}
+
+    def hold(self, settings: dict[str, Any]) -> None:
+        """Take the settings that the recorded calls depend on, so that a rerun must share them."""
+        for name, value in settings.items() if self.stored else ():
+            if self.stored.get(name) != value:
+                change = _CHANGES.get(name, f"{name} {self.stored.get(name)}, and this one has {value}")
+                raise InputError(
+                    f"{self.path} holds a run with {change}. Repeat that run to resume it, or use another folder."
+                )
+        self._settings = settings
 
     def write_trials(self, trials: pd.DataFrame) -> None:
         """Replace trials.csv."""
@@ -57,7 +68,7 @@ class Folder:
         texts = {f"alphas/{name}.txt": f"{alpha}\n" for name, alpha in pool.alphas.items()}
         files = dict.fromkeys([*stale, *REPORT_TABLES.values()]) | texts | {"alphas.csv": table.reset_index()}
         with storage.replacing_results(self.path, RESULTS, files):
-            if signal is None:
+            if signal is None or not signal.storable:
                 (self.path / "model" / MANIFEST).unlink(missing_ok=True)
             else:
                 signal.save(self.path / "model")

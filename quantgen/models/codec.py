@@ -19,6 +19,7 @@ import numpy as np
 import pandas as pd
 
 from quantgen.alpha.features import alpha158, alpha360
+from quantgen.alpha.formula.chosen import read_formula
 from quantgen.alpha.formula.engine import Formula
 from quantgen.alpha.signals import describe_signal
 from quantgen.errors import DataError, InputError, listing
@@ -154,7 +155,7 @@ class Reader:
             case {"time": [text, zone]}:
                 return pd.Timestamp(text).tz_convert(zone) if zone else pd.Timestamp(text)
             case {"formula": text}:
-                return Formula(text)
+                return read_formula(text)
             case {"file": name}:
                 return self._part(name)
             case {"code": name}:

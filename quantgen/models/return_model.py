@@ -179,11 +179,27 @@ class ReturnModel(PanelModel, ABC):
         dates: pd.DatetimeIndex | None = None,
     ) -> Self:
         """`fit` for a caller that has checked the inputs for look-ahead. With `dates`, it learns from those alone."""
+        domains = split(self.labelled(data, start, dates), validation)
+        return self.having_learned(self.learn_all(domains) if validation is None else self.learn(domains), domains)
+
+    def labelled(
+        self, data: Panel | Mapping[str, Panel], start: DateLike | None = None, dates: pd.DatetimeIndex | None = None
+    ) -> list[Domain]:
+        """The data with this model's labels, yet to be split."""
         panels = as_domains(data)
         fill = common_fill(panels, self.fill)
         labeller, reach = partial(self.labels.arrays, horizon=self.horizon), label_reach(self.longest_horizon, fill)
-        domains = split(labelled_domains(panels, labeller, fill, reach, start, dates), validation)
-        return self.having_learned(self.learn_all(domains) if validation is None else self.learn(domains), domains)
+        return labelled_domains(panels, labeller, fill, reach, start, dates)
+
+    def out_of_fold(self, panel: Panel, folds: int) -> tuple[np.ndarray, Self]:
+        """Scores, dates x symbols, from fits that did not learn from their dates; and the fit on all dates.
+
+        The dates are cut into so many runs. Here each is scored by a fit on those before it, so the first is NaN.
+        """
+        scores = np.full(panel.shape, np.nan)
+        for rows in np.array_split(self.labelled(panel)[0].rows, folds)[1:]:
+            scores[rows] = self.fit_unchecked(panel.until(panel.dates[rows[0]])).masked_scores(panel, rows)
+        return scores, self.fit_unchecked(panel)
 
     def having_learned(self, learned: Mapping[str, Any], domains: Sequence[Domain]) -> Self:
         """The fitted model, which knows the dates and symbols that it learned from."""

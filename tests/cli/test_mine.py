@@ -35,6 +35,12 @@ def arguments(tmp_path):
 
 
 @pytest.fixture
+def paper(arguments):
+    """The search in which the model writes every candidate."""
+    arguments += ["--fitness", "paper"]
+
+
+@pytest.fixture
 def command(arguments, capsys):
     def run(*more):
         with pytest.raises(SystemExit) as exit_:
@@ -44,6 +50,7 @@ def command(arguments, capsys):
     return run
 
 
+@pytest.mark.usefixtures("paper")
 def test_it_mines_through_faults_reports_and_replays_offline(command, endpoint, tmp_path):
     endpoint.script += [error(429), error(500), (200, b"{not json")]
     code, printed = command("--llm", f"tiny@{endpoint.url}#TEST_KEY")
@@ -60,6 +67,7 @@ def test_it_mines_through_faults_reports_and_replays_offline(command, endpoint, 
     assert len(endpoint.calls) == calls
 
 
+@pytest.mark.usefixtures("paper")
 def test_a_wrong_key_stops_with_a_clear_message_and_keeps_what_was_found(command, endpoint, tmp_path):
     endpoint.script, endpoint.usual = [endpoint.usual] * 25, error(401, f"Incorrect API key {KEY}")
     code, printed = command("--llm", f"tiny@{endpoint.url}#TEST_KEY")
@@ -71,6 +79,7 @@ def test_a_wrong_key_stops_with_a_clear_message_and_keeps_what_was_found(command
     assert qg.Study(tmp_path / "out" / "study.db").openings.empty
 
 
+@pytest.mark.usefixtures("paper")
 def test_a_killed_run_resumes_without_repeating_an_answered_call(command, arguments, endpoint, tmp_path):
     usual, stuck = endpoint.usual, threading.Event()
     endpoint.script = [*[usual] * 25, lambda call: stuck.set() or hang(call)]
@@ -89,6 +98,7 @@ def test_a_killed_run_resumes_without_repeating_an_answered_call(command, argume
     assert len(pd.read_csv(tmp_path / "out" / "trials.csv")) == 24
 
 
+@pytest.mark.usefixtures("paper")
 def test_a_cap_leaves_the_holdout_sealed(command, endpoint, tmp_path):
     code, printed = command("--llm", f"tiny@{endpoint.url}", "--max-calls", 20)
     assert (code, len(endpoint.calls)) == (0, 20)
@@ -104,12 +114,14 @@ def test_an_empty_pool_leaves_its_files_and_the_holdout_sealed(command, endpoint
     assert qg.Study(tmp_path / "out" / "study.db").openings.empty
 
 
+@pytest.mark.usefixtures("paper")
 def test_known_alphas_that_were_chosen_on_the_holdout_are_refused(command, tmp_path):
     assert command("--llm", "genetic", "--no-report", "--holdout", "2016-06-01")[0] == 0
     code, printed = command("--llm", "genetic", "--known", tmp_path / "out" / "alphas", "--out", tmp_path / "next")
     assert (code, "was fitted up to 2016-05-31" in printed.err) == (2, True)
 
 
+@pytest.mark.usefixtures("paper")
 def test_an_earlier_runs_alphas_can_be_known(command, tmp_path):
     assert command("--llm", "genetic", "--no-report")[0] == 0
     known = ["--known", tmp_path / "out" / "alphas", "--known", "-returns"]
@@ -156,3 +168,12 @@ def test_a_servers_own_options_reach_it(command, endpoint):
     for llm, options, message in [(name, "effort=low", "must be JSON"), ("genetic", "{}", "for a server")]:
         code, printed = command("--llm", llm, "--llm-options", options)
         assert (code, message in printed.err) == (2, True)
+
+
+def test_a_base_and_a_library_are_given_as_options(command, tmp_path):
+    options = ["--base", "Alpha158", "--base", "ts_skew(volume, 5)", "--library", tmp_path / "library", "--no-report"]
+    code, printed = command(*options, "--trials", 100)
+    assert code == 0, printed.err
+    features, library = qg.models.load(tmp_path / "out" / "model").features, qg.mining.Library(tmp_path / "library")
+    assert list(features)[157:] == ["VSUMD60", "ts_skew(volume, 5)", *library.alphas]
+    assert len(library)

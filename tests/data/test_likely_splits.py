@@ -6,7 +6,7 @@ import pytest
 
 import quantgen as qg
 from quantgen.errors import DataError, InputError
-from quantgen.mining.pool import Stages
+from quantgen.mining.stages import Stages
 from tests.data.samples import DAYS, assert_values, closes, issues_of, load_faulty
 from tests.data.test_bad_prices import FREE, candles
 

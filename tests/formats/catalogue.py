@@ -260,15 +260,34 @@ def ask(model):
     return {"replies": [reply.text for reply in qg.llm.Client(model, record="calls.jsonl").ask_all(requests)]}
 
 
-def mine():
-    return qg.mining.mine(panel(), holdout=HOLDOUT, out="run", llm="genetic", trials=16, progress=False)
+def mine(**options):
+    return qg.mining.mine(panel(), holdout=HOLDOUT, out="run", progress=False, **options)
+
+
+def mine_with(llm, **options):
+    return mine(base=["returns"], llm=llm, trials=2, **options)
+
+
+def propose(request):
+    return "Idea: A planted predictor.\nsignal"
 
 
 def read_mining_run():
     alphas = {path.name: qg.Formula(path.read_text())(panel()).tail(1) for path in sorted(Path("run/alphas").iterdir())}
     found = {"alphas": alphas, "model": scores(qg.models.load("run/model"))}
-    report = (resumed := mine()).report().methods["rank_ic"]
+    resumed = mine_with("replay") if Path("run/calls.jsonl").exists() else mine(llm="genetic", trials=16)
+    report = resumed.report().methods["rank_ic"]
     return found | {"trials": resumed.trials["formula"], "report": report, "openings": len(resumed.study.openings)}
+
+
+def write_library():
+    mine_with(propose, library="library")
+    shutil.rmtree("run")
+
+
+def read_library():
+    library = qg.mining.Library("library")
+    return {"alphas": library.summary(), "decay": library.decay(panel()).alphas}
 
 
 def retrieve():
@@ -344,9 +363,10 @@ FORMATS = {
     "mining-run": Format(
         ["quantgen mining run", "quantgen mining report"],
         ["run/run.json", "run/report.json"],
-        lambda: mine().report(),
+        lambda: mine_with(propose).report(),
         read_mining_run,
     ),
+    "alpha-library": Format(["quantgen alpha library"], ["library/library.json"], write_library, read_library),
     "embedding-cache": Format(["reasoning/retrieval.py _VERSION"], ["embeddings.parquet"], retrieve, retrieve),
     "adapter": Format(["trained adapter"], ["adapter/quantgen.json"], write_adapter, read_adapter),
     "backtest": Format(["backtesting/saved.py SUMMARY_VERSION"], [], write_backtest, outputs),

@@ -17,7 +17,13 @@ def market(signal=0.0, seed=0, symbols=40):
 
 
 def mine(panel, out, **options):
-    return qg.mining.mine(panel, **{"holdout": HOLDOUT, "out": out, "progress": False, **options})
+    """The paper's search."""
+    return qg.mining.mine(panel, **{"holdout": HOLDOUT, "out": out, "progress": False, "fitness": "paper", **options})
+
+
+def mine_gain(panel, out, **options):
+    """The default search, by default on a base that is quick to fit."""
+    return mine(panel, out, **{"fitness": None, "base": ["returns", "ts_std(returns, 10)"], **options})
 
 
 def kind(request):

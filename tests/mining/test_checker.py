@@ -52,7 +52,7 @@ def bad_run(tmp_path_factory):
     folder, replies = tmp_path_factory.mktemp("bad"), [reply for reply, _ in BAD.values()]
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        patch.setattr("quantgen.mining.search._REPAIRS", 0)  # so that each row shows its first fault
+        patch.setattr("quantgen.mining.paper_search._REPAIRS", 0)  # so that each row shows its first fault
         return mine(market(), folder / "run", llm=Script(replies), trials=len(BAD)), folder
 
 

@@ -29,7 +29,7 @@ from quantgen.backtesting.strategy import read_strategy
 from quantgen.errors import FormulaError, InputError, LookaheadError, warn
 from quantgen.models import Ridge
 from quantgen.parallel.workers import pack, unpack
-from tests.mining.scripts import mine
+from tests.mining.scripts import mine, mine_gain
 
 pytestmark = pytest.mark.xdist_group("cluster")
 MODEL = Ridge(features=["signal", "returns", lambda panel: panel["close"].pct_change(5)], horizon=2)
@@ -231,6 +231,14 @@ def test_mining_writes_the_same_files_and_sends_the_panel_once_for_all_generatio
         assert (tmp_path / "there" / name).read_bytes() == (tmp_path / "here" / name).read_bytes()
     assert_same(remote.report(executor=client).methods, local.report().methods)
     assert max(arrivals().values()) == 2
+
+
+def test_races_on_a_cluster_choose_as_local_ones_do(client, panel, arrivals, tmp_path):
+    options = {"llm": "genetic", "trials": 800, "plateaus": 1}
+    remote = mine_gain(panel, tmp_path / "there", executor=client, **options)
+    assert_once_each(arrivals, client)
+    assert remote.summary()["outrun"] and len(remote.alphas)
+    assert_same(remote.trials, mine_gain(panel, tmp_path / "here", **options).trials)
 
 
 def test_transfer_draws_equal_the_local_ones(client, panel, tasks, monkeypatch):

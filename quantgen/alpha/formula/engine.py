@@ -167,12 +167,17 @@ class Formula:
 
 def formula_scores(formula: Formula, panel: Panel, *, calendar: bool = False) -> np.ndarray:
     """The formula's scores in a new array. With `calendar`, windows count the panel's bars, and not a symbol's own."""
-    program, universe = formula.parsed, members(panel)
-    bars = own_bars(panel) if program.crosses("time") and not calendar else None
-    _, scores = next(run(program, read_operands(program, panel, bars), universe))
-    if universe is not None:
-        np.copyto(scores, np.nan, where=~universe)
-    return scores
+    return next(program_scores(formula.parsed, panel, calendar=calendar))[1]
+
+
+def program_scores(program: Program, panel: Panel, *, calendar: bool = False) -> Iterator[tuple[int, np.ndarray]]:
+    """As `run`, on a panel, and NaN outside its universe."""
+    universe, bars = members(panel), own_bars(panel) if program.crosses("time") and not calendar else None
+    for number, scores in run(program, read_operands(program, panel, bars), universe):
+        if universe is not None:
+            scores = scores if program.last_use[number] == number else scores.copy()  # a later step reads all of it
+            np.copyto(scores, np.nan, where=~universe)
+        yield number, scores
 
 
 def check_panel(panel: object) -> None:

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -74,6 +74,22 @@ class Program:
     def needed(self) -> list[tuple[int, Step]]:
         """The steps that the results depend on, in order, with their numbers."""
         return [(number, step) for number, step in enumerate(self.steps) if number in self.last_use]
+
+
+def merged(programs: Iterable[Program]) -> Program:
+    """One program with all their results, in order. Whatever they share is computed once."""
+    steps: dict[Step, int] = {}
+    results: list[int] = []
+    places: dict[str, Place] = {}
+    symbol_places: dict[str, Place] = {}
+    for program in programs:
+        numbers: dict[int, int] = {}
+        for number, (operator, inputs, constants) in program.needed():
+            step = Step(operator, tuple([numbers[source] for source in inputs]), constants)
+            numbers[number] = steps.setdefault(step, len(steps))
+        results += [numbers[result] for result in program.results]
+        places, symbol_places = program.places | places, program.symbol_places | symbol_places
+    return Program(tuple(steps), tuple(results), last_uses(tuple(steps), tuple(results)), places, symbol_places)
 
 
 def first_row(program: Program, row: int, before: Callable[[int, int], int]) -> int:

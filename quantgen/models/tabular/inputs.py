@@ -41,7 +41,7 @@ Features: TypeAlias = Sequence[Signal] | Mapping[str, Signal] | Signal | Callabl
 Block: TypeAlias = tuple[np.ndarray, np.ndarray]
 """Rows of a panel, and float32 values of those rows x features x symbols."""
 
-_MOST_DEFAULTS = 270
+_MOST_DEFAULTS, _FEWEST_SHARING = 270, 20
 _STRETCH = 256
 _CELLS_PER_BLOCK = 1_000_000
 SCALINGS = ("rank", "robust")
@@ -121,18 +121,40 @@ class OwnInputs:
     def blocks(self, rows: np.ndarray) -> Iterator[Block]:
         """The features of `rows`, in order."""
         for part in _parts(rows, len(self.names), self._panel):
-            if isinstance(self._source, FeatureSet):
-                yield part, self._source.block(part).transpose(0, 2, 1)
-            else:
-                yield part, np.stack([values[part] for values in self._source], axis=1)
+            yield part, self.values(part)
+
+    def values(self, rows: np.ndarray) -> np.ndarray:
+        """Rows x features x symbols."""
+        if isinstance(self._source, FeatureSet):
+            return self._source.block(rows).transpose(0, 2, 1)
+        return np.stack([values[rows] for values in self._source], axis=1)
 
 
-Inputs: TypeAlias = DefaultInputs | OwnInputs
+class ExtendedInputs:
+    """Default formulas, which are computed together and a stretch at a time, and after them the user's signals."""
+
+    def __init__(self, defaults: DefaultInputs, own: OwnInputs) -> None:
+        self.names, self._defaults, self._own = defaults.names + own.names, defaults, own
+
+    def blocks(self, rows: np.ndarray) -> Iterator[Block]:
+        """The features of `rows`, in order."""
+        for part, values in self._defaults.blocks(rows):
+            yield part, np.concatenate([values, self._own.values(part)], axis=1)
+
+
+Inputs: TypeAlias = DefaultInputs | OwnInputs | ExtendedInputs
 
 
 def read_inputs(features: Any, defaults: Mapping[str, str] | None, panel: Panel) -> Inputs:
     """The default formulas that a fit chose, if it did, or else the user's features."""
-    return OwnInputs(features, panel) if defaults is None else DefaultInputs(defaults, panel)
+    if defaults is not None:
+        return DefaultInputs(defaults, panel)
+    given = features.items() if isinstance(features, Mapping) else ()
+    leading = takewhile(lambda pair: isinstance(pair[1], Formula) and is_default(pair[0], str(pair[1]), panel), given)
+    if len(formulas := {name: str(formula) for name, formula in leading}) < _FEWEST_SHARING:
+        return OwnInputs(features, panel)
+    together, rest = DefaultInputs(formulas, panel), {name: each for name, each in given if name not in formulas}
+    return ExtendedInputs(together, OwnInputs(rest, panel)) if rest else together
 
 
 def check_names(found: Sequence[str], expected: Sequence[str]) -> None:

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ import pandas as pd
 from quantgen.alpha.signals import Signal
 from quantgen.data import Panel
 from quantgen.errors import check_choice, warn
-from quantgen.models.domains import Domain, TooLittleDataError, label_weights, mixes, target_domain
+from quantgen.models.domains import Domain, TooLittleDataError, label_weights, mixes, split, target_domain
 from quantgen.models.feature_library import default_features
 from quantgen.models.return_model import ReturnModel
 from quantgen.models.tabular.inputs import (
@@ -110,6 +110,22 @@ class TabularModel(ReturnModel):
     def learn_all(self, domains: list[Domain]) -> Mapping[str, Any]:
         found = self._examples(domains)
         return self._retrained(found[1], self._chosen(*found))
+
+    def out_of_fold(self, panel: Panel, folds: int) -> tuple[np.ndarray, Self]:
+        """Here the features are computed and the choices made once, and each run is scored by a fit on all the others.
+
+        Only labelled cells get a score.
+        """
+        domains = split(self.labelled(panel))
+        found = self._examples(domains)
+        examples, chosen = found[1], self._chosen(*found)
+        scores, (_, rows, columns), reach = np.full(panel.shape, np.nan), examples.places.T, domains[0].reach
+        for run in np.array_split(np.unique(rows), folds):
+            apart, within = (rows < run[0] - reach) | (rows > run[-1] + reach), (rows >= run[0]) & (rows <= run[-1])
+            others = examples[apart]
+            fold = self.with_learned(chosen | self.refit(others, others.per_example({domains[0].name: 1.0}), chosen))
+            scores[rows[within], columns[within]] = fold.score_features(examples.features[within], rows[within])
+        return scores, self.having_learned(self._retrained(examples, chosen), domains)
 
     def _examples(self, domains: list[Domain]) -> tuple[dict[str, Any], Examples, Examples, Examples]:
         """How the features are made; then all examples, those to train on, and those to validate on."""

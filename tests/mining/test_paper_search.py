@@ -7,8 +7,7 @@ import pytest
 
 import quantgen as qg
 from quantgen.mining.agents import GUIDANCE
-from quantgen.mining.pool import MOST_CORRELATION
-from quantgen.mining.search import MOST_PARENTS
+from quantgen.mining.paper_search import MOST_CORRELATION, MOST_PARENTS
 from tests.mining.scripts import HOLDOUT, Script, author, kind, market, mine
 
 
