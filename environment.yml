@@ -15,7 +15,7 @@ dependencies:
   - psutil>=6.0
   - pyarrow>=18
   - python-calamine>=0.3
-  - scikit-learn>=1.6
+  - scikit-learn>=1.7
   - scipy>=1.14
   - skops>=0.13
   - statsmodels>=0.14.6

@@ -149,11 +149,12 @@ def depth(out: Path) -> None:
     for name, book in (("every move", raw), ("flicker removed", without_flicker(raw))):
         moves = pd.concat(
             pd.DataFrame(
-                {"next": each.next_move, REVERSE: -each.last_move, IMBALANCE: each.imbalance[each.moves]},
+                {REVERSE: -each.last_move, IMBALANCE: each.imbalance[each.moves]},
                 book.index[each.rows[each.moves]],
             )
             for _, each in quotes_by_book(book)
         )
+        moves["next"] = unfitted(out).dataset(book).steps.labels
         for levels in (1, 2, 4, 10):
             models = [unfitted(out, levels=levels, seed=seed).fit(book[book["time"] < noon]) for seed in SEEDS]
             moves[f"levels={levels}"] = sum(model.predict(book)["forecast"] for model in models)

@@ -10,7 +10,7 @@ import pandas as pd
 from quantgen.alpha import tracing
 from quantgen.alpha.in_sample import IN_SAMPLE
 from quantgen.alpha.signals import describe_signal
-from quantgen.book.forecasts import checked_forecast, forecast_values, forecasts_by_book
+from quantgen.book.forecasts import checked_forecast, forecast_values, forecasts_by_book, held_times
 from quantgen.book.microstructure import (
     Horizon,
     Quotes,
@@ -155,9 +155,7 @@ def calls_by_book(forecast: object, book: pd.DataFrame) -> Iterator[Calls]:
             made, values = quotes.times[given], by_row[quotes.rows[given]]
         elif stamped is not None:
             _, stamps, made, values = next(stamped)
-            # Where time runs backwards, a forecast may have seen a row that came after ones with later stamps.
-            latest = np.searchsorted(np.minimum.accumulate(stamps[::-1])[::-1], made, side="right") - 1
-            made = np.where(latest >= 0, np.maximum(made, quotes.times[latest]), made)
+            made = held_times(made, stamps, quotes.times)
         keep = np.append(np.diff(made) > 0, True)[: len(made)] & ~np.isnan(values)
         yield key, quotes, made[keep], values[keep]
 

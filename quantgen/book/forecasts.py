@@ -55,23 +55,26 @@ def forecast_values(column: pd.Series) -> np.ndarray:
     return values
 
 
-def align_forecast(forecast: object, rows: pd.DataFrame) -> np.ndarray:
-    """The forecast that may be acted on just after each row; NaN before the first.
+def held_times(made: np.ndarray, stamps: np.ndarray, steady: np.ndarray) -> np.ndarray:
+    """When forecasts could be known, on rows whose own `stamps` may run backwards and are held `steady`.
 
-    A forecast may have been made from any row that bears its timestamp, so among one book's rows with that timestamp
-    only the last gets it. Of several forecasts with one timestamp, the last counts.
-
-    Args:
-        rows: `time`, and `symbol` and `venue` if there are any, in the order in which they arrived.
+    A forecast may have seen a row that came after ones with later stamps.
     """
-    aligned = np.full(len(rows), np.nan)
-    for positions, times, made, values in forecasts_by_book(forecast, rows):
-        # A row whose time runs backwards must not gain a forecast, nor let an earlier row keep one too soon.
-        floor = np.minimum.accumulate(times[::-1])[::-1]
-        is_last = np.append(floor[1:] > floor[:-1], True)
-        known = np.searchsorted(made, floor + is_last)
-        aligned[positions] = np.append(np.nan, values)[known]
-    return aligned
+    latest = np.searchsorted(np.minimum.accumulate(stamps[::-1])[::-1], made, side="right") - 1
+    return np.where(latest >= 0, np.maximum(made, steady[latest]), made)
+
+
+def signal_columns(signals: object) -> list[pd.DataFrame]:
+    """Each column of a table of signals but its `time`, `symbol` and `venue`, as a forecast."""
+    table = signals.to_frame() if isinstance(signals, pd.Series) else signals
+    if not isinstance(table, pd.DataFrame):
+        raise InputError(f"signals is a DataFrame of a time and numbers, not {type(signals).__name__}.")
+    is_key, columns = table.columns.isin(["time", *KEYS]), []
+    for name, values in table.loc[:, ~is_key].items():
+        if not pd.api.types.is_numeric_dtype(values):
+            raise DataError(f"The signal {name} holds {values.dtype} values, and a signal is a number.")
+        columns.append(table.loc[:, is_key].assign(forecast=values.to_numpy(float, na_value=np.nan)))
+    return columns
 
 
 def forecasts_by_book(
@@ -108,6 +111,8 @@ def forecasts_by_book(
 
 def book_positions(rows: pd.DataFrame) -> dict[tuple[str, str], np.ndarray]:
     """The positions of each book's rows, by symbol and venue as text. Either is "" where the rows do not say."""
+    if len(rows) and not any(key in rows for key in KEYS):
+        return {("", ""): np.arange(len(rows))}
     codes, labels = np.zeros(len(rows), np.int64), []
     for key in KEYS:
         part, found = pd.factorize(rows[key]) if key in rows else (np.full(len(rows), -1), ())

@@ -13,14 +13,13 @@ import pandas as pd
 
 from quantgen.book.forecasts import KEYS, book_positions, nanoseconds
 from quantgen.book.kernels.replay import add_flow, previous_rows
-from quantgen.book.kernels.state import ASK, BID
+from quantgen.book.kernels.state import ASK, BID, PAUSE
 from quantgen.book.snapshots import LEVEL_FIELDS, TRADE_COLUMNS, book_numbers, levels_in
 from quantgen.core.jit import readonly
 from quantgen.data.markets import DateLike, to_timestamp
 from quantgen.errors import DataError, InputError, check_number
 
 _DAY = 86_400 * 10**9
-_LONGEST_PAUSE = 4 * 3_600 * 10**9  # a night may lie within one date of the times' zone
 _JITTER = 10**9
 _LIKE_SYMBOL = ("symbol", "sym", "ticker", "instrument", "instrument_id")
 _SAME_PRICE = 1e-12  # relative: 5.89 + 5.91 and 5.88 + 5.92 differ as floats
@@ -41,7 +40,7 @@ def features(snapshots: pd.DataFrame, *, levels: int | None = None) -> pd.DataFr
         `imbalance`, the best bid's size less the best ask's over their sum, and `depth_imbalance`, that of all levels;
         `microprice`, the best prices weighted by each other's size;
         `ofi_0`, `ofi_1`, ..., the order-flow imbalance at each level since the book's previous row, in units of size,
-        and `ofi`, their sum. It is 0 in a book's first row, and in the first after a halt or on a new date;
+        and `ofi`, their sum. It is 0 in the first row of a session;
         `signed_volume`, buyers' less sellers'. Where the feed does not tell a row's side, it is that of the trade's
         price against the mid before it.
         Prices and `imbalance` are NaN while a side is empty.
@@ -88,12 +87,13 @@ def features(snapshots: pd.DataFrame, *, levels: int | None = None) -> pd.DataFr
 
 
 def _previous(snapshots: pd.DataFrame) -> np.ndarray:
-    """Each row's predecessor in its book; -1 in a halt, and for the first row of a book, of a date or after a halt."""
+    """Each row's predecessor in its book; -1 in a halt, and for the first row of a book or of a session."""
     halted = snapshots["halted"].to_numpy(bool) if "halted" in snapshots.columns else np.zeros(len(snapshots), bool)
     previous = previous_rows(readonly(book_numbers(snapshots)), readonly(halted))
     if "time" in snapshots.columns and snapshots["time"].dtype.kind == "M":
         dates = snapshots["time"].dt.tz_localize(None).to_numpy().astype("datetime64[D]")
-        previous[dates != dates[previous]] = -1
+        times = nanoseconds(snapshots["time"])
+        previous[(dates != dates[previous]) | (times - times[previous] > PAUSE)] = -1
     return previous
 
 
@@ -152,7 +152,7 @@ class Quotes:
     @cached_property
     def sessions(self) -> np.ndarray:
         """A number for each row that rises at a new date, after a long pause, and at each end of a halt."""
-        breaks = (np.diff(self.days) != 0) | (np.diff(self.times) > _LONGEST_PAUSE) | np.diff(self.halted)
+        breaks = (np.diff(self.days) != 0) | (np.diff(self.times) > PAUSE) | np.diff(self.halted)
         return np.cumsum(np.append(0, breaks))[: len(self)]
 
     @cached_property
@@ -172,14 +172,6 @@ class Quotes:
         """The direction of each of `moves`: 1, -1, or 0 at the start of a session."""
         mid, sessions = self.mid[self.moves], self.sessions[self.moves]
         return np.append(0.0, direction(mid[:-1], mid[1:]) * (np.diff(sessions) == 0))[: len(mid)]
-
-    @cached_property
-    def next_move(self) -> np.ndarray:
-        """The direction of the move after each of `moves`.
-
-        It is 0 if the session has no more, or if it comes in the same instant: nobody can act within one order's sweep.
-        """
-        return np.append(self.last_move[1:] * (np.diff(self.times[self.moves]) > 0), 0.0)[: len(self.moves)]
 
 
 def direction(before: np.ndarray, after: np.ndarray) -> np.ndarray:
@@ -303,12 +295,12 @@ class Horizon:
 
 
 def as_horizon(value: object, role: str, *, at_least: int = 1) -> Horizon:
-    """Read 100 or "100 events", "5 moves", or a duration such as "250ms"."""
+    """Read 100, "100 events" or "100 rows", "5 moves", or a duration such as "250ms"."""
     text = f"{value} events" if isinstance(value, Integral) and not isinstance(value, bool) else value
     horizon = None
-    if isinstance(text, str) and (found := re.fullmatch(r"\s*(\d{1,15})\s*(event|move)s?\s*", text)):
+    if isinstance(text, str) and (found := re.fullmatch(r"\s*(\d{1,15})\s*(event|row|move)s?\s*", text)):
         count, unit = int(found[1]), found[2]
-        horizon = Horizon(count, unit, f"{count} {unit}{'s' * (count != 1)}")
+        horizon = Horizon(count, unit.replace("row", "event"), f"{count} {unit}{'s' * (count != 1)}")
     # pandas would take "10" for nanoseconds.
     elif isinstance(text, timedelta | np.timedelta64) or (isinstance(text, str) and re.search(r"\d\s*[a-zA-Z]", text)):
         try:
@@ -319,3 +311,14 @@ def as_horizon(value: object, role: str, *, at_least: int = 1) -> Horizon:
     if horizon is None or not at_least <= horizon.count < _LONGEST:
         raise InputError(f"{role} {value!r} is not a number of events (100), of moves ('5 moves') or a time ('250ms').")
     return horizon
+
+
+def as_duration(value: object, role: str) -> Horizon:
+    """A time with a unit, or 0."""
+    try:
+        span = as_horizon(value, role, at_least=0)
+        if span.unit == "ns" or span.count == 0:
+            return span if span.count else Horizon(0, "ns", "0s")
+    except InputError:
+        pass
+    raise InputError(f"{role} must be a time with its unit, such as '250us' or '1s', not {value!r}.")

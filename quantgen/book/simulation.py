@@ -9,8 +9,10 @@ from quantgen import parallel
 from quantgen.book.events import Events, Instrument, Places, as_stream
 from quantgen.book.feeds.reader import read
 from quantgen.book.kernels import state as types
-from quantgen.book.kernels.simulation import ADDS, CANCELS, TRADES, Dynamics, Queues, match_all, new_engine, trade_day
-from quantgen.book.kernels.state import LAST, NO_PRICE, Stream
+from quantgen.book.kernels.matching import match_all, new_engine
+from quantgen.book.kernels.simulation import ADDS, CANCELS, TRADES, Dynamics, Queues, trade_day
+from quantgen.book.kernels.state import LAST, Stream
+from quantgen.book.kernels.trader import NEVER
 from quantgen.data.markets import DateLike, to_timestamp
 from quantgen.errors import DataError, InputError, check_number
 
@@ -77,18 +79,21 @@ def queue_rates() -> np.ndarray:
 
 def simulate_day(dynamics: Dynamics, bid: int, count: int, rng: np.random.Generator) -> tuple[Stream, int]:
     """One book's events in ticks, lots and the model's own time, and the tick under its closing reference price."""
-    lowest = max(bid - _TICKS // 2, 1)
     outermost = dynamics.rates[-1]
     odds = np.cumprod(np.append(1, outermost[:-1, ADDS] / outermost[1:, CANCELS]))
-    unseen = rng.choice(len(odds), _TICKS, p=odds / odds.sum())
-    queues = Queues(np.empty((_TICKS, len(odds)), np.int64), np.zeros(_TICKS, np.int64), unseen)
-    engine = new_engine(count + 2 * len(dynamics.rates) * len(odds))
+    queues, engine = new_queues(bid, odds, rng), new_engine(count + 2 * len(dynamics.rates) * len(odds))
     # Twice as many draws as events leaves ample for the reversals, which publish nothing.
-    close = trade_day(engine, dynamics, queues, bid - lowest, count, rng.random((2 * count, 3)))
+    close = trade_day(engine, dynamics, queues, bid - queues.lowest, count, NEVER, rng.random((2 * count, 3)))
     tape = Stream(*(column[:count] for column in engine.tape))
-    tape.price[tape.price != NO_PRICE] += lowest
     tape.flags[-1] = LAST
-    return tape, close + lowest
+    return tape, close + queues.lowest
+
+
+def new_queues(bid: int, odds: np.ndarray, rng: np.random.Generator) -> Queues:
+    """Queues around a price in ticks. When one first comes into reach, its length has these odds."""
+    unseen = rng.choice(len(odds), _TICKS, p=odds / odds.sum())
+    lengths, guests, ahead = np.zeros((3, _TICKS), np.int64)
+    return Queues(max(bid - _TICKS // 2, 1), np.empty((_TICKS, len(odds)), np.int64), lengths, unseen, guests, ahead)
 
 
 def _stock(dynamics: Dynamics, book: int, opens: np.ndarray, count: int, seed: int) -> list[Stream]:

@@ -42,7 +42,10 @@ def levels_in(snapshots: object) -> int:
     while all(f"{name}_{levels}" in snapshots.columns for name in LEVEL_FIELDS):
         levels += 1
     if not levels:
-        raise DataError(f"Snapshots need the columns {', '.join(level_columns(1))}, as qg.book.replay gives them.")
+        raise DataError(
+            f"Snapshots need the columns {', '.join(level_columns(1))}, as qg.book.replay gives them. "
+            "qg.book.read_snapshots converts a table of your own."
+        )
     return levels
 
 
@@ -52,6 +55,18 @@ def book_numbers(snapshots: pd.DataFrame) -> np.ndarray:
     if not keys:
         return np.zeros(len(snapshots), np.int64)
     return snapshots.groupby(keys, observed=True, sort=False, dropna=False).ngroup().to_numpy()
+
+
+def crossings(
+    book: np.ndarray, bid: np.ndarray, ask: np.ndarray, complete: np.ndarray, halted: np.ndarray
+) -> np.ndarray:
+    """The rows in which a book becomes crossed."""
+    rows = np.flatnonzero(complete)
+    crossed = bid[rows] >= ask[rows]
+    if not crossed.any():
+        return rows[:0]
+    before = pd.Series(crossed).groupby(book[rows]).shift(fill_value=False).to_numpy()
+    return rows[crossed & ~before & ~halted[rows]]
 
 
 def opening_stream(opening: pd.DataFrame | pd.Series, events: Events, *, first_book: int = 0) -> Stream:

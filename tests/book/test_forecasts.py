@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from quantgen.book.forecasts import align_forecast
 from quantgen.errors import QuantgenError, QuantgenWarning
+from tests.naive.forecasts import align_forecast
 
 START = pd.Timestamp("2024-01-02 15:00", tz="UTC")
 

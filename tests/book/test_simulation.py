@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import quantgen as qg
-from quantgen.book.execution import simulate
+from quantgen.book import simulate
 from quantgen.book.kernels.simulation import TICKS_PER_UNIT, Dynamics
 from quantgen.book.kernels.state import ADD, DELETE, EXECUTE
 from quantgen.book.simulation import queue_rates, simulate_day

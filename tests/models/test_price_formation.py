@@ -12,7 +12,6 @@ from pandas.testing import assert_frame_equal
 import quantgen as qg
 from quantgen.errors import DataError, QuantgenError
 from quantgen.models import PriceFormation, Training
-from quantgen.models.price_formation.inputs import read_dataset
 from tests.book.walks import walk
 
 SMALL = PriceFormation(width=8, training=Training(epochs=2, learning_rate=0.02, progress=False))
@@ -101,7 +100,7 @@ def test_memory_ends_at_the_history_and_with_the_day():
 
 @pytest.mark.parametrize("variant", ["window", "normalised"])
 def test_the_experiments_score_what_predict_gives(variant):
-    steps, model = read_dataset(BOOK, None).steps, fitted(variant)
+    steps, model = SMALL.dataset(BOOK).steps, fitted(variant)
     wanted = steps.times > np.median(steps.times)
     forecast = model.predict(BOOK).sort_values("symbol", kind="stable")["forecast"]
     np.testing.assert_allclose(np.tanh(model.log_odds(steps, wanted) / 2), forecast[wanted], atol=1e-6)
@@ -111,7 +110,7 @@ def test_labels_span_no_halt_night_split_or_instant():
     start, mids = pd.Timestamp("2024-01-08 15:00"), np.array([10, 11, 11, 10, 50, 12, 13, 14, 13, 20, 19.0])
     times = start + pd.to_timedelta([0, 1, 2, 3, 4, 5, 6, 6, 7, 86_400, 86_401], unit="s")
     columns = {"time": times, "bid_price_0": mids - 1, "ask_price_0": mids + 1, "bid_size_0": 1, "ask_size_0": 1}
-    steps = read_dataset(pd.DataFrame(columns).assign(halted=mids == 50), None).steps
+    steps = SMALL.dataset(pd.DataFrame(columns).assign(halted=mids == 50)).steps
     assert steps.labels.tolist() == [1, -1, 0, 1, 0, -1, 0, -1, 0]
     assert np.flatnonzero(steps.starts).tolist() == [0, 3, 7]
     assert steps.take(np.arange(9) < 2).labels.tolist() == [1, 0]
@@ -120,11 +119,11 @@ def test_labels_span_no_halt_night_split_or_instant():
 def test_dummy_prices_never_enter_the_inputs():
     book = rough(BOOK)
     dummies = book.fillna({"bid_price_0": -999_999.9999, "ask_price_1": 999_999.9999})
-    np.testing.assert_array_equal(*(read_dataset(each, None).steps.inputs for each in (book, dummies)))
+    np.testing.assert_array_equal(*(SMALL.dataset(each).steps.inputs for each in (book, dummies)))
 
 
 def test_mirroring_the_book_negates_flow_and_flips_labels():
-    plain, mirror = (read_dataset(each, None) for each in (rough(BOOK), mirrored(rough(BOOK))))
+    plain, mirror = (SMALL.dataset(each) for each in (rough(BOOK), mirrored(rough(BOOK))))
     assert {"flow_0", "flow_1", "trade_flow"} <= set(plain.names[: plain.signed])
     np.testing.assert_array_equal(mirror.steps.labels, -plain.steps.labels)
     signs = np.where(np.arange(len(plain.names)) < plain.signed, -1, 1)
@@ -132,14 +131,14 @@ def test_mirroring_the_book_negates_flow_and_flips_labels():
     np.testing.assert_allclose(mirror.steps.inputs[:, same], (signs * plain.steps.inputs)[:, same], atol=1e-5)
     network, inputs, starts = fitted().network, np.nan_to_num(plain.steps.inputs[:50]), plain.steps.starts[:50]
     np.testing.assert_allclose(
-        *(sign * network.log_odds(each, starts)[0] for sign, each in [(1, inputs), (-1, signs * inputs)]), atol=1e-6
+        *(sign * network.outputs(each, starts)[0] for sign, each in [(1, inputs), (-1, signs * inputs)]), atol=1e-6
     )
 
 
 def test_nothing_beats_a_coin_on_independent_fair_moves():
     result = replace(SMALL, training=replace(SMALL.training, epochs=1)).experiments(walk(days=8, rows=800, seed=4))
     errors = 0.5 / np.sqrt(result.models["moves"])
-    assert len(result.models) == 32
+    assert len(result.models) == 34
     assert ((result.models["accuracy"] - 0.5).abs() < 3.3 * errors).all()
 
 
@@ -172,7 +171,7 @@ def test_the_pooled_model_learns_nothing_from_unseen_stocks_or_test_days():
 def test_the_experiments_report_each_comparison_with_an_interval():
     result = experiments()
     contrasts, accuracy = result.contrasts.loc["unseen"], result.summary()["unseen"]
-    assert len(contrasts) == 15
+    assert len(contrasts) == 16
     assert (contrasts["margin"] > 0).all()
     lead = contrasts.loc["pooled over per stock", "difference"]
     assert lead == pytest.approx(accuracy["pooled LSTM"] - accuracy["own LSTM"])

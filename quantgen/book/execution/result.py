@@ -12,16 +12,16 @@ from quantgen.book.events import labels
 from quantgen.book.execution.fees import BASIS_POINT
 from quantgen.book.execution.run import Run, Terms
 from quantgen.book.kernels.trader import STATUSES, STYLES
-from quantgen.book.microstructure import Horizon, Span, as_horizon, book_name
+from quantgen.book.microstructure import Span, as_duration, book_name
 from quantgen.core.display import Result, View
 from quantgen.core.glossary import labelled
 from quantgen.core.verdicts import against_zero, counted
-from quantgen.errors import InputError
 from quantgen.metrics.significance import mean_test
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
+BELIEVABLE_SHARE = 0.1  # of the best queue; docs/studies/execution.md measures it
 _HORIZONS = ("0s", "10ms", "100ms", "1s", "10s", "1min", "5min")
 _MONEY = ["profit", "spread_earned", "inventory_profit", "fees_paid", "cost_to_close"]
 _COUNTS = ["orders", "fills", "volume", "value_traded"]
@@ -43,17 +43,12 @@ class ExecutionResult(Result):
     @cached_property
     def orders(self) -> pd.DataFrame:
         """A row for each order, by the `time` it was sent, with the size `ahead` of it when it came to rest."""
-        table = self._joined([run.orders for run in self._runs])
-        return table.assign(
-            kind=pd.Categorical.from_codes(table["kind"], STYLES),
-            status=pd.Categorical.from_codes(table["status"], STATUSES),
-            ended=self._terms.times(table["ended"]),
-        )
+        return order_table(self._runs, self._terms).drop(columns="parent")
 
     @cached_property
     def fills(self) -> pd.DataFrame:
         """A row for each fill, with the `mid` just before it, and its book's `position` and `cash` just after."""
-        return self._joined([run.fills for run in self._runs])
+        return joined_table([run.fills for run in self._runs], self._runs, self._terms)
 
     @cached_property
     def profit(self) -> pd.Series:
@@ -160,14 +155,6 @@ class ExecutionResult(Result):
             books.setdefault((run.instrument.symbol, run.instrument.venue), []).append(run)
         return books
 
-    def _joined(self, tables: list[dict[str, Any]]) -> pd.DataFrame:
-        """All books' rows by time, with their orders numbered from 0 across books."""
-        book = np.repeat(np.arange(len(tables)), [len(table["time"]) for table in tables])
-        columns = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
-        columns["order"] += np.cumsum([0, *(len(run.orders["time"]) for run in self._runs)])[book]
-        front = {"time": self._terms.times(columns.pop("time")), **labels([run.instrument for run in self._runs], book)}
-        return pd.DataFrame(front | columns).sort_values("time", kind="stable", ignore_index=True)
-
     def _markout(self, horizon: int) -> tuple[float, float, float, int]:
         parts = [_gains(run, horizon) for run in self._runs]
         time, gain, value, volume = (np.concatenate(column) for column in zip(*parts, strict=True))
@@ -180,15 +167,31 @@ class ExecutionResult(Result):
         return rate / BASIS_POINT, test.margin / BASIS_POINT, gain.sum() / volume.sum(), len(time)
 
 
-def as_duration(value: object, role: str) -> Horizon:
-    """A time with a unit, or 0."""
-    try:
-        span = as_horizon(value, role, at_least=0)
-        if span.unit == "ns" or span.count == 0:
-            return span if span.count else Horizon(0, "ns", "0s")
-    except InputError:
-        pass
-    raise InputError(f"{role} must be a time with its unit, such as '250us' or '1s', not {value!r}.")
+def joined_table(tables: Sequence[dict[str, Any]], runs: Sequence[Run], terms: Terms) -> pd.DataFrame:
+    """All runs' rows by time, with their orders numbered from 0 across runs."""
+    book = np.repeat(np.arange(len(tables)), [len(table["time"]) for table in tables])
+    columns = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+    columns["order"] += np.cumsum([0, *(len(run.orders["time"]) for run in runs)])[book]
+    front = {"time": terms.times(columns.pop("time")), **labels([run.instrument for run in runs], book)}
+    return pd.DataFrame(front | columns).sort_values("time", kind="stable", ignore_index=True)
+
+
+def order_table(runs: Sequence[Run], terms: Terms) -> pd.DataFrame:
+    """All runs' orders, in words and times."""
+    table = joined_table([run.orders for run in runs], runs, terms).drop(columns="shown")
+    return table.assign(
+        kind=pd.Categorical.from_codes(table["kind"], STYLES),
+        status=pd.Categorical.from_codes(table["status"], STATUSES),
+        ended=terms.times(table["ended"]),
+    )
+
+
+def size_note(runs: Sequence[Run]) -> list[str]:
+    """A note if a book's orders are too large beside its queues for a replay to be believed."""
+    arrived = [(run.orders["size"], run.orders["shown"]) for run in runs if run.orders["shown"].any()]
+    share = max((np.abs(size) @ (shown > 0) / shown.sum() for size, shown in arrived), default=0)
+    note = f"Orders are up to {share:.0%} of a book's best queue. Past {BELIEVABLE_SHARE:.0%}, a replay flatters them."
+    return [note] * int(share > BELIEVABLE_SHARE)
 
 
 def _latest(fills: dict[str, Any], name: str, times: np.ndarray) -> np.ndarray:
@@ -212,10 +215,14 @@ def _mid(run: Run, times: np.ndarray) -> np.ndarray:
 def _profit(run: Run) -> tuple[np.ndarray, np.ndarray]:
     if not len(run.marks):
         return np.zeros(0, np.int64), np.zeros(0)
-    times = np.sort(np.concatenate([run.marks["time"], run.fills["time"]]), kind="stable")
-    times = times[np.append(np.diff(times) > 0, True)]
-    held = _latest(run.fills, "position", times) * run.multiplier
-    return times, _latest(run.fills, "cash", times) + held * _mid(run, times)
+    marks, fills = run.marks, run.fills
+    times = np.concatenate([marks["time"], fills["time"]])
+    order = np.argsort(times, kind="stable")  # merges the two
+    times, filled = times[order], np.cumsum(order >= len(marks))
+    last = np.flatnonzero(np.append(np.diff(times) > 0, True))
+    filled, mids = filled[last], (marks["bid"] + marks["ask"]) / 2
+    held = np.append(0.0, fills["position"])[filled] * run.multiplier
+    return times[last], np.append(0.0, fills["cash"])[filled] + held * mids[last - filled]
 
 
 def _gains(run: Run, horizon: int) -> tuple[np.ndarray, ...]:

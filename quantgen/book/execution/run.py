@@ -1,179 +1,27 @@
 """One strategy on one book: the kernel's run, and its logs as tables."""
 
-import itertools
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
-from quantgen.book.events import (
-    FEEDS,
-    Events,
-    Findings,
-    Instrument,
-    Places,
-    as_stream,
-    common_step,
-    events_at,
-    labels,
-    names_a_future,
-    tick_of,
-    zoned,
-)
+from quantgen.alpha.in_sample import IN_SAMPLE
+from quantgen.book.events import Findings, Instrument
 from quantgen.book.execution.fees import BASIS_POINT, Fees, usual_fees
+from quantgen.book.execution.sources import Source, session_ends
 from quantgen.book.execution.strategies import SIGNATURE, Compiled
-from quantgen.book.feeds.columns import scale_for
-from quantgen.book.forecasts import align_forecast, forecasts_by_book
 from quantgen.book.kernels import execution, replay, state, trader
-from quantgen.book.kernels import state as types
-from quantgen.book.kernels.execution import Pictures
+from quantgen.book.kernels.algorithms import KNOT, PARENT, POLICY, RECENT, Plan
 from quantgen.book.kernels.state import Books, Stream
 from quantgen.book.kernels.trader import Desk
-from quantgen.book.microstructure import book_name, check_book, quotes_by_book
-from quantgen.book.snapshots import levels_in, opening_stream
-from quantgen.core.jit import readonly
-from quantgen.errors import DataError, InputError
+from quantgen.book.microstructure import Span, as_duration, book_name, moment
+from quantgen.data.markets import DateLike
+from quantgen.errors import DataError, InputError, check_number
 
-_LONGEST_PAUSE = 4 * 3_600 * 10**9  # a longer one ends a session
 _FIRST_ROOM = 1024
-
-
-class Source(NamedTuple):
-    """One book's rows, with the forecast at each. Integer prices and sizes are currency and shares times the scales."""
-
-    instrument: Instrument
-    rows: Stream | Pictures
-    forecast: np.ndarray
-    price_scale: float
-    size_scale: float
-    tick: int
-    no_queues: str | None  # why a resting order cannot be followed, if it cannot
-    opening: Stream | None = None
-    places: Places | None = None
-
-
-def event_sources(events: Events, forecast: object, opening: pd.DataFrame | pd.Series | None) -> Iterator[Source]:
-    """The books that have events."""
-    counts = types.room_for(events.stream, len(events.instruments))
-    numbers, books = np.flatnonzero(counts), [events]
-    if len(counts) > 1:
-        positions = np.split(np.argsort(events.stream.book, kind="stable"), np.cumsum(counts))
-        books = [events_at(events, positions[book]) for book in numbers]
-    ends = zoned([own.stream.time[-1] for own in books], events.timezone)
-    last_rows = pd.DataFrame({"time": ends, **labels(events.instruments, numbers)})
-    offered = {} if forecast is None else {row[0]: rest for row, _, *rest in forecasts_by_book(forecast, last_rows)}
-    openings = None if opening is None else opening_stream(opening, events)
-    for row, (book, own) in enumerate(zip(numbers.tolist(), books, strict=True)):
-        if (backwards := own.stream.time[1:] < own.stream.time[:-1]).any():
-            file, line = own.places.of(int(backwards.argmax()) + 1)
-            raise DataError(f"{file}, row {line}: time runs backwards. qg.book.read repairs and reports that.")
-        start = None if openings is None else _as_first_book(openings.take(openings.book == book))
-        tick = tick_of(own, book)
-        if start is not None and events.instruments[book].tick_size is None:
-            tick = math.gcd(tick, *start.price.tolist())
-        yield Source(
-            events.instruments[book],
-            _as_first_book(own.stream),
-            readonly(_at_events(own.stream.time, *offered.get(row, ([], [])))),
-            events.price_scale,
-            events.size_scale,
-            tick,
-            _why_no_queues(own),
-            start,
-            own.places,
-        )
-
-
-def snapshot_sources(snapshots: pd.DataFrame, forecast: object, known: Sequence[Instrument]) -> Iterator[Source]:
-    """The books of a frame, without its rows from the middle of an event. `known` instruments keep their terms."""
-    instruments = {(each.symbol, each.venue): each for each in known}
-    check_book(snapshots)
-    if "time" not in snapshots:
-        raise DataError("The snapshots have no time column, and latency and markouts need one.")
-    aligned = np.full(len(snapshots), np.nan) if forecast is None else align_forecast(forecast, snapshots)
-    no_queues = (
-        "A place in a queue cannot be simulated on snapshots, which do not say whether the size that leaves a level "
-        "was ahead of an order or behind it. Pass order events from qg.book.read, or send only market and immediate "
-        "orders."
-    )
-    for (symbol, venue), quotes in quotes_by_book(snapshots, levels_in(snapshots)):
-        if not len(quotes := quotes if quotes.complete.all() else quotes[quotes.complete]):
-            continue
-        size = np.stack([quotes.bid_size, quotes.ask_size])
-        price = np.where(size > 0, np.stack([quotes.bid_price, quotes.ask_price]), 0)
-        price_scale, size_scale = scale_for([price.ravel()]), scale_for([size.ravel()])
-        price, size = _integers(price, price_scale), _integers(size, size_scale)
-        multiplier = snapshots.attrs.get("multipliers", {}).get(symbol, None if names_a_future(symbol, venue) else 1.0)
-        instrument = instruments.get((symbol, venue), Instrument(symbol, venue, multiplier=multiplier))
-        yield Source(
-            instrument,
-            Pictures(*map(readonly, (quotes.times, quotes.halted, price, size))),
-            readonly(aligned[quotes.rows]),
-            price_scale,
-            size_scale,
-            max(round(instrument.tick_size * price_scale), 1) if instrument.tick_size else common_step(price),
-            no_queues,
-        )
-
-
-def session_starts(times: np.ndarray) -> np.ndarray:
-    """The first row of each session but the first."""
-    return np.flatnonzero(np.diff(times) > _LONGEST_PAUSE) + 1
-
-
-def sessions_of(source: Source) -> Iterator[Source]:
-    """A book's sessions, each as a book of its own."""
-    whole, count = source.rows, len(source.forecast)
-    for first, stop in itertools.pairwise([0, *session_starts(whole.time).tolist(), count]):
-        part, places = slice(first, stop), source.places and source.places.take(slice(first, stop), count)
-        rows: Stream | Pictures
-        if isinstance(whole, Pictures):
-            columns = whole.time[part], whole.halted[part], whole.price[:, part], whole.size[:, part]
-            rows = Pictures(*map(readonly, columns))
-        elif first and whole.kind[first] != types.CLEAR:
-            file, row = (places or Places()).of(0)
-            raise DataError(
-                f"{file}, row {row}: a day of {book_name((source.instrument.symbol, source.instrument.venue))} begins "
-                "without clearing the book, so it cannot run alone. Pass qg.book.replay(events), or overnight=True."
-            )
-        else:
-            rows = whole.take(part)
-        opening = None if first else source.opening
-        yield source._replace(rows=rows, forecast=source.forecast[part], opening=opening, places=places)
-
-
-def _at_events(times: np.ndarray, made: ArrayLike, values: ArrayLike) -> np.ndarray:
-    """What `align_forecast` gives. Times that never fall need a search for each forecast, not for each event."""
-    first = np.maximum(np.searchsorted(times, made), np.searchsorted(times, made, side="right") - 1)
-    return np.repeat(np.append(np.nan, values), np.diff(first, prepend=0, append=len(times)))
-
-
-def _as_first_book(stream: Stream) -> Stream:
-    return as_stream(stream._replace(book=np.zeros(len(stream.book), np.int32)))
-
-
-def _why_no_queues(events: Events) -> str | None:
-    if events.feed != "orders":
-        return (
-            f"A place in a queue cannot be simulated on {FEEDS[events.feed]}, which do not say whether the size that "
-            "leaves a level was ahead of an order or behind it. Use order events (Databento MBO, or LOBSTER with "
-            "several levels), or trade with market orders alone."
-        )
-    kind = events.stream.kind
-    if (kind == types.EXECUTE).any() or ((kind == types.TRADE) & (events.stream.side != 0)).any():
-        return None
-    return (
-        "A place in a queue cannot be simulated on events without an execution or a trade with a side, as nothing says "
-        "when the queue is served. Add the trades, or send only market and immediate orders."
-    )
-
-
-def _integers(values: np.ndarray, scale: float) -> np.ndarray:
-    return np.rint(np.clip(values, -types.LARGEST / scale, types.LARGEST / scale) * scale).astype(np.int64)
+NO_PARENTS = Plan(*(np.zeros(count, dtype) for count, dtype in [(0, PARENT), (0, KNOT), (1, POLICY), (1, RECENT)]))
 
 
 class Terms(NamedTuple):
@@ -191,6 +39,20 @@ class Terms(NamedTuple):
         times = pd.DatetimeIndex(np.asarray(nanoseconds, np.int64).view("M8[ns]"), name="time")
         return times if self.timezone is None else times.tz_localize("UTC").tz_convert(self.timezone)
 
+    def moment(self, value: DateLike, role: str, *, inclusive: bool = False) -> int:
+        """An option as nanoseconds on the data's clock. If `inclusive`, a bare date stands for the end of that day."""
+        return moment(value, role, pd.DataFrame({"time": self.times([])}), inclusive=inclusive)
+
+
+def checked_terms(latency: Span, fees: Fees | None, position_limit: float | None, multiplier: float | None) -> Terms:
+    """The options that need no data. The others are the feed's to fill in."""
+    for name, value in {"position_limit": position_limit, "multiplier": multiplier}.items():
+        if value is not None:
+            check_number(name, value, above=0)
+    if not isinstance(fees, Fees | None):
+        raise InputError(f"fees must be a qg.book.Fees, such as qg.book.Fees(taker_bps=0.5), not {fees!r}.")
+    return Terms(as_duration(latency, "latency").count, fees, position_limit, multiplier, False, None)
+
 
 class Run(NamedTuple):
     """What happened in one book, or in one day of it. Times are nanoseconds, and all else is currency and shares."""
@@ -206,19 +68,26 @@ class Run(NamedTuple):
     untradable: int
     strays: int  # events after which the spread was too wide to give a mid
     findings: Findings
+    parents: np.ndarray  # of a plan, as they ended
 
 
-def run_book(strategy: Compiled, source: Source, terms: Terms) -> Run:
-    """Run a strategy through a book."""
-    rows, room = source.rows, _FIRST_ROOM + len(source.forecast) // 2
+def run_book(
+    strategy: Compiled, source: Source, terms: Terms, plan: Plan = NO_PARENTS, loop: Callable[..., None] | None = None
+) -> Run:
+    """Run a strategy, or a plan's parents, through a book. `loop` takes the place of replaying its rows."""
+    rows, room = source.rows, _FIRST_ROOM + len(source.rows.time) // 2
     fees = terms.fees or usual_fees(source.instrument)
     while True:  # the kernel allocates nothing, so logs that were too short mean a second run
-        desk, books = _new_desk(strategy, source, terms, fees, room), _new_books(source)
-        opened = books.clock
-        if isinstance(rows, Stream):
-            _call(execution.trade_events, strategy, desk, books, rows, source.forecast)
+        desk, books = _new_desk(strategy, source, terms, fees, room, 2 * len(plan.parents)), _new_books(source)
+        opened, worked = books.clock, Plan(*(part.copy() for part in plan))
+        desk.account["wake"] = plan.parents["start"].min(initial=trader.NEVER)
+        trading = strategy, worked, desk, books, source.signals, rows
+        if loop is not None:
+            loop(*trading)
+        elif isinstance(rows, Stream):
+            call(execution.trade_events, *trading, 0, len(rows.time))
         else:
-            _call(execution.trade_rows, strategy, desk, books, rows, source.forecast, terms.waits)
+            call(execution.trade_rows, *trading, terms.waits)
         if desk.account[0]["stop"] != trader.OUT_OF_ROOM:
             break
         room *= 4
@@ -226,34 +95,47 @@ def run_book(strategy: Compiled, source: Source, terms: Terms) -> Run:
     if account["stop"]:
         raise _refusal(strategy, source, terms, desk)
     orders, fills = _tables(desk)
+    marks = desk.marks[: account["marks"]]
+    marks = marks[max(np.searchsorted(marks["time"], source.start, side="right") - 1, 0) :].copy()
+    marks["time"][:1] = np.maximum(marks["time"][:1], source.start)
     return Run(
         source.instrument,
         float(account["multiplier"]),
         fees,
         orders,
         fills,
-        desk.marks[: account["marks"]].copy(),
-        rows.time[np.append(session_starts(rows.time) - 1, -1)],
+        marks,
+        rows.time[session_ends(rows.time)],
         int(account["decisions"]),
         int(account["untradable"]),
         int(account["strays"]),
         Findings() if source.places is None else Findings.of_books(books, source.places, opened),
+        worked.parents,
     )
 
 
-def _call(loop: Any, strategy: Compiled, *arguments: Any) -> None:
+def in_sample_note(forecast: object, runs: list[Run], terms: Terms) -> list[str]:
+    """A note if any order was sent at a time that the forecast was fitted on."""
+    if (trained_until := getattr(forecast, "attrs", {}).get("trained_until")) is None:
+        return []
+    end = terms.moment(trained_until, "trained_until", inclusive=True)
+    seen = sum(int((run.orders["time"] <= end).sum()) for run in runs)
+    return [f"{seen:,} orders are {IN_SAMPLE}: the forecast was fitted up to {trained_until}."] * (seen > 0)
+
+
+def call(loop: Any, strategy: Compiled, *arguments: Any) -> Any:
     """Pass the strategy as a pointer. Left to itself, numba would compile the whole loop again for each function."""
     entry = loop.compile((numba.types.FunctionType(SIGNATURE), *map(numba.typeof, arguments)))
     try:
-        entry(strategy.function, *arguments)
+        return entry(strategy.function, *arguments)
     except IndexError as error:
         raise InputError(
             f"The strategy {strategy.name} used an index that is out of bounds. It has {trader.SLOTS} orders, "
-            f"{trader.LEVELS} levels and {trader.MEMORY} numbers of memory."
+            f"{trader.LEVELS} levels, {trader.SIGNALS} signals and {trader.MEMORY} numbers of memory."
         ) from error
 
 
-def _new_desk(strategy: Compiled, source: Source, terms: Terms, fees: Fees, room: int) -> Desk:
+def _new_desk(strategy: Compiled, source: Source, terms: Terms, fees: Fees, room: int, slots: int) -> Desk:
     if (multiplier := terms.multiplier or source.instrument.multiplier) is None:
         raise DataError(
             f"The multiplier of {source.instrument.symbol} is not known, and profit depends on it. Pass multiplier= "
@@ -263,8 +145,12 @@ def _new_desk(strategy: Compiled, source: Source, terms: Terms, fees: Fees, room
     if terms.position_limit is not None:
         limit = int(min(terms.position_limit * source.size_scale * (1 + 1e-15) + 1e-6, limit))
     desk = trader.new_desk(
-        len(source.forecast),
+        len(source.rows.time),
         room,
+        slots or trader.SLOTS,
+        start=source.start,
+        next_signal=source.signals.time[0],
+        settles=strategy.settles,
         latency=terms.latency,
         limit=limit,
         tick=source.tick,
@@ -312,17 +198,21 @@ def _refusal(strategy: Compiled, source: Source, terms: Terms, desk: Desk) -> In
 def _tables(desk: Desk) -> tuple[dict[str, Any], dict[str, Any]]:
     account = desk.account[0]
     requests, log = desk.orders[: account["orders"]], desk.fills[: account["fills"]]
-    is_order = requests["size"] > 0
-    orders, size_scale = requests[is_order], account["size_scale"]
+    is_order, size_scale = requests["size"] > 0, account["size_scale"]
+    # As plain integers, since numpy picks records field by field.
+    orders = requests.view(np.int64).reshape(len(requests), len(requests.dtype)).take(np.flatnonzero(is_order), axis=0)
+    orders = dict(zip(requests.dtype.names, np.ascontiguousarray(orders.T), strict=True))
     order_table = {
         "time": orders["sent"],
-        "order": np.arange(len(orders)),
+        "order": np.arange(is_order.sum()),
         "slot": orders["slot"],
+        "parent": orders["parent"],
         "kind": orders["style"],
         "price": np.where(orders["price"] == state.NO_PRICE, np.nan, orders["price"] / account["price_scale"]),
         "size": orders["side"] * orders["size"] / size_scale,
         "filled": orders["side"] * orders["filled"] / size_scale,
         "ahead": np.where(orders["joined"] < 0, np.nan, orders["joined"] / size_scale),
+        "shown": orders["shown"] / size_scale,
         "status": orders["status"],
         "ended": np.where(orders["ended"] == trader.NEVER, pd.NaT.value, orders["ended"]),
     }

@@ -61,19 +61,23 @@ def _quote(state: Any, orders: Any) -> None:
 
 
 class Compiled(NamedTuple):
-    """A strategy as a kernel takes it: with what its memory starts from, and how many levels it looks at."""
+    """A strategy as a kernel takes it: with what its memory starts from, and how many levels it looks at.
+
+    One that `settles` need not be called until a best price, a signal or one of its orders has changed.
+    """
 
     name: str
     function: Callable[..., None]
     memory: tuple[float, ...]
     levels: int
+    settles: bool = False
 
 
 def compiled(strategy: object) -> Compiled:
     """A ready strategy, or the user's function compiled with bounds checks."""
     if isinstance(strategy, _Ready):
         function = _compile_once(_take if isinstance(strategy, Taker) else _quote)
-        return Compiled(repr(strategy), function, astuple(strategy), 1)
+        return Compiled(repr(strategy), function, astuple(strategy), 1, settles=True)
     source = getattr(strategy, "py_func", strategy)
     if not inspect.isfunction(source):
         given = f"the class {source.__name__}" if isinstance(source, type) else type(source).__name__
@@ -83,6 +87,15 @@ def compiled(strategy: object) -> Compiled:
     check_call(source, "A strategy is called as strategy(state, orders)", None, None)
     # Numba freezes global values when it compiles, so a plain function is compiled afresh to see their latest.
     return Compiled(source.__name__, _compile(source) if source is strategy else _compile_once(source), (), LEVELS)
+
+
+def idle() -> Compiled:
+    """A strategy that does nothing, for a run in which parents are worked in its place."""
+    return Compiled("idle", _compile_once(_rest), (), 0)
+
+
+def _rest(state: Any, orders: Any) -> None:
+    pass
 
 
 def _compile(function: Callable[..., None]) -> Callable[..., None]:

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from quantgen.book.events import Instrument, as_stream
-from quantgen.book.feeds import columns, databento, lobster
+from quantgen.book.feeds import clocks, columns, databento, lobster
 from quantgen.book.feeds.columns import Block, Format
 from quantgen.book.kernels import state as types
 from quantgen.book.kernels.events import complete_orders
@@ -72,8 +72,6 @@ def table_blocks(tables: list[Table]) -> Iterator[Block]:
     readings = []
     for table in tables:
         table = replace(table, vocabulary=NAMES | _ORDER)
-        if "bid_price_0" in table.names:
-            raise DataError(f"{table.file} holds snapshots already, not events. Use them as they are.")
         try:
             roles = table.roles(required=["side", "price", "size"])
         except DataError as error:
@@ -107,10 +105,12 @@ def _block(reading: _Reading, price_scale: float, size_scale: float) -> Block:
     flags = (
         columns.coded(reading.column("complete"), _TRUE, 0) if "complete" in roles else np.full(count, types.LAST, "u1")
     )
-    time, zone = _times(reading)
+    time, zone = clocks.stamps(table, roles["time"]) if "time" in roles else (np.arange(count), table.options.timezone)
     feed = "orders" if (kind <= types.MODIFY).any() else "levels"
     stream = as_stream([time, kind, side, price, size, order, book, flags])
-    block = Block(Format("table", feed, price_scale, size_scale, zone), table.file, table.rows, stream, instruments)
+    block = Block(
+        Format("table", feed, price_scale, size_scale, zone or "UTC"), table.file, table.rows, stream, instruments
+    )
     block = block.with_fault("late event", late)
     return _with_clears(block, columns.coded(reading.column("snapshot"), _TRUE, 0)) if "snapshot" in roles else block
 
@@ -185,38 +185,6 @@ def _books(reading: _Reading) -> tuple[list[Instrument], np.ndarray]:
             parts = (divmod(pair, len(spellings)) for pair in pairs.tolist())
             names = [(names[old][0], spellings[new]) if place else (spellings[new], "") for old, new in parts]
     return [Instrument(*name) for name in names], book
-
-
-def _times(reading: _Reading) -> tuple[np.ndarray, str]:
-    """Nanoseconds, and the zone to show them in."""
-    table, zone = reading.table, reading.table.options.timezone
-    if "time" not in reading.roles:
-        return np.arange(len(table.rows)), zone or "UTC"
-    position, column = reading.roles["time"], reading.column("time")
-    if table.kind(position) == "number":
-        whole = (
-            columns.exact_times(column) if not columns.is_text(column) or "." not in table.cell(position, 0) else None
-        )
-        numbers = table.numbers(position)
-        per_unit = _unit(np.nanmin(numbers, initial=np.inf), default=1 if whole is not None else 10**9)
-        if whole is None or ((whole == columns.NO_TIME) & np.isfinite(numbers)).any():
-            # Rounded to what a float of that size can hold, so that 0.001 s is a millisecond.
-            grain = 1000 if np.nanmax(np.abs(numbers), initial=0) * per_unit > 1e15 else 1
-            return columns.in_nanoseconds(columns.scaled(numbers, per_unit / grain), grain), zone or "UTC"
-        return columns.in_nanoseconds(whole, per_unit), zone or "UTC"
-    stated = getattr(column.type, "tz", None)
-    days = table.spare_dates([position]) if table.kind(position) == "clock" else []
-    time = None if days or table.options.date_format else columns.exact_times(column)
-    if time is None or (zone and not stated):
-        times = table.times(days[0], clock=position) if days else table.times(position)
-        rounded = columns.in_nanoseconds(times.local(zone or "UTC").as_unit("us").asi8[times.codes], 1000)
-        time = rounded if time is None else np.where(rounded == columns.NO_TIME, rounded, rounded + time % 1000)
-    return time, zone or stated or "UTC"
-
-
-def _unit(earliest: float, default: int) -> int:
-    """Nanoseconds in the unit that puts a time between 1985 and 2128."""
-    return next((per_unit for per_unit in (1, 10**3, 10**6, 10**9) if 5e17 <= earliest * per_unit < 5e18), default)
 
 
 def _with_clears(block: Block, in_snapshot: np.ndarray) -> Block:

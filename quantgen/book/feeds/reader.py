@@ -1,10 +1,11 @@
 """Reading feeds: as events, or as the vendor's own rows of the book."""
 
+import itertools
 import os
 import zipfile
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -23,7 +24,7 @@ from quantgen.book.events import (
     symbol_list,
     zoned,
 )
-from quantgen.book.feeds import databento, generic, lobster
+from quantgen.book.feeds import databento, generic, lobster, snapshot_tables
 from quantgen.book.feeds import databento as dbn
 from quantgen.book.feeds.columns import NO_TIME, Block
 from quantgen.book.feeds.csv_blocks import Head
@@ -31,7 +32,7 @@ from quantgen.book.feeds.definitions import BySymbol, Terms
 from quantgen.book.kernels import events, replay
 from quantgen.book.kernels import events as book_feeds
 from quantgen.book.kernels import state as types
-from quantgen.book.snapshots import snapshot_frame
+from quantgen.book.snapshots import crossings, snapshot_frame
 from quantgen.core.jit import readonly
 from quantgen.errors import DataError, check_choice, check_number, warn
 from quantgen.tables import File, Table, read_tables
@@ -40,12 +41,11 @@ from quantgen.tables.sources import describe, locations
 from quantgen.tables.unpack import Contents, Location
 
 
-def blocks_of(source: Any, count: int, orderbook: str | None) -> Iterator[Block]:
-    """Yield the rows of a source, at most `count` at a time.
+def parts_of(source: Any, count: int, orderbook: str | None) -> Iterator[Block | Table]:
+    """Yield a vendor's rows, at most `count` at a time, and the user's own tables whole.
 
     `orderbook` says what use LOBSTER's events make of the book file; None asks for its rows themselves.
     """
-    own: list[Table] = []
     taken: set[str] = set()
     parts = list(_parts(source))
     for part in parts:
@@ -63,7 +63,21 @@ def blocks_of(source: Any, count: int, orderbook: str | None) -> Iterator[Block]
                 columns = dict(zip(databento.vendor_names(table.names), table.columns, strict=True))
                 yield from _split(databento.Records(table.file).block(columns, table.rows, Findings()), count)
             else:
-                own.append(table)
+                yield table
+
+
+def blocks_of(parts: Iterable[Block | Table], count: int) -> Iterator[Block]:
+    """Yield the rows of all parts as events, at most `count` at a time."""
+    own: list[Table] = []
+    for part in parts:
+        if isinstance(part, Block):
+            yield part
+        elif snapshot_tables.has_levels(part):
+            raise DataError(
+                f"{part.file} holds snapshots already, not events. Give it to qg.book.read_snapshots alone."
+            )
+        else:
+            own.append(part)
     for block in generic.table_blocks(own) if own else ():
         yield from _split(block, count)
 
@@ -250,10 +264,12 @@ def read_snapshots(
     venue: str | int | None = None,
     strict: bool = False,
 ) -> pd.DataFrame:
-    """Read the vendor's own rows of the book, in the columns of `replay`: LOBSTER, or Databento MBP or TBBO.
+    """Read rows of the book, in the columns of `replay`: LOBSTER, Databento MBP or TBBO, or a table of your own.
 
     Either file of a LOBSTER pair will do. A book file without its messages has no times, and so no `time` column.
-    A TBBO row has the quotes from just before its trade.
+    A TBBO row has the quotes from just before its trade. A table has a price and a size for each side and level, under
+    names such as `bid_price_1`, `BidVolume1` or `asks[0].amount`, and keeps its other columns. Wrap it in
+    `qg.data.File` to state its time zone or to rename columns. See docs/reference/feeds.md.
 
     Args:
         source: a path, glob, folder, zip archive or DataFrame, or a list of them.
@@ -264,8 +280,30 @@ def read_snapshots(
     """
     if levels is not None:
         check_number("levels", levels, at_least=1, whole=True)
-    terms, blocks = Terms(None, None, None), []
-    for block in tidied(blocks_of(source, _ROWS, None), describe(source), symbol_list(symbols), venue, terms, strict):
+    parts = parts_of(source, _ROWS, None)
+    first = list(itertools.islice(parts, 1))
+    if first and isinstance(first[0], Table) and snapshot_tables.has_levels(first[0]):
+        tables = [part for part in (*first, *parts) if isinstance(part, Table) or _refuse_mixture(part)]
+        frame, findings = snapshot_tables.table_snapshots(tables, levels, symbol_list(symbols), venue)
+        frame.attrs = {"feed": "levels"}
+    else:
+        blocks, terms = blocks_of(itertools.chain(first, parts), _ROWS), Terms(None, None, None)
+        tidy = tidied(blocks, describe(source), symbol_list(symbols), venue, terms, strict)
+        frame, findings = _vendor_snapshots(tidy, levels)
+    if strict:
+        findings.refuse()
+    findings.warn()
+    frame.attrs |= {"issues": dict(findings.counts), "simulated": False}
+    return frame
+
+
+def _refuse_mixture(block: Block) -> NoReturn:
+    raise DataError(f"{block.file} is {block.format.name}'s, and follows a table of your own. Read them one at a time.")
+
+
+def _vendor_snapshots(tidy: Iterable[Block], levels: int | None) -> tuple[pd.DataFrame, Findings]:
+    blocks = []
+    for block in tidy:
         if block.images is None:
             raise DataError(
                 f"{block.file} has events, and no rows of the book"
@@ -276,17 +314,11 @@ def read_snapshots(
     events = as_events(blocks)
     stream, values = events.stream, _values(blocks, events)
     complete, halted = (stream.flags & types.LAST).view(bool), _halted(events)
-    findings = events.findings + Findings.at(
-        "crossed book", events.places, _crossings(values, stream.book, complete, halted)
-    )
-    if strict:
-        findings.refuse()
-    findings.warn()
+    crossed = crossings(stream.book, values[0], values[2], complete, halted)
     time = zoned(stream.time.copy(), events.timezone) if blocks[0].format.timed else None
     frame = snapshot_frame(time, events.instruments, stream.book, values, halted, complete)
-    frame.attrs = {"issues": dict(findings.counts), "feed": events.feed, "simulated": False}
-    frame.attrs |= multipliers_of(events.instruments)
-    return frame
+    frame.attrs = {"feed": events.feed} | multipliers_of(events.instruments)
+    return frame, events.findings + Findings.at("crossed book", events.places, crossed)
 
 
 def event_blocks(
@@ -304,9 +336,8 @@ def event_blocks(
     """Yield the events of so many rows at a time, with a vendor's pictures of the book turned into events too."""
     check_choice("orderbook", orderbook, ("follow", "opening", "ignore"))
     terms, books = Terms(definitions, tick_size, multiplier), types.new_books(np.zeros(0, np.int64))
-    for block in tidied(
-        blocks_of(source, rows, orderbook), describe(source), symbol_list(symbols), venue, terms, strict
-    ):
+    blocks = blocks_of(parts_of(source, rows, orderbook), rows)
+    for block in tidied(blocks, describe(source), symbol_list(symbols), venue, terms, strict):
         if block.images is not None:
             books, block = _with_images_as_events(books, block)
         elif block.depth and orderbook == "follow":
@@ -382,13 +413,3 @@ def _halted(events: Events) -> np.ndarray:
     if file is not None:
         changes[1:] |= file[1:] != file[:-1]
     return kind[np.maximum.accumulate(np.arange(len(kind)) * changes)] == types.HALT
-
-
-def _crossings(values: np.ndarray, book: np.ndarray, complete: np.ndarray, halted: np.ndarray) -> np.ndarray:
-    """The rows in which a book becomes crossed."""
-    rows = np.flatnonzero(complete)
-    crossed = values[0, rows] >= values[2, rows]
-    if not crossed.any():
-        return rows[:0]
-    before = pd.Series(crossed).groupby(book[rows]).shift(fill_value=False).to_numpy()
-    return rows[crossed & ~before & ~halted[rows]]

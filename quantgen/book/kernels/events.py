@@ -79,20 +79,28 @@ def _prefetch(typing: Any, array: Any, row: Any) -> Any:
 
 
 @kernel(inline=True, allocates=False)
-def apply(books: Books, stream: Stream, event: int) -> None:
-    """Apply one event of a stream."""
+def apply(books: Books, stream: Stream, event: int) -> tuple[int, int, int, int]:
+    """Apply one event of a stream. Returns what `apply_event` does."""
     if event + 2 * _AHEAD < len(stream.order):  # an order's bucket, and later its row, are fetched before they are due
         shared, far, near = books.shared[0], at(event + 2 * _AHEAD), at(event + _AHEAD)
         _prefetch(books.buckets, bucket_of(shared, int64(stream.book[far]), stream.order[far]))  # type: ignore[call-arg]
         _prefetch(books.orders, books.buckets[bucket_of(shared, int64(stream.book[near]), stream.order[near])])
     i = at(event)
     book, kind, side, flags = int64(stream.book[i]), int64(stream.kind[i]), int64(stream.side[i]), stream.flags[i]
-    apply_event(books, book, kind, side, stream.price[i], stream.size[i], stream.order[i], int64(flags))
+    return apply_event(books, book, kind, side, stream.price[i], stream.size[i], stream.order[i], int64(flags))
 
 
 @kernel(inline=True, allocates=False)
-def apply_event(books: Books, book: int, kind: int, side: int, price: int, size: int, order: int, flags: int) -> None:
-    """Apply one event. `book` must be one of the books, and whatever rests needs a side and a price."""
+def apply_event(
+    books: Books, book: int, kind: int, side: int, price: int, size: int, order: int, flags: int
+) -> tuple[int, int, int, int]:
+    """Apply one event. `book` must be one of the books, and whatever rests needs a side and a price.
+
+    Returns:
+        The side and price at which the order that it names was resting, the size that lost its place there, and the
+        order's priority. For an unknown order: the event's own side and price, and a priority of -1.
+    """
+    old_side, old_price, leaves, priority = side, price, 0, -1
     shared, ladder, key = books.shared[0], ladder_of(book, side), price * side
     bucket = bucket_of(shared, book, order)
     # The kind is tested first, since that branch is the one to be mispredicted, and need not wait for the table.
@@ -111,11 +119,16 @@ def apply_event(books: Books, book: int, kind: int, side: int, price: int, size:
                 note(shared, OVERSIZED)
             held.size -= leaves
             own = int64(held.ladder)
+            old_side, priority = 1 - 2 * (own & 1), held.priority
+            old_price = held.key * old_side
             shrink_level(books, own, find_level(books, own, held.key), leaves)
             if held.size == 0:
                 forget_order(books, row, bucket)
-        elif joins or not _take_loose(books, ladder, key, size):
-            note(shared, UNKNOWN_ORDER)
+        else:
+            loose = 0 if joins else _take_loose(books, ladder, key, size)
+            leaves = min(size, loose)
+            if loose == 0 or size > loose:
+                note(shared, UNKNOWN_ORDER)
     elif kind >= LEVEL:
         _apply_to_levels(books, book, kind, side, key, size)
     if joins and size > 0 and add_order(books, ladder, key, size, order, bucket):
@@ -123,17 +136,18 @@ def apply_event(books: Books, book: int, kind: int, side: int, price: int, size:
     if flags & LAST and (is_crossed(books, book) | (books.status[at(book)].crossed != 0)):
         _settle(books, book)
     shared.clock += 1
+    return old_side, old_price, leaves, priority
 
 
 @kernel(allocates=False)
-def _take_loose(books: Books, ladder: int, key: int, size: int) -> bool:
-    """Take an unknown order's size from what a snapshot put at its level. Returns whether that had enough."""
+def _take_loose(books: Books, ladder: int, key: int, size: int) -> int:
+    """Take an unknown order's size from what a snapshot put at its level. Returns how much of that there was."""
     row = find_level(books, ladder, key)
     loose = min(books.levels[at(row)].loose, books.levels[at(row)].size) if row > 0 else 0
     if loose > 0:
         books.levels[at(row)].loose = loose - min(size, loose)
         shrink_level(books, ladder, row, min(size, loose))
-    return loose > 0 and size <= loose
+    return loose
 
 
 @kernel(allocates=False)

@@ -17,10 +17,10 @@ from quantgen.book.kernels.orders import (
     shrink_level,
     size_at,
 )
-from quantgen.book.kernels.state import LARGEST, NO_PRICE, Books
+from quantgen.book.kernels.state import ASK, BID, LARGEST, NO_PRICE, Books
 from quantgen.core.jit import kernel
 
-SLOTS, LEVELS, MEMORY = 8, 10, 32
+SLOTS, LEVELS, MEMORY, SIGNALS = 8, 10, 32, 8
 # The books hold the market, and beside it the part of its size that the trader has taken.
 MARKET, TAKEN = 0, 1
 
@@ -33,35 +33,44 @@ RUNNING, OUT_OF_ROOM, BAD_SIZE, BAD_PRICE, NEEDS_QUEUE = range(5)
 NEVER = 2**63 - 1
 
 
-def _record(**fields: str) -> np.dtype:
+def record(**fields: str) -> np.dtype:
     """A record from the names of its fields by type."""
     kinds = {"integers": "i8", "floats": "f8", "flags": "?"}
     kinds |= {"levels": f"({LEVELS},)f8", "slots": f"({SLOTS},)f8", "memory": f"({MEMORY},)f8"}
+    kinds |= {"signals": f"({SIGNALS},)f8"}
     return np.dtype([(name, kinds[kind]) for kind, names in fields.items() for name in names.split()], align=True)
 
 
 # What a strategy reads, and what it writes. docs/reference/order-fills.md describes both.
-STATE = _record(
-    integers="time",
-    floats="forecast position position_limit profit tick_size",
+STATE = record(
+    integers="time wake",
+    floats="forecast position position_limit profit tick_size trade_price trade_size signed_size",
     levels="bid_price bid_size ask_price ask_size",
     slots="ahead",
     memory="memory",
+    signals="signals",
+    flags="woken",
 )
-SLOT = _record(floats="price size", flags="market immediate post_only")
+SLOT = record(floats="price size", flags="market immediate post_only")
 
 # A request replaces whatever its slot has resting, so one of size 0 is a cancel. `priority` is the book's clock on its
 # arrival, `joined` the size then ahead of it, and `noticed` what has traded at its price and not yet left the book.
-ORDER = _record(integers="slot sent ended side price size left filled style status priority joined ahead noticed")
-FILL = _record(integers="time order position", floats="price size fee mid cash", flags="maker")
-MARK = _record(integers="time", floats="bid ask")
-# For each slot: what it held when last looked at, its latest request, and the order that it has resting or -1.
-SENT = _record(floats="price size", integers="style latest resting")
-ACCOUNT = _record(
+# `shown` is the size of the best level that it joins or takes from. Unless `since` is -1, the request is for less by
+# whatever its slot fills beyond that total before it arrives, as in a venue's cancel-and-replace.
+ORDER = record(
+    integers="slot parent sent ended side price size left filled style status priority joined ahead noticed shown since"
+)
+FILL = record(integers="time order position", floats="price size fee mid cash", flags="maker")
+MARK = record(integers="time", floats="bid ask")
+# For each slot: what it held when last looked at, its latest request, the order that it has resting or -1, the parent
+# that it works for or -1, and the sizes that it has filled and that it may yet fill.
+SENT = record(floats="price size", integers="style latest resting parent filled working")
+ACCOUNT = record(
     integers="""latency limit tick levels position orders delivered next_arrival fills marks slots_used bid ask stop
-        stop_slot decisions untradable strays""",
+        stop_slot decisions untradable strays start wake woke signal next_signal""",
     floats="price_scale size_scale multiplier maker_rate taker_rate maker_fee taker_fee cash mid",
-    flags="has_queues",
+    # `settles`: the strategy answers only to best prices, signals and its own orders. `news`: one of those has changed.
+    flags="has_queues settles news strayed",
 )
 
 
@@ -77,15 +86,23 @@ class Desk(NamedTuple):
     marks: np.ndarray  # the best prices, whenever they change
 
 
-def new_desk(rows: int, room: int, **terms: float) -> Desk:
+def new_desk(rows: int, room: int, slots: int, **terms: float) -> Desk:
     """A desk for so many rows of the market, with room for so many requests and fills. `terms` go into its account."""
     desk = Desk(
-        *(np.zeros(count, dtype) for count, dtype in [(1, STATE), (SLOTS, SLOT), (SLOTS, SENT), (1, ACCOUNT)]),
+        *(np.zeros(count, dtype) for count, dtype in [(1, STATE), (slots, SLOT), (slots, SENT), (1, ACCOUNT)]),
         *(np.empty(count, dtype) for count, dtype in [(room, ORDER), (room, FILL), (rows, MARK)]),
     )
-    for name, value in {"next_arrival": NEVER, "mid": np.nan, **terms}.items():
+    for name, value in {
+        "next_arrival": NEVER,
+        "wake": NEVER,
+        "woke": -NEVER,
+        "mid": np.nan,
+        "news": True,
+        **terms,
+    }.items():
         desk.account[name] = value
-    desk.sent["resting"] = desk.sent["latest"] = -1
+    desk.sent["resting"] = desk.sent["latest"] = desk.sent["parent"] = -1
+    desk.state["forecast"] = desk.state["signals"] = desk.state["trade_price"] = np.nan
     desk.slots["price"] = desk.state["bid_price"] = desk.state["ask_price"] = desk.state["ahead"] = np.nan
     return desk
 
@@ -96,7 +113,13 @@ def is_trading(books: Books) -> bool:
     return books.status[MARKET].halted == 0 and not is_crossed(books, MARKET)
 
 
-@kernel(allocates=False)
+@kernel(inline=True, allocates=False)
+def has_mid(books: Books) -> bool:
+    """Whether it is trading, with a bid and an ask."""
+    return is_trading(books) and depth(books, MARKET, BID) > 0 and depth(books, MARKET, ASK) > 0
+
+
+@kernel(inline=True, allocates=False)
 def send(desk: Desk, slot: int, style: int, time: int) -> None:
     """Send what a slot now holds on its way. A limit between ticks is rounded to the trader's advantage."""
     account, wanted, sent = desk.account[0], desk.slots[slot], desk.sent[slot]
@@ -109,16 +132,26 @@ def send(desk: Desk, slot: int, style: int, time: int) -> None:
         account.stop = BAD_PRICE
     elif priced and style < IMMEDIATE and not account.has_queues:
         account.stop = NEEDS_QUEUE
-    elif account.orders == len(desk.orders):
-        account.stop = OUT_OF_ROOM
     if account.stop:
         account.stop_slot = slot
         return
+    price = side * account.tick * int(np.floor(ticks + 1e-6 + 1e-15 * abs(ticks))) if priced else NO_PRICE
+    sent.price, sent.size, sent.style = wanted.price, wanted.size, style
+    request(desk, slot, style, side, int(np.rint(size)), price, -1, time)
+
+
+@kernel(inline=True, allocates=False)
+def request(desk: Desk, slot: int, style: int, side: int, size: int, price: int, since: int, time: int) -> None:
+    """Send an order, or with a size of 0 a cancel."""
+    account, sent = desk.account[0], desk.sent[slot]
+    if account.orders == len(desk.orders):
+        account.stop = OUT_OF_ROOM
+        return
     order = desk.orders[account.orders]
     order.slot, order.sent, order.ended, order.style, order.status = slot, time, NEVER, style, IN_FLIGHT
-    order.side, order.size, order.left, order.filled, order.joined = side, np.rint(size), np.rint(size), 0, -1
-    order.price = side * account.tick * int(np.floor(ticks + 1e-6 + 1e-15 * abs(ticks))) if priced else NO_PRICE
-    sent.price, sent.size, sent.style, sent.latest = wanted.price, wanted.size, style, account.orders
+    order.side, order.size, order.left, order.filled, order.joined = side, size, size, 0, -1
+    order.price, order.since, order.parent, order.shown = price, since, sent.parent, 0
+    sent.latest, sent.working = account.orders, sent.working + size
     account.orders += 1
     account.next_arrival = min(account.next_arrival, time + account.latency)
     account.slots_used = max(account.slots_used, slot + 1)
@@ -133,30 +166,37 @@ def deliver(desk: Desk, books: Books, before: int, earliest: int) -> None:
         account.delivered += 1
         account.next_arrival = desk.orders[row + 1].sent + account.latency if row + 1 < account.orders else NEVER
         order = desk.orders[row]
+        own = desk.sent[order.slot]
         withdraw(desk, order.slot, time)
+        if order.since >= 0:
+            order.size = max(order.size - (own.filled - order.since), 0)
 
         # The limit holds even if all that rests on this side fills too.
         room = account.limit - order.side * account.position
-        for sent in desk.sent:
+        for slot in range(account.slots_used):
+            sent = desk.sent[slot]
             if sent.resting >= 0 and desk.orders[sent.resting].side == order.side:
                 room -= desk.orders[sent.resting].left
-        order.left, order.status = max(min(order.size, room), 0), OPEN
+        left = max(min(order.size, room), 0)
+        own.working, order.left, order.status = own.working - order.left + left, left, OPEN
+        takes = order.style == AT_MARKET or (left > 0 and crosses(books, order.side, order.price))
+        order.shown = level(books, MARKET, -order.side if takes else order.side, 0)[1]
         if order.left == 0:
             _end(desk, row, OVER_LIMIT, time)
-        elif order.style == POST_ONLY and crosses(books, order.side, order.price):
+        elif order.style == POST_ONLY and takes:
             _end(desk, row, REJECTED, time)
-        else:
+        elif takes:
             sweep(desk, books, row, time)
         if order.status == OPEN and order.style >= IMMEDIATE:
             _end(desk, row, LAPSED, time)
         elif order.status == OPEN:
             order.joined = order.ahead = size_at(books, MARKET, order.side, order.price)
             order.priority, order.noticed = books.shared[0].clock, 0
-            desk.sent[order.slot].resting = row
+            own.resting = row
             _show_left(desk, row)
 
 
-@kernel(allocates=False)
+@kernel(inline=True, allocates=False)
 def withdraw(desk: Desk, slot: int, time: int) -> None:
     """Cancel what a slot has resting, if anything."""
     if desk.sent[slot].resting >= 0:
@@ -209,7 +249,7 @@ def next_in_line(desk: Desk, side: int, after: int) -> int:
     return best
 
 
-@kernel(allocates=False)
+@kernel(inline=True, allocates=False)
 def meet_trade(desk: Desk, time: int, side: int, price: int, size: int, priority: int) -> None:
     """Give the trader's orders on a side their share of a trade against it.
 
@@ -219,7 +259,9 @@ def meet_trade(desk: Desk, time: int, side: int, price: int, size: int, priority
     row = next_in_line(desk, side, -1)
     while row >= 0 and desk.orders[row].price * side >= price * side:
         order, reaching = desk.orders[row], size
-        if order.price == price and priority == NEVER:
+        if order.price == price and not desk.account[0].has_queues:
+            reaching = 0  # nothing says that the queue ahead of it has gone
+        elif order.price == price and priority == NEVER:
             reaching -= max(order.ahead - order.noticed, 0)
         elif order.price == price and priority < order.priority:
             reaching = 0
@@ -254,15 +296,18 @@ def _fill(desk: Desk, row: int, time: int, price: int, size: int) -> None:
     fill.position, fill.cash = account.position, account.cash
     order.left -= size
     order.filled += size
+    desk.sent[order.slot].filled += size
+    desk.sent[order.slot].working -= size
     if order.left:
         _show_left(desk, row)
     else:
         _end(desk, row, FILLED if order.filled == order.size else OVER_LIMIT, time)
 
 
-@kernel(allocates=False)
+@kernel(inline=True, allocates=False)
 def _end(desk: Desk, row: int, status: int, time: int) -> None:
     order = desk.orders[row]
+    desk.sent[order.slot].working -= order.left
     order.status, order.ended, order.left = status, time, 0
     desk.sent[order.slot].resting = -1
     _show_left(desk, row)
@@ -272,5 +317,6 @@ def _end(desk: Desk, row: int, status: int, time: int) -> None:
 def _show_left(desk: Desk, row: int) -> None:
     """Tell the strategy what is left of an order, unless it has asked for something else in that slot since."""
     order = desk.orders[row]
+    desk.account[0].news = True
     if desk.sent[order.slot].latest == row:
         desk.sent[order.slot].size = desk.slots[order.slot].size = order.side * order.left / desk.account[0].size_scale

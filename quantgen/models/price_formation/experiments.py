@@ -14,9 +14,10 @@ from quantgen.core.verdicts import against_rivals, estimate
 from quantgen.data.markets import DateLike
 from quantgen.errors import DataError, InputError, listing, suggestion
 from quantgen.metrics.intervals import block_mean, with_margins
-from quantgen.models.price_formation.inputs import FEWEST_MOVES, VALIDATION_SHARE, Dataset, Steps, pooled_scale, scaled
-from quantgen.models.price_formation.linear import constant_odds, logistic_odds, with_memory
+from quantgen.models.price_formation.baselines import boosted_odds, constant_odds, logistic_odds, with_memory
+from quantgen.models.price_formation.inputs import pooled_scale, scaled
 from quantgen.models.price_formation.settings import Settings
+from quantgen.models.price_formation.steps import FEWEST_MOVES, VALIDATION_SHARE, Dataset, Steps
 from quantgen.models.price_formation.task import log_losses
 
 if TYPE_CHECKING:
@@ -29,11 +30,11 @@ OWN_LINEAR, POOLED_LINEAR, OWN, POOLED = "own linear", "pooled linear", "own LST
 NO_HISTORY, SHORT_HISTORY = "pooled LSTM, last move only", f"pooled LSTM, last {SHORT} moves"
 NORMALIZED, UNNORMALIZED = "pooled LSTM, normalised by stock", "pooled LSTM, not normalised by stock"
 EARLY, LATE = "pooled LSTM, first third of training", "pooled LSTM, last third of training"
-ALL_STOCKS = "pooled LSTM, unseen stocks added"
+ALL_STOCKS, TREES = "pooled LSTM, unseen stocks added", "pooled boosted trees"
 
 _RULES = (REVERSE, IMBALANCE, TRADE)
-_RIVALS = (REVERSE, IMBALANCE, OWN_LINEAR, POOLED_LINEAR)
-_ORDER = [MAJORITY, *_RULES, IMBALANCE_FIT, OWN_LINEAR, OWN_SIGNED, POOLED_LINEAR, OWN, POOLED]
+_RIVALS = (REVERSE, IMBALANCE, OWN_LINEAR, POOLED_LINEAR, TREES)
+_ORDER = [MAJORITY, *_RULES, IMBALANCE_FIT, OWN_LINEAR, OWN_SIGNED, POOLED_LINEAR, TREES, OWN, POOLED]
 _CONTRASTS = [
     ("over reversing the last move", POOLED, REVERSE),
     ("over following the imbalance", POOLED, IMBALANCE),
@@ -41,6 +42,7 @@ _CONTRASTS = [
     ("over the stock's own linear model", POOLED, OWN_LINEAR),
     ("over its own linear model of signed inputs", POOLED, OWN_SIGNED),
     ("deep over linear, pooled", POOLED, POOLED_LINEAR),
+    ("deep over boosted trees, pooled", POOLED, TREES),
     ("deep over linear, per stock", OWN, OWN_LINEAR),
     ("pooled over per stock", POOLED, OWN),
     ("training on the unseen stocks too", ALL_STOCKS, POOLED),
@@ -82,7 +84,7 @@ class Experiments(Result):
 
     @property
     def verdict(self) -> str:
-        """In words: whether the pooled network beat the rules and the linear models, on any unseen stocks."""
+        """In words: whether the pooled network beat the rules and the other models, on any unseen stocks."""
         group = "unseen" if "unseen" in self.models.index else "seen"
         own, contrasts = self.models.loc[group].loc[POOLED], self.contrasts.loc[group]
         rivals = {name: second for name, first, second in _CONTRASTS if first == POOLED and second in _RIVALS}
@@ -154,7 +156,7 @@ def tabulate(odds: pd.DataFrame, data: Dataset, test: np.ndarray, unseen: list[s
             "comes too soon to trade on. Drop the trade columns to see what the quotes alone tell."
         )
     notes.append("Accuracy is not profit: qg.book.evaluate and qg.book.backtest count the costs.")
-    title = f"The next move of the mid-price: {np.count_nonzero(steps.labels):,} test moves"
+    title = f"The mid-price, {data.horizon.name} ahead: {np.count_nonzero(steps.labels):,} test moves"
     if data.book.attrs.get("simulated"):
         title += " of a simulated market"
     tables = pd.concat(models, names=["group", "model"]), pd.concat(contrasts, names=["group", "experiment"])
@@ -235,11 +237,12 @@ def run_experiments(
     pooled = model.fit_steps(data, train & seen, checking & seen)
 
     odds = {
-        REVERSE: -steps.inputs[test, data.names.index("last_move")],
+        REVERSE: -_last_moves(data)[test],
         IMBALANCE: steps.inputs[test, data.names.index("imbalance_0")],
         MAJORITY: np.full(test.sum(), constant_odds(steps.take(train & seen).labels)),
         IMBALANCE_FIT: _linear(data, train & seen, checking & seen, test, ["imbalance_0"], memory=False),
         POOLED_LINEAR: _linear(data, train & seen, checking & seen, test),
+        TREES: _trees(data, train & seen, checking & seen, test),
         POOLED: pooled.log_odds(steps, test),
     }
     if data.layout.trades:
@@ -263,6 +266,11 @@ def run_experiments(
         if steps.labelled(train & training) >= FEWEST_MOVES:
             odds[name] = variant.fit_steps(data, train & training, checking & judging).log_odds(steps, test)
     return tabulate(pd.DataFrame(odds), data, test, held_out, pooled)
+
+
+def _last_moves(data: Dataset) -> np.ndarray:
+    moved = data.steps.inputs[:, data.names.index("last_move")]
+    return moved[np.maximum.accumulate(np.arange(len(moved)) * ((moved != 0) | data.steps.starts))]
 
 
 def _unseen(symbols: list[str], given: Iterable[str] | str | None) -> list[str]:
@@ -302,8 +310,18 @@ def _linear(
     *,
     memory: bool = True,
 ) -> np.ndarray:
-    inputs = scaled(data.steps.inputs, pooled_scale(data.steps.inputs[train], data.signed))
+    inputs = _standardised(data, train)
     inputs = inputs if only is None else inputs[:, [data.names.index(name) for name in only]]
     inputs = with_memory(inputs, data.steps.starts) if memory else inputs
     steps = replace(data.steps, inputs=inputs)
     return logistic_odds(inputs[test], steps.take(train), steps.take(checking))
+
+
+def _trees(data: Dataset, train: np.ndarray, checking: np.ndarray, test: np.ndarray) -> np.ndarray:
+    steps = replace(data.steps, inputs=with_memory(_standardised(data, train), data.steps.starts))
+    mirror = np.where(np.arange(steps.inputs.shape[1]) % len(data.names) < data.signed, -1, 1).astype(np.float32)
+    return boosted_odds(steps.inputs[test], steps.take(train), steps.take(checking), mirror)
+
+
+def _standardised(data: Dataset, train: np.ndarray) -> np.ndarray:
+    return scaled(data.steps.inputs, pooled_scale(data.steps.inputs[train], data.signed))

@@ -1,10 +1,10 @@
-"""What the model reads at each move of the mid-price.
+"""What the model reads at each step: a move of the mid-price, or a row.
 
-Every input comes from the rows since the previous move, so a stream need keep no others. Each either changes sign when
+Every input comes from the rows since the previous step, so a stream need keep no others. Each either changes sign when
 the book is mirrored (bids for asks, up for down) or stays the same, which lets the network be symmetric by design.
 """
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -12,38 +12,33 @@ import pandas as pd
 
 from quantgen.book.kernels.replay import add_flow
 from quantgen.book.kernels.state import ASK, BID
-from quantgen.book.microstructure import Quotes, check_book, direction, moment, quotes_by_book
+from quantgen.book.microstructure import Quotes, check_book, direction
 from quantgen.book.snapshots import TRADE_COLUMNS, levels_in
 from quantgen.core.jit import readonly
-from quantgen.data.markets import DateLike
 from quantgen.errors import DataError, listing
 
 Columns = dict[str, np.ndarray]
 
-_USUAL_LEVELS = 10
 _MICROSECOND = 1e3
 _LIMIT = 6.0
 _PRIOR_MOVES = 50  # the pooled scale counts as this many of a stock's own moves
-FEWEST_MOVES = 20
-VALIDATION_SHARE = 0.2
-_FEWEST_DAYS = 5  # with fewer, a split at midnight would be far from the share that was asked for
-_WHOLE_BOOK = 10**15
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Which inputs there are: so many levels, and whether times and trades are read."""
+    """Which inputs there are: so many levels, and whether times and trades are read. And whether each row is a step."""
 
     levels: int
     times: bool
     trades: bool
+    each_row: bool = False
 
     @classmethod
-    def of(cls, book: pd.DataFrame, levels: int | None) -> Self:
-        """All that a book offers, to `levels` or else to ten."""
+    def of(cls, book: pd.DataFrame, levels: int | None, *, each_row: bool) -> Self:
+        """All that a book offers, or its first `levels`."""
         check_book(book)
         trades = all(name in book for name in TRADE_COLUMNS) and bool(book["trade_price"].notna().any())
-        layout = cls(levels or min(levels_in(book), _USUAL_LEVELS), "time" in book, trades)
+        layout = cls(levels or levels_in(book), "time" in book, trades, each_row)
         layout.check(book)
         return layout
 
@@ -59,10 +54,15 @@ class Layout:
                 "Drop those columns from the training book, and fit again."
             )
 
+    def steps(self, quotes: Quotes) -> tuple[np.ndarray, np.ndarray]:
+        """The rows at which the model forecasts, and which of them begin a session."""
+        rows = quotes.priced if self.each_row else quotes.moves
+        return rows, np.diff(quotes.sessions[rows], prepend=-1) != 0
+
     def inputs(self, quotes: Quotes) -> tuple[Columns, Columns]:
-        """A value for each of `quotes.moves`, by name: those that a mirror negates, then those that it keeps."""
+        """A value for each step, by name: those that a mirror negates, then those that it keeps."""
         with np.errstate(divide="ignore", invalid="ignore"):
-            window = _Window(quotes)
+            window = _Window(quotes, *self.steps(quotes))
             parts = [window.touch(), *(window.level(level) for level in range(self.levels))]
             parts += [window.clock()] if self.times else []
             parts += [window.trades()] if self.trades else []
@@ -71,19 +71,22 @@ class Layout:
         )
         return signed, unsigned
 
-    def matrix(self, quotes: Quotes) -> np.ndarray:
-        """The same as moves x inputs. NaN where an input has no value, such as the price of a missing level."""
-        signed, unsigned = self.inputs(quotes)
-        values = np.column_stack([*signed.values(), *unsigned.values()])
-        return np.where(np.isfinite(values), values, np.nan).astype(np.float32)
+    def matrix(self, quotes: Quotes, wanted: slice | np.ndarray, own: np.ndarray) -> np.ndarray:
+        """The same as wanted steps x inputs. NaN where an input has no value, such as the price of a missing level.
+
+        Nothing says what a mirror does to the user's `own` inputs, so each comes once as either kind.
+        """
+        signed, unsigned = (np.array(list(part.values()), np.float32).T[wanted] for part in self.inputs(quotes))
+        values = np.hstack([signed, own, unsigned, own], dtype=np.float32)
+        return np.where(np.isfinite(values), values, np.nan)
 
 
 class _Window:
-    """The rows after the previous move, up to each move. At the start of a session that is one row."""
+    """The rows after the previous step, up to each step. At the start of a session that is one row."""
 
-    def __init__(self, quotes: Quotes) -> None:
-        self.quotes, self.now = quotes, quotes.moves
-        self.before = np.where(quotes.last_move == 0, self.now, np.roll(self.now, 1))
+    def __init__(self, quotes: Quotes, steps: np.ndarray, starts: np.ndarray) -> None:
+        self.quotes, self.now = quotes, steps
+        self.before = np.where(starts, steps, np.roll(steps, 1))
         self.half = quotes.spread[self.now] / 2
         self.depth = (quotes.bid_size[self.now, 0] + quotes.ask_size[self.now, 0]) / 2
         self.previous = np.full(len(quotes), -1)
@@ -91,7 +94,8 @@ class _Window:
 
     def touch(self) -> tuple[Columns, Columns]:
         quotes, now, before = self.quotes, self.now, self.before
-        signed = {"last_move": quotes.last_move, "move_size": -self._offset(quotes.mid[before])}
+        last_move = direction(quotes.mid[before], quotes.mid[now])
+        signed = {"last_move": last_move, "move_size": -self._offset(quotes.mid[before])}
         return signed, {
             "spread": np.log(self.half),
             "relative_spread": np.log(self.half / quotes.mid[now]),
@@ -189,77 +193,6 @@ class OwnScale:
         centres = totals / counts
         centres[:, : self.signed] = 0
         return scaled(inputs, np.stack([centres, np.sqrt(squares / counts - centres**2)]))
-
-
-@dataclass(frozen=True)
-class Steps:
-    """A row for each move of the mid-price, book after book.
-
-    Attributes:
-        labels: the next move: 1, -1, or 0 if it cannot be learned or scored.
-        starts: True where the network starts afresh.
-        times: nanoseconds. Without times, how far through its book's rows each move is.
-        books: a number for each symbol and venue.
-    """
-
-    inputs: np.ndarray
-    labels: np.ndarray
-    starts: np.ndarray
-    times: np.ndarray
-    days: np.ndarray
-    books: np.ndarray
-    symbols: np.ndarray
-
-    def take(self, keep: np.ndarray) -> Self:
-        """The chosen steps. A label goes with the move that it describes, so none reaches across a split."""
-        labels = self.labels * np.append(keep[1:], False)
-        whole = replace(self, labels=labels, starts=self.starts | ~np.append(False, keep[:-1]))
-        return type(self)(*(getattr(whole, each.name)[keep] for each in fields(self)))
-
-    def labelled(self, keep: np.ndarray) -> int:
-        """How many labels `take` would leave."""
-        return int(np.count_nonzero(self.labels[:-1] * (keep[:-1] & keep[1:])))
-
-
-@dataclass(frozen=True)
-class Dataset:
-    """A book and its steps. A mirror negates the first `signed` of the inputs, whose `names` are in order."""
-
-    book: pd.DataFrame
-    layout: Layout
-    steps: Steps
-    names: tuple[str, ...]
-    signed: int
-
-    def cut(self, given: DateLike | None, role: str, share: float, among: np.ndarray) -> int:
-        """The first time of a later part: the one given, or else the one that leaves it `share` of `among`."""
-        if given is not None:
-            return moment(given, role, self.book)
-        times, days = self.steps.times[among], self.steps.days[among]
-        if len(dates := np.unique(days)) >= _FEWEST_DAYS:
-            return int(times[days >= dates[-round(share * len(dates))]].min())
-        return int(np.sort(times)[int((1 - share) * len(times))]) if len(times) else 0
-
-    def stamp(self, time: int) -> pd.Timestamp | None:
-        """A step's time in the book's zone, if the book has times."""
-        return pd.Timestamp(int(time), tz=self.book["time"].dt.tz) if self.layout.times else None
-
-
-def read_dataset(book: pd.DataFrame, levels: int | None) -> Dataset:
-    """Check a book, and compute its inputs and labels."""
-    layout, parts = Layout.of(book, levels), []
-    for number, ((symbol, _), quotes) in enumerate(quotes_by_book(book, layout.levels)):
-        if not len(moves := quotes.moves):
-            continue
-        times = quotes.times[moves] if layout.times else (moves * (_WHOLE_BOOK / len(quotes))).astype(np.int64)
-        whose = np.full(len(moves), number), np.full(len(moves), symbol)
-        labels = quotes.next_move.astype(np.float32)
-        parts.append((layout.matrix(quotes), labels, quotes.last_move == 0, times, quotes.days[moves], *whose))
-        signed, unsigned = layout.inputs(quotes[moves[:1]])
-    if not parts:
-        raise DataError(f"None of the book's {len(book):,} rows has 0 < bid < ask, so it has no mid-price.")
-    steps = Steps(*map(np.concatenate, zip(*parts, strict=True)))
-    return Dataset(book, layout, steps, (*signed, *unsigned), len(signed))
 
 
 def runs(starts: np.ndarray) -> list[slice]:

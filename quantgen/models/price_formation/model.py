@@ -3,32 +3,23 @@
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pandas as pd
 
 from quantgen.alpha import tracing
 from quantgen.alpha.in_sample import nothing_left
-from quantgen.book.forecasts import KEYS, nanoseconds
-from quantgen.book.microstructure import Quotes, moment, quotes_by_book, steady_times
+from quantgen.book.microstructure import moment
 from quantgen.data.markets import DateLike
 from quantgen.errors import DataError, require
 from quantgen.models.in_sample import ASK
-from quantgen.models.price_formation.inputs import (
-    FEWEST_MOVES,
-    VALIDATION_SHARE,
-    Dataset,
-    Layout,
-    OwnScale,
-    Steps,
-    pooled_scale,
-    read_dataset,
-    runs,
-    scaled,
-)
+from quantgen.models.price_formation.features import named_features
+from quantgen.models.price_formation.inputs import OwnScale, pooled_scale, runs, scaled
 from quantgen.models.price_formation.network import MoveNetwork
 from quantgen.models.price_formation.settings import Settings
+from quantgen.models.price_formation.steps import FEWEST_MOVES, VALIDATION_SHARE, Dataset, Steps
+from quantgen.models.price_formation.stream import Stream
 from quantgen.models.price_formation.task import NextMove
 from quantgen.models.training.curves import stored_curves
 from quantgen.models.training.portable import restored_network, stored_weights
@@ -37,86 +28,22 @@ if TYPE_CHECKING:
     from quantgen.models.price_formation.experiments import Experiments
 
 
-@dataclass
-class _Past:
-    """What one book's next forecast needs: its rows from the last move on, and the network's memory."""
-
-    own_scale: OwnScale
-    rows: Quotes | None = None
-    memory: Any = None
-
-
-class Stream:
-    """A fitted model's place in a feed of any number of books. `PriceFormation.stream` makes one."""
-
-    def __init__(self, network: MoveNetwork, layout: Layout, state: Any, *, normalize: bool) -> None:
-        self._network, self._layout, self._state, self._normalize = network, layout, state, normalize
-        self._books: dict[tuple[str, str], _Past] = {}
-
-    def update(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """The forecasts at the moves among the next rows, as `predict` gives them. Refused rows change nothing."""
-        self._layout.check(rows)
-        arrived = quotes_by_book(rows, self._layout.levels)
-        joined = {key: self._joined(key, quotes, timed="time" in rows) for key, quotes in arrived}
-        found = [self._offered(key, rows, *self._advance(key, quotes)) for key, quotes in joined.items()]
-        positions = np.concatenate([np.empty(0, int), *(at for at, _ in found)])
-        order = np.argsort(positions)
-        forecast = np.tanh(np.concatenate([np.empty(0), *(odds for _, odds in found)])[order] / 2)
-        table = rows[[name for name in ("time", *KEYS) if name in rows]].iloc[positions[order]]
-        table = table.assign(forecast=forecast, probability=(1 + forecast) / 2)
-        if (last := self._state["trained_until"]) is not None and self._state.get("in_sample"):
-            table.attrs = {"trained_until": str(last)}  # as text, which Parquet can keep
-        else:
-            table.attrs = {}
-        return table
-
-    def _offered(
-        self, key: tuple[str, str], rows: pd.DataFrame, positions: np.ndarray, odds: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Those of a book's forecasts that are not for a symbol and time that the model learned from."""
-        last, symbols = self._state["trained_until"], self._state["symbols"]
-        # A book without a symbol may be any of them.
-        is_learned = key[0] in symbols or not key[0] or "" in symbols
-        if last is None or "time" not in rows or self._state.get("in_sample") or not is_learned:
-            return positions, odds
-        later = nanoseconds(rows["time"].iloc[positions]) > moment(last, "trained_until", rows)
-        return positions[later], odds[later]
-
-    def _joined(self, key: tuple[str, str], quotes: Quotes, *, timed: bool) -> Quotes:
-        earlier = self._books[key].rows if key in self._books else None
-        if earlier is None:
-            return quotes
-        both = earlier + quotes
-        times = steady_times(both.times, both.rows, key) if timed else np.arange(len(both))
-        return replace(both, times=times, days=np.maximum.accumulate(both.days))
-
-    def _advance(self, key: tuple[str, str], quotes: Quotes) -> tuple[np.ndarray, np.ndarray]:
-        past = self._books.setdefault(key, _Past(OwnScale(self._state["signed"])))
-        moves = quotes.moves
-        new = moves >= (0 if past.rows is None else len(past.rows))
-        ongoing = len(moves) and quotes.sessions[moves[-1]] == quotes.sessions[-1]
-        # By positions, which copies, so that the caller's chunk can be freed.
-        past.rows = quotes[np.arange(moves[-1] if ongoing else len(quotes) - 1, len(quotes))]
-        if not new.any():
-            return moves[:0], np.empty(0)
-        inputs = scaled(self._layout.matrix(quotes)[new], self._state["scale"])
-        if self._normalize:
-            inputs = past.own_scale(inputs)
-        odds, past.memory = self._network.log_odds(inputs, quotes.last_move[new] == 0, past.memory)
-        return quotes.rows[moves[new]], odds
-
-
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class PriceFormation(Settings):
-    """One LSTM for all stocks that forecasts, at each move of the mid-price, whether the next is up or down.
+    """One LSTM for all stocks that forecasts whether the mid-price goes up or down, and if asked how far.
 
     A book is the rows of `qg.book.replay` or `qg.book.read_snapshots`, for any number of symbols and venues. The model
-    reads its levels and, where it has them, its times and trades. It starts afresh each day and after each halt.
+    reads its levels and, where it has them, its times and trades. It starts afresh in each session.
 
     Args:
-        levels: how many to read on each side. By default all, up to ten.
+        horizon: how far ahead: a number of moves ("1 move"), of rows (10) or a time ("30s").
+        size: also forecast the mid's expected change over the horizon, as the column `move_bps`.
+        every: forecast at each "move" of the mid, or at each "row". By default the former for a horizon in moves.
+        features: further inputs: the names of the book's columns, or functions that take one book's rows of a day and
+            give a number for each. A list, or a dict that names them. A function is checked for look-ahead.
+        levels: how many to read on each side. By default all.
         width, layers: of the LSTM.
-        history: how many of the latest moves a forecast may read. By default the whole session.
+        history: how many of the latest moves or rows a forecast may read. By default the whole session.
         normalize: also standardise inputs by each book's own running mean and deviation.
         target, target_weights: the symbol to do well on, and its shares of the loss to try. By default all are pooled.
     """
@@ -128,17 +55,18 @@ class PriceFormation(Settings):
             validation: the first of the days or times that choose the epoch and are not trained on. By default the last
                 fifth of the days, or with fewer than five days, of the moves.
         """
-        data = read_dataset(book, self.levels)
+        data = self.dataset(book)
         times = data.steps.times
         early = times < data.cut(validation, "validation", VALIDATION_SHARE, np.ones(len(times), bool))
         return self.fit_steps(data, early, ~early)
 
     def predict(self, book: pd.DataFrame) -> pd.DataFrame:
-        """A row for each move and each session's first quote, under the book's own row labels.
+        """A row for each session's first quote and each later move or row, under the book's own row labels.
 
-        It has the book's `time`, `symbol` and `venue`; `probability`, that the next move is up; and `forecast`, twice
-        that less 1. `qg.book.evaluate` and `qg.book.backtest` take it as it is. The symbols that it learned from have
-        no rows up to `trained_until`: see `in_sample`.
+        It has the book's `time`, `symbol` and `venue`; `probability`, that the mid ends the horizon higher if it has
+        changed; `forecast`, twice that less 1; and with `size=True`, `move_bps`. `qg.book.evaluate`, `backtest` and
+        `execute` take it as it is. The symbols that it learned from have no rows up to `trained_until`: see
+        `in_sample`.
         """
         table, last = self.stream().update(book), self.trained_until
         is_blank = table.empty and self.withholds and "time" in book and len(book) and not tracing.is_nested()
@@ -148,7 +76,7 @@ class PriceFormation(Settings):
 
     def stream(self) -> Stream:
         """An object whose `update(rows)` takes a book in pieces of any size, and gives `predict`'s rows for each."""
-        return Stream(self.network, Layout(**self.learned["layout"]), self.learned, normalize=self.normalize)
+        return Stream(self.network, self.learned, named_features(self.features) or {}, normalize=self.normalize)
 
     def experiments(
         self,
@@ -167,7 +95,7 @@ class PriceFormation(Settings):
         """
         from quantgen.models.price_formation.experiments import run_experiments
 
-        return run_experiments(self.unfitted(), read_dataset(book, self.levels), split, validation, unseen)
+        return run_experiments(self.unfitted(), self.dataset(book), split, validation, unseen)
 
     @property
     def trained_from(self) -> pd.Timestamp | None:
@@ -181,7 +109,7 @@ class PriceFormation(Settings):
 
     @property
     def feature_names(self) -> tuple[str, ...]:
-        """The inputs at each move, in order."""
+        """The inputs at each step, in order."""
         return self.learned["names"]
 
     def summary(self) -> pd.Series:
@@ -189,7 +117,7 @@ class PriceFormation(Settings):
         facts = {name: self.learned[name] for name in ("trained_from", "trained_until", "moves")}
         facts |= {
             "symbols": len(self.learned["symbols"]),
-            **self.learned["layout"],
+            **{name: self.learned["layout"][name] for name in ("levels", "times", "trades")},
             "features": len(self.feature_names),
         }
         return pd.Series(facts | self.curves.summary().to_dict(), dtype=object, name=repr(self))
@@ -219,7 +147,7 @@ class PriceFormation(Settings):
         inputs = self._scaled(steps, self.learned["scale"], self.learned["signed"]).inputs
         sessions = np.cumsum(steps.starts)
         needed = np.isin(sessions, sessions[wanted])
-        return self.network.log_odds(inputs[needed], steps.starts[needed])[0][wanted[needed]]
+        return self.network.outputs(inputs[needed], steps.starts[needed])[0][wanted[needed], 0]
 
     def _scaled(self, steps: Steps, scale: np.ndarray, signed: int) -> Steps:
         inputs = scaled(steps.inputs, scale)
@@ -229,7 +157,7 @@ class PriceFormation(Settings):
         return replace(steps, inputs=inputs)
 
     def _build(self, inputs: int, signed: int) -> MoveNetwork:
-        return MoveNetwork(inputs, signed, int(self.width), int(self.layers), self.history)
+        return MoveNetwork(inputs, signed, int(self.width), int(self.layers), self.history, self.size)
 
     @cached_property
     def network(self) -> MoveNetwork:

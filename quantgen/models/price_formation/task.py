@@ -1,4 +1,4 @@
-"""The network's task for the training loop: log-loss on the next move."""
+"""The network's task for the training loop: log-loss on the direction, and squared error on the size."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,12 +10,14 @@ from torch import Tensor, nn
 
 from quantgen.core.hashing import digest_of
 from quantgen.errors import InputError, listing
-from quantgen.models.price_formation.inputs import Steps, runs
+from quantgen.models.price_formation.inputs import runs
 from quantgen.models.price_formation.settings import Settings
+from quantgen.models.price_formation.steps import Steps
 from quantgen.models.training.task import Task
 
 _WINDOW = 64  # moves that gradients flow back through, where the history is not limited
 _MOVES_PER_BATCH, _FEWEST_BATCHES = 1024, 30
+_LARGEST_MOVE = 8  # usual moves; a jump past that is no lesson
 
 
 @dataclass(frozen=True)
@@ -32,11 +34,12 @@ class Windows(Sequence):
         first, stop = self.batches[position].T[..., None]
         rows = first + np.arange((stop - first).max())
         inside, rows = rows < stop, np.minimum(rows, stop - 1)
-        return torch.from_numpy(self.steps.inputs[rows]), torch.from_numpy(self.steps.labels[rows] * inside)
+        changes = np.where(inside, self.steps.changes[rows], np.nan)
+        return tuple(map(torch.from_numpy, (self.steps.inputs[rows], changes, self.steps.units[rows])))
 
 
 class NextMove(Task):
-    """Log-loss on the next move, with the epoch chosen on the validation moves' log-loss. A domain is a symbol."""
+    """The epoch is chosen on the share of the validation steps' losses that it removes. A domain is a symbol."""
 
     divisible = True
 
@@ -44,6 +47,7 @@ class NextMove(Task):
         self.target, self.target_weights = model.target, model.target_weights
         by_symbol = model.target is not None or model.training.across == "fish"
         self._build, self._train, self._settings = build, train, repr((model.history, by_symbol))
+        self._usual_move = float(np.sqrt(np.nanmean(np.square(train.changes))))
         length = model.history or _WINDOW
         windows = np.array(
             [
@@ -52,7 +56,9 @@ class NextMove(Task):
                 for at in range(run.start, run.stop, length)
             ]
         )
-        windows = windows[np.logical_or.reduceat(train.labels != 0, windows[:, 0])]
+        # A stretch in which the mid stands still says nothing of its direction, and much of its size.
+        teaches = ~np.isnan(train.changes) if model.size else train.labels != 0
+        windows = windows[np.logical_or.reduceat(teaches, windows[:, 0])]
         windows = np.random.default_rng(model.seed).permutation(windows)
         # Scarce data gets smaller batches, or a stock's own model would stop before it had learned.
         size = max(1, min(_MOVES_PER_BATCH // length, len(windows) // _FEWEST_BATCHES))
@@ -76,17 +82,33 @@ class NextMove(Task):
         return self._build()
 
     def loss(self, network: nn.Module, batch: Any) -> Tensor:
-        inputs, labels = batch
-        return (nn.functional.softplus(-labels * network(inputs)[0]) * labels.abs()).sum() / labels.abs().sum()
+        inputs, changes, units = batch
+        return sum(self._losses(network(inputs)[0], changes, units))  # type: ignore[return-value]
 
     def validate(self, network: Any) -> tuple[float, float]:
         steps = self._validation
-        loss = float(np.nanmean(log_losses(network.log_odds(steps.inputs, steps.starts)[0], steps.labels)))
-        return loss, 1 - loss / float(np.log(2))
+        outputs = torch.from_numpy(network.outputs(steps.inputs, steps.starts)[0])
+        known = torch.from_numpy(steps.changes), torch.from_numpy(steps.units)
+        losses, blind = (np.array(self._losses(each, *known)) for each in (outputs, 0 * outputs))
+        return float(losses.sum()), float((1 - losses / blind).mean())
+
+    def _losses(self, outputs: Tensor, changes: Tensor, units: Tensor) -> list[Tensor]:
+        known, changes = changes.isfinite(), changes.nan_to_num()
+        labels = changes.sign()
+        losses = [_mean(nn.functional.softplus(-labels * outputs[..., 0]), labels != 0)]
+        if outputs.shape[-1] > 1:
+            misses = outputs[..., 1] * units / self._usual_move
+            misses = misses - (changes / self._usual_move).clamp(-_LARGEST_MOVE, _LARGEST_MOVE)
+            losses.append(_mean(misses.square(), known))
+        return losses
 
     def fingerprint(self) -> str:
-        arrays = [(each.inputs, each.labels, each.starts, each.books) for each in (self._train, self._validation)]
+        arrays = [(each.inputs, each.changes, each.starts, each.books) for each in (self._train, self._validation)]
         return digest_of([self._settings, *arrays[0], *arrays[1]])
+
+
+def _mean(values: Tensor, counted: Tensor) -> Tensor:
+    return (values * counted).sum() / counted.sum().clamp(min=1)
 
 
 def log_losses(odds: np.ndarray, labels: np.ndarray) -> np.ndarray:

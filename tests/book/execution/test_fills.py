@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import quantgen as qg
-from quantgen.book.forecasts import align_forecast
+from tests.naive.forecasts import align_forecast
 
 START = pd.Timestamp("2024-01-08 10:00", tz="UTC")
 LIMIT, POST_ONLY, IMMEDIATE, MARKET = range(4)

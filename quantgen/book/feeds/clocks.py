@@ -1,0 +1,81 @@
+"""The times of a user's own table, to the nanosecond."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from quantgen.book.feeds import columns
+from quantgen.book.feeds.columns import NO_TIME
+from quantgen.errors import DataError
+from quantgen.tables import Table
+from quantgen.tables.dates import Times
+
+_DAY = 86_400
+_MOST_DAYS = 10_000  # a larger number is a date, such as 20240102 or a spreadsheet's 45293
+
+
+def stamps(table: Table, position: int) -> tuple[np.ndarray, str]:
+    """A column as nanoseconds, with NO_TIME for what is none, and the zone to show them in."""
+    zone, column = table.options.timezone, table.columns[position]
+    if table.kind(position) == "number":
+        whole = (
+            columns.exact_times(column) if not columns.is_text(column) or "." not in table.cell(position, 0) else None
+        )
+        numbers = table.numbers(position)
+        per_unit = _unit(np.nanmin(numbers, initial=np.inf), default=1 if whole is not None else 10**9)
+        if whole is None or ((whole == NO_TIME) & np.isfinite(numbers)).any():
+            # Rounded to what a float of that size can hold, so that 0.001 s is a millisecond.
+            grain = 1000 if np.nanmax(np.abs(numbers), initial=0) * per_unit > 1e15 else 1
+            return columns.in_nanoseconds(columns.scaled(numbers, per_unit / grain), grain), zone or "UTC"
+        return columns.in_nanoseconds(whole, per_unit), zone or "UTC"
+    stated = getattr(column.type, "tz", None)
+    days = table.spare_dates([position]) if table.kind(position) == "clock" else []
+    time = None if days or table.options.date_format else columns.exact_times(column)
+    if time is None or (zone and not stated):
+        rounded = _placed(table.times(days[0], clock=position) if days else table.times(position), zone)
+        time = rounded if time is None else np.where(rounded == NO_TIME, rounded, rounded + time % 1000)
+    return time, zone or stated or "UTC"
+
+
+def stamps_on_days(table: Table, day: int, clock: int, *, seconds: bool) -> tuple[np.ndarray, str]:
+    """The same from days and times of day, which are spelled as on a clock or else count `seconds` from midnight.
+
+    Days that are merely numbered count from 1970-01-01.
+    """
+    zone, cells = table.options.timezone, list(table.columns)
+    if table.kind(day) == "number" and np.nanmax(counts := table.numbers(day)) < _MOST_DAYS:
+        cells[day] = pa.array(pd.to_datetime(counts, unit="D"))
+    if table.kind(clock) == "number":
+        passed = table.numbers(clock) if seconds else _clock_seconds(table.numbers(clock))
+        if (wrong := (passed < 0) | (passed > _DAY) | (np.isnan(passed) & ~np.isnan(table.numbers(clock)))).any():
+            row = wrong.argmax()
+            raise DataError(
+                f"{table.file}, row {table.rows[row]}: {table.names[clock]} is {table.cell(clock, row)}, which is no "
+                f"{'count of seconds after midnight' if seconds else 'time of day such as 93003 or 93003000'}. "
+                "A column that is named seconds counts them, and one named time is read as on a clock."
+            )
+        days = replace(table, columns=cells).times(day)
+        wall = days.wall[days.codes].astype("M8[D]") + np.rint(passed * 1e6).astype("m8[us]")
+        times = Times(np.arange(len(wall)), wall, days.offset[days.codes])
+    else:
+        times = replace(table, columns=cells).times(day, clock=clock)
+    return _placed(times, zone), zone or "UTC"
+
+
+def _clock_seconds(numbers: np.ndarray) -> np.ndarray:
+    """Seconds after midnight from 930, 93003 or 93003500. NaN where the minutes or seconds pass 59."""
+    largest = np.nanmax(numbers)
+    hours, rest = np.divmod(numbers * (100 if largest < 2400 else 1 if largest < 240_000 else 1e-3), 10_000)
+    minutes, seconds = np.divmod(rest, 100)
+    return np.where((minutes < 60) & (seconds < 60), 3_600 * hours + 60 * minutes + seconds, np.nan)
+
+
+def _placed(times: Times, zone: str | None) -> np.ndarray:
+    return columns.in_nanoseconds(times.local(zone or "UTC").as_unit("us").asi8[times.codes], 1000)
+
+
+def _unit(earliest: float, default: int) -> int:
+    """Nanoseconds in the unit that puts a time between 1985 and 2128."""
+    return next((per_unit for per_unit in (1, 10**3, 10**6, 10**9) if 5e17 <= earliest * per_unit < 5e18), default)
