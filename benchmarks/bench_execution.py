@@ -1,4 +1,4 @@
-"""A quoting strategy with latency, queues and fees on 2 million simulated order events, beside hftbacktest."""
+"""A quoting strategy on 2 million simulated order events, beside hftbacktest; parent orders; and a live forecast."""
 
 from benchmarks.harness import ROOT, Row, best_time, peer_python  # isort: skip
 
@@ -33,6 +33,26 @@ def run() -> Iterator[Row]:
     for name in ("orders", "fills", "fees_paid", "profit"):
         np.testing.assert_allclose(summary[name], theirs[name], rtol=0.01, err_msg=name)
     yield Row("quoting backtest, 2 million order events", best_time(ours), "hftbacktest", theirs["seconds"])
+
+    times = pd.date_range(rows.index[0].ceil("min"), rows.index[-1], freq="5min")
+    parents = pd.DataFrame({"start": times[:-1], "end": times[1:], "quantity": 10 * lot})
+    worked = best_time(lambda: qg.book.execute(parents, events, forecast=forecast).summary())
+    yield Row(f"{len(parents)} adaptive parents and their TWAPs on the same events", worked)
+    yield Row("one live forecast from a new row of five levels", live_forecast())
+
+
+def live_forecast() -> float:
+    book = qg.book.replay(qg.book.simulate(symbols=1, days=1, events=6_000), levels=5)
+    training = qg.models.Training(epochs=1, progress=False)
+    model = qg.models.PriceFormation(horizon="60s", size=True, training=training).fit(book[:5_000])
+    rows = [book.iloc[[row]].copy() for row in range(5_000, 5_200)]
+
+    def each_in_turn() -> None:
+        stream = model.stream()
+        for row in rows:
+            stream.update(row)
+
+    return best_time(each_in_turn) / len(rows)
 
 
 def run_peer(events: qg.book.Events, forecast: pd.Series, lot: int) -> dict[str, float]:

@@ -16,9 +16,10 @@ from quantgen.cli.app import app
 PINNED = Path(__file__).with_name("surface.txt")
 # Users are handed these, and never build one, so their constructors are not promised.
 RESULTS = {
-    "Alpha", "Analysis", "Appended", "BacktestResult", "Decay", "Decisions", "Evaluation", "Evaluations",
+    "Alpha", "Analysis", "Appended", "BacktestResult", "Calibration", "Decay", "Decisions", "Evaluation", "Evaluations",
     "Events", "ExecutionResult", "Explanation", "FeatureSet", "Generalization", "LookaheadCheck", "MiningReport",
-    "MiningResult", "Reconciliation", "Scorecard", "Split", "TradeLog", "TradingDay", "TrainedPolicy", "Verdict",
+    "MiningResult", "Reconciliation", "Scorecard", "Shortfall", "Split", "TradeLog", "TradingDay", "TrainedPolicy",
+    "Verdict",
 }  # fmt: skip
 
 

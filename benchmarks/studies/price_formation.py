@@ -1,7 +1,8 @@
 """The experiments behind docs/studies/price-formation.md.
 
-    QUANTGEN_DATA=folder python -m benchmarks.studies.price_formation OUT [tbbo] [quotes] [profit] [lobster] [depth]
+    QUANTGEN_DATA=folder python -m benchmarks.studies.price_formation OUT [PART ...]
 
+The parts are tbbo, quotes, profit, lobster, depth and china.
 Stop it at any time: each fit resumes from its last epoch in OUT. `profit` uses the model that `tbbo` saves there.
 """
 
@@ -26,6 +27,8 @@ from quantgen.metrics.intervals import block_mean, with_margins
 VALIDATION, TEST = "2024-08-16", "2024-08-30"
 UNSEEN = ["DBI", "ITUB", "PBI", "UA"]
 SEEDS = (0, 1, 2)
+# The days of cn-book-l5 are only numbered: these are days 15 and 19.
+CHINA_VALIDATION, CHINA_TEST, CHINA_UNSEEN = "1970-01-16", "1970-01-20", ["S1", "S5", "S9"]
 
 
 def read(name: str, close: str = "16:00", **options: object) -> pd.DataFrame:
@@ -35,6 +38,10 @@ def read(name: str, close: str = "16:00", **options: object) -> pd.DataFrame:
         return book
     book["time"] = book["time"].dt.tz_convert("America/New_York")
     return book.iloc[pd.DatetimeIndex(book["time"]).indexer_between_time("09:30", close, include_end=False)]
+
+
+def china_book() -> pd.DataFrame:
+    return qg.book.read_snapshots(Path(os.environ["QUANTGEN_DATA"]) / "cn-book-l5" / "book.parquet")
 
 
 def unfitted(out: Path, **settings: object) -> "qg.models.PriceFormation":
@@ -170,8 +177,17 @@ def depth(out: Path) -> None:
     show(pd.DataFrame(columns), "accuracy, %")
 
 
+def china(out: Path) -> None:
+    book, parts = china_book(), {"split": CHINA_TEST, "validation": CHINA_VALIDATION, "unseen": CHINA_UNSEEN}
+    for horizon in ("1 move", "60s"):
+        result = unfitted(out, horizon=horizon).experiments(book, **parts)
+        result.plot().write_html(out / f"china {horizon}.html")
+        show_experiments(result)
+        show((100 * result.by_stock.loc["unseen"].T).round(1), "accuracy, %")
+
+
 if __name__ == "__main__":
-    studies = {study.__name__: study for study in (tbbo, quotes, profit, lobster, depth)}
+    studies = {study.__name__: study for study in (tbbo, quotes, profit, lobster, depth, china)}
     if len(sys.argv) < 2 or not set(sys.argv[2:]) <= set(studies):
         sys.exit(__doc__)
     for chosen in sys.argv[2:] or studies:

@@ -111,8 +111,9 @@ def forecasts_by_book(
 
 def book_positions(rows: pd.DataFrame) -> dict[tuple[str, str], np.ndarray]:
     """The positions of each book's rows, by symbol and venue as text. Either is "" where the rows do not say."""
-    if len(rows) and not any(key in rows for key in KEYS):
-        return {("", ""): np.arange(len(rows))}
+    if len(rows) == 1 or (len(rows) and not any(key in rows for key in KEYS)):  # a live row, or a bare forecast
+        symbol, venue = (rows[key].iloc[0] if key in rows else None for key in KEYS)
+        return {("" if pd.isna(symbol) else str(symbol), "" if pd.isna(venue) else str(venue)): np.arange(len(rows))}
     codes, labels = np.zeros(len(rows), np.int64), []
     for key in KEYS:
         part, found = pd.factorize(rows[key]) if key in rows else (np.full(len(rows), -1), ())

@@ -259,12 +259,13 @@ def _numbers(book: pd.DataFrame, name: str) -> np.ndarray:
     """A column as floats, NaN where it is infinite or absent."""
     if name not in book:
         return np.broadcast_to(np.nan, len(book))
+    column = book[name]
     try:
-        values = book[name].to_numpy(float, na_value=np.nan)
+        values = column.to_numpy(float, na_value=np.nan)
     except (TypeError, ValueError) as error:
         raise DataError(f"The book's column {name} must hold numbers: {error}.") from error
-    if book[name].dtype == np.float32:  # back to the decimals meant, or rounding errors would pass for moves
-        codes, distinct = pd.factorize(book[name].to_numpy(), use_na_sentinel=False)
+    if column.dtype == np.float32:  # back to the decimals meant, or rounding errors would pass for moves
+        codes, distinct = pd.factorize(column.to_numpy(), use_na_sentinel=False)
         values = distinct.astype(str).astype(float)[codes]
     return np.where(np.isinf(values), np.nan, values) if np.isinf(values).any() else values
 

@@ -18,7 +18,14 @@ SMALL = PriceFormation(width=8, training=Training(epochs=2, learning_rate=0.02, 
 BOOK = walk(symbols=3, days=6, rows=300, levels=2, signal=0.9)
 TEST = "2024-01-12"
 PAST = BOOK[BOOK["time"] < TEST]
+
+
+def recent_flow(day):
+    return day["signed_size"].rolling(5).sum()
+
+
 VARIANTS = {"session": {}, "last move": {"history": 1}, "window": {"history": 4}, "normalised": {"normalize": True}}
+VARIANTS["rows"] = {"horizon": "5s", "size": True, "features": [recent_flow, "trade_size"]}
 
 
 @cache
@@ -79,7 +86,10 @@ def test_a_stream_gives_the_batch_forecasts_however_it_is_cut(variant):
     cuts = sorted([0, 0, *range(90, 140), *range(195, 205), *np.random.default_rng(1).integers(0, 700, 15), 700])
     stream = model.stream()
     pieces = [stream.update(book.iloc[first:stop]) for first, stop in pairwise(cuts)]
-    assert_frame_equal(pd.concat(pieces), model.predict(book), atol=1e-6, rtol=0)
+    streamed, whole = pd.concat(pieces), model.predict(book)
+    if model.size:  # in basis points, of which the network's 1 is several
+        np.testing.assert_allclose(streamed.pop("move_bps"), whole.pop("move_bps"), atol=1e-5, rtol=0)
+    assert_frame_equal(streamed, whole, atol=1e-6, rtol=0)
 
 
 def test_rows_that_a_stream_refuses_do_not_disturb_it():
@@ -114,6 +124,43 @@ def test_labels_span_no_halt_night_split_or_instant():
     assert steps.labels.tolist() == [1, -1, 0, 1, 0, -1, 0, -1, 0]
     assert np.flatnonzero(steps.starts).tolist() == [0, 3, 7]
     assert steps.take(np.arange(9) < 2).labels.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(("horizon", "rows"), [(3, 3), ("3 rows", 3), ("4s", 4), (pd.Timedelta("2.5s"), 2)])
+def test_a_horizon_in_rows_or_time_labels_every_row_up_to_a_split(horizon, rows):
+    stock = BOOK[BOOK["symbol"] == "S0"]
+    mid = (stock["bid_price_0"] + stock["ask_price_0"]).round(6)
+    expected = 1e4 * (mid.groupby(stock["time"].dt.date).shift(-rows) / mid - 1)
+    steps = replace(SMALL, horizon=horizon).dataset(stock).steps
+    np.testing.assert_allclose(steps.changes[:295], expected[:295], atol=1e-4)
+    assert np.isnan(steps.changes[300 - rows : 300]).all()
+    early = steps.take(np.arange(len(stock)) < 100).changes
+    assert np.flatnonzero(np.isnan(early)).tolist() == list(range(100 - rows, 100))
+
+
+def test_it_forecasts_the_size_of_a_move_from_a_users_own_column_in_basis_points():
+    mid = (BOOK["bid_price_0"] + BOOK["ask_price_0"]) / 2
+    ahead = 1e4 * (mid.groupby([BOOK["symbol"], BOOK["time"].dt.date]).shift(-5) / mid - 1)
+    book = BOOK.assign(hint=ahead + np.random.default_rng(0).normal(0, 3, len(BOOK)))
+    model = replace(SMALL, horizon=5, size=True, features="hint", training=replace(SMALL.training, epochs=4))
+    forecast = model.fit(book[book["time"] < TEST]).predict(book)
+    both = forecast.assign(ahead=ahead).dropna()
+    assert len(forecast) == (book["time"] >= TEST).sum()
+    assert both["move_bps"].corr(both["ahead"]) > 0.8
+    assert np.polyfit(both["move_bps"], both["ahead"], 1)[0] == pytest.approx(1, abs=0.2)
+
+
+def test_it_reads_every_level_and_can_forecast_the_next_move_at_each_row():
+    deep = walk(symbols=1, days=1, rows=100, levels=14)
+    data = replace(SMALL, every="row").dataset(deep)
+    assert ("imbalance_13" in data.names, len(data.steps.labels)) == (True, 100)
+    moves = np.sign((deep["bid_price_0"] + deep["ask_price_0"]).round(6).diff()).replace(0, np.nan)
+    assert data.steps.labels.tolist() == moves.shift(-1).bfill().fillna(0).tolist()
+
+
+def test_a_model_with_features_is_saved_with_their_names(tmp_path):
+    fitted("rows").save(tmp_path)
+    assert_frame_equal(qg.models.load(tmp_path, code=[recent_flow]).predict(BOOK), fitted("rows").predict(BOOK))
 
 
 def test_dummy_prices_never_enter_the_inputs():
@@ -225,6 +272,12 @@ def test_symbols_are_the_domains_of_fish_and_of_a_mix():
     ("call", "message"),
     [
         (lambda: PriceFormation(history=0), "history must be"),
+        (lambda: PriceFormation(horizon="soon"), "horizon 'soon' is not"),
+        (lambda: replace(SMALL, horizon="1s").fit(BOOK.drop(columns="time")), "1s cannot be measured"),
+        (lambda: replace(SMALL, features="trade_sise").fit(BOOK), "no column 'trade_sise'.*trade_size"),
+        (lambda: replace(SMALL, features=lambda day: 1).fit(BOOK), "a number for each"),
+        (lambda: replace(SMALL, features=lambda day: day["bid_price_0"].shift(-1)).fit(BOOK), "looks ahead"),
+        (lambda: replace(SMALL, features=lambda day: day["trade_size"].rank()).fit(BOOK), "looks ahead"),
         (lambda: SMALL.predict(BOOK), "not fitted"),
         (lambda: SMALL.fit(qg.datasets.simulate()), "not Panel"),
         (lambda: SMALL.fit(BOOK[:30]), "moves of the mid-price to train on"),

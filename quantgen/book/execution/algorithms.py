@@ -107,7 +107,10 @@ class VWAP(Algorithm):
             return None
         try:
             index, volume = self.profile.index, self.profile.to_numpy(float)
-            times = index if isinstance(index, pd.DatetimeIndex) else pd.to_datetime("2000-01-01 " + index.astype(str))
+            times = index
+            if not isinstance(index, pd.DatetimeIndex):
+                clocks = index.astype(str).where(index.astype(str).str.contains(":"), "no time of day")
+                times = pd.to_datetime("2000-01-01 " + clocks, format="mixed")
         except (AttributeError, TypeError, ValueError) as error:
             raise InputError(f"profile must be a Series of volumes by times such as '09:30': {error}") from None
         if not (len(volume) > 1 and volume.min() >= 0 and 0 < volume.sum() < np.inf) or times.hasnans:

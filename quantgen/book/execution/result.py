@@ -21,7 +21,7 @@ from quantgen.metrics.significance import mean_test
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
-BELIEVABLE_SHARE = 0.1  # of the best queue; docs/studies/execution.md measures it
+_BELIEVABLE_SHARE = 0.05  # of the best queue; docs/studies/execution.md measures it
 _HORIZONS = ("0s", "10ms", "100ms", "1s", "10s", "1min", "5min")
 _MONEY = ["profit", "spread_earned", "inventory_profit", "fees_paid", "cost_to_close"]
 _COUNTS = ["orders", "fills", "volume", "value_traded"]
@@ -190,8 +190,8 @@ def size_note(runs: Sequence[Run]) -> list[str]:
     """A note if a book's orders are too large beside its queues for a replay to be believed."""
     arrived = [(run.orders["size"], run.orders["shown"]) for run in runs if run.orders["shown"].any()]
     share = max((np.abs(size) @ (shown > 0) / shown.sum() for size, shown in arrived), default=0)
-    note = f"Orders are up to {share:.0%} of a book's best queue. Past {BELIEVABLE_SHARE:.0%}, a replay flatters them."
-    return [note] * int(share > BELIEVABLE_SHARE)
+    note = f"Orders are up to {share:.0%} of a book's best queue. Past {_BELIEVABLE_SHARE:.0%}, a replay flatters them."
+    return [note] * int(share > _BELIEVABLE_SHARE)
 
 
 def _latest(fills: dict[str, Any], name: str, times: np.ndarray) -> np.ndarray:

@@ -199,9 +199,10 @@ def _tables(desk: Desk) -> tuple[dict[str, Any], dict[str, Any]]:
     account = desk.account[0]
     requests, log = desk.orders[: account["orders"]], desk.fills[: account["fills"]]
     is_order, size_scale = requests["size"] > 0, account["size_scale"]
+    names = trader.ORDER.names or ()
     # As plain integers, since numpy picks records field by field.
-    orders = requests.view(np.int64).reshape(len(requests), len(requests.dtype)).take(np.flatnonzero(is_order), axis=0)
-    orders = dict(zip(requests.dtype.names, np.ascontiguousarray(orders.T), strict=True))
+    cells = requests.view(np.int64).reshape(len(requests), len(names)).take(np.flatnonzero(is_order), axis=0)
+    orders = dict(zip(names, np.ascontiguousarray(cells.T), strict=True))
     order_table = {
         "time": orders["sent"],
         "order": np.arange(is_order.sum()),

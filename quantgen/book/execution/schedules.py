@@ -105,7 +105,7 @@ def plan_of(
             clock = local(times, terms)
             if (day := clock[0] // _DAY) not in profiles:
                 profiles[day] = given or hours.profile(day)
-            usual = profiles[day].between(clock) if profiles[day] else 0 * weights
+            usual = profile.between(clock) if (profile := profiles[day]) else 0 * weights
             weights, even = (usual, even) if usual.any() else (weights, even + 1)
         records[row]["start"], records[row]["stop"] = times[0], hours.nights[np.searchsorted(hours.nights, times[-1])]
         records[row]["child"] = lot * max(-(-(quantity // lot) // count), 1)

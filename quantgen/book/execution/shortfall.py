@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 _PARTS = ("spread", "timing", "fees", "shortfall")
 _MEANS = ("shortfall", "spread", "timing", "fees", "twap", "saved")
-_FEWEST_DAYS, _STRETCHES = 5, 20
+_FEWEST_DAYS, _STRETCHES, _LONGER = 5, 20, 3
 
 
 class Worked(NamedTuple):
@@ -210,6 +210,8 @@ class Shortfall(Result):
         days, dates = pd.factorize(starts.normalize())
         if len(dates) >= _FEWEST_DAYS:
             return days, "days"
+        if groups.max() + 1 < _FEWEST_DAYS:  # each overlaps the next, so a stretch must be several of them long
+            groups = (starts.asi8 - starts.asi8.min()) // int(_LONGER * np.median(ends.asi8 - starts.asi8))
         return groups * min(_STRETCHES, groups.max() + 1) // (groups.max() + 1), "stretches of time"
 
     def _mean(self, values: pd.Series) -> tuple[float, float]:

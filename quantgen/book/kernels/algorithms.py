@@ -36,13 +36,16 @@ PARENT = record(
 )
 # `admitted` counts the parents that have been given slots.
 POLICY = record(integers="admitted", flags="rests adapts")
-# Sums over the recent past that fade with time, in the book's integer prices, and the values that they last saw.
+# Sums over the recent past that fade with time, in the book's integer prices, and the values that they last saw. The
+# forecast has a weight of its own, as it is missing at times.
 RECENT = record(
     integers="time",
-    floats="weight half half_squared lean_squared move_squared volume last_half last_lean last_move",
+    floats="""weight half half_squared imbalance_squared move_squared volume forecast_weight forecast_squared
+        last_half last_imbalance last_move last_forecast""",
 )
 _MEMORY, _LONGEST_STEP = 900e9, 60e9  # nanoseconds
 _MINUTE = 60e9
+_STRONGEST = 3.0  # times its usual strength that a forecast without a size may count for
 # Chosen on the validation data of docs/studies/execution.md.
 _GAIN = 0.4  # the half spreads that a forecast of usual strength stands for, if it has no size
 _PATIENCE = 0.6  # how many deviations of its cost a child can hope to save, for each log of the minutes left
@@ -176,24 +179,30 @@ def _expected_move(plan: Plan, desk: Desk, books: Books, time: int) -> float:
     """The mid's expected change in integer prices. A forecast without a size counts by how unusual it is."""
     recent, state = plan.recent[0], desk.state[0]
     (bid, bid_size), (ask, ask_size) = level(books, MARKET, BID, 0), level(books, MARKET, ASK, 0)
-    half, lean = (ask - bid) / 2, state.forecast
-    if np.isnan(lean):
-        lean = (bid_size - ask_size) / (bid_size + ask_size)
+    half, imbalance = (ask - bid) / 2, (bid_size - ask_size) / (bid_size + ask_size)
     step = min(time - recent.time, _LONGEST_STEP) if recent.weight else 1.0
     if not recent.weight:
-        recent.last_half, recent.last_lean = half, lean
+        recent.last_half, recent.last_imbalance, recent.last_forecast = half, imbalance, np.nan
     kept = _MEMORY / (_MEMORY + step)
     recent.weight = kept * recent.weight + step
     recent.half = kept * recent.half + step * recent.last_half
     recent.half_squared = kept * recent.half_squared + step * recent.last_half**2
-    recent.lean_squared = kept * recent.lean_squared + step * recent.last_lean**2
+    recent.imbalance_squared = kept * recent.imbalance_squared + step * recent.last_imbalance**2
     recent.move_squared = kept * recent.move_squared + step * recent.last_move**2
     recent.volume = kept * recent.volume + state.trade_size * desk.account[0].size_scale
+    if not np.isnan(recent.last_forecast):
+        recent.forecast_weight = kept * recent.forecast_weight + step
+        recent.forecast_squared = kept * recent.forecast_squared + step * recent.last_forecast**2
     move = state.signals[0] * 1e-4 * (bid + half)
     if np.isnan(move):
-        usual = max(np.sqrt(recent.lean_squared / recent.weight), abs(lean) / 3)
-        move = _GAIN * recent.half / recent.weight * lean / usual if lean else 0.0
-    recent.time, recent.last_half, recent.last_lean, recent.last_move = time, half, lean, move
+        lean, usual = imbalance, recent.imbalance_squared / recent.weight
+        if not np.isnan(state.forecast):
+            lean = state.forecast
+            usual = recent.forecast_squared / recent.forecast_weight if recent.forecast_weight else lean**2
+        strength = min(max(lean / np.sqrt(usual), -_STRONGEST), _STRONGEST) if lean else 0.0
+        move = _GAIN * strength * recent.half / recent.weight
+    recent.time, recent.last_half, recent.last_move = time, half, move
+    recent.last_imbalance, recent.last_forecast = imbalance, state.forecast
     return move
 
 

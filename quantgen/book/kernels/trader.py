@@ -55,7 +55,7 @@ SLOT = record(floats="price size", flags="market immediate post_only")
 
 # A request replaces whatever its slot has resting, so one of size 0 is a cancel. `priority` is the book's clock on its
 # arrival, `joined` the size then ahead of it, and `noticed` what has traded at its price and not yet left the book.
-# `shown` is the size of the best level that it joins or takes from. Unless `since` is -1, the request is for less by
+# `shown` is the mean of the two best queues on its arrival. Unless `since` is -1, the request is for less by
 # whatever its slot fills beyond that total before it arrives, as in a venue's cancel-and-replace.
 ORDER = record(
     integers="slot parent sent ended side price size left filled style status priority joined ahead noticed shown since"
@@ -180,7 +180,7 @@ def deliver(desk: Desk, books: Books, before: int, earliest: int) -> None:
         left = max(min(order.size, room), 0)
         own.working, order.left, order.status = own.working - order.left + left, left, OPEN
         takes = order.style == AT_MARKET or (left > 0 and crosses(books, order.side, order.price))
-        order.shown = level(books, MARKET, -order.side if takes else order.side, 0)[1]
+        order.shown = (level(books, MARKET, BID, 0)[1] + level(books, MARKET, ASK, 0)[1] + 1) // 2
         if order.left == 0:
             _end(desk, row, OVER_LIMIT, time)
         elif order.style == POST_ONLY and takes:

@@ -1,7 +1,7 @@
 """The user's own inputs: columns of the book, and functions of one book's day."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ def named_features(features: Features | None) -> dict[str, Feature] | None:
     if features is None:
         return None
     if not isinstance(features, Mapping):
-        several = features if isinstance(features, list | tuple) else [features]
+        several: Sequence[Any] = features if isinstance(features, list | tuple) else [features]
         features = {describe_signal(each) if callable(each) else str(each): each for each in several}
         if len(features) < len(several):
             raise InputError("Two of the features have one name. Name them by passing a dict.")

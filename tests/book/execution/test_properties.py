@@ -126,3 +126,33 @@ def test_a_taker_fills_alike_on_events_and_on_a_row_for_each(seed):
 
 def test_the_simulator_stays_within_its_arrays():
     assert len(qg.book.simulate(symbols=2, days=3, events=500, pressure=1)) == 3_000
+
+
+@pytest.mark.parametrize("snapshots", [False, True])
+@pytest.mark.parametrize("seed", range(8))
+def test_parents_fill_exactly_and_never_run_ahead_of_their_band(seed, snapshots):
+    rng = np.random.default_rng(seed)
+    feed = random_feed(rng, 1_500, notices=bool(seed % 2), faults=0.02 * (seed > 5))
+    # The day ends with a deep book, so that whatever is left can fill.
+    close = [
+        ("clear", 0, None, 0, 0),
+        ("resume", 0, None, 0, 0),
+        ("add", 1, 99, 10**6, -1),
+        ("add", -1, 101, 10**6, -2),
+    ]
+    close += [("add", 1, 1, 1, -3 - each) for each in range(40)]
+    events = as_events(feed + [(feed[-1][0] + 20 * step, *each, True) for step, each in enumerate(close)])
+    starts, lots = rng.integers(0, 1_500, 12), rng.integers(1, 30, 12)
+    parents = pd.DataFrame({"start": starts, "end": starts + rng.integers(50, 700, 12)}).apply(pd.to_datetime)
+    parents["quantity"] = 10 * lots * rng.choice([1, -1], 12)
+    book, latency = qg.book.replay(events, levels=4) if snapshots else events, f"{rng.choice([0, 3, 40])}ns"
+    for algorithm, band in [(qg.book.TWAP(), 0), (qg.book.Passive(band=0.3), 0.3), (qg.book.Adaptive(band=0.3), 0.3)]:
+        done = qg.book.execute(parents, book, algorithm, latency=latency)
+        assert done.fills.groupby("parent")["size"].sum().tolist() == parents["quantity"].tolist()
+        fills = done.fills.join(done.parents[["start", "end", "quantity"]], on="parent")
+        due = (10 * (fills["time"] - fills["start"] + pd.Timedelta(1)) // (fills["end"] - fills["start"]) + 1) / 10
+        due = due.mask(fills["time"] > fills["end"] - pd.Timedelta(60), 1)
+        assert (fills["time"] >= fills["start"]).all()
+        assert (fills["size"] / fills["quantity"] > 0).all()
+        assert (fills.groupby("parent")["size"].cumsum() / fills["quantity"] <= due + band + 1e-9).all()
+        assert fills["maker"].any() == (band > 0) or algorithm.adapts
