@@ -142,7 +142,7 @@ def simulator(out: Path) -> None:
     fitted, later = qg.book.calibrate(orders, end=split), qg.book.calibrate(orders, start=split)
     fitted.plot().write_html(out / "calibration.html")
     table = fitted.summary().assign(**{"real, the next half hour": later.summary()["real"]})
-    show(table.map("{:.3g}".format), f"ES, a move follows {fitted.dynamics.move:.0%} of emptied queues")
+    show(table.map("{:.3g}".format), f"ES, a move follows {fitted.market.dynamics.move:.0%} of emptied queues")
 
 
 def reaction(out: Path) -> None:

@@ -7,15 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from quantgen.book.events import FEEDS, Events, Instrument, Places, as_stream, tick_of, zoned
+from quantgen.book.events import FEEDS, Events, tick_of, zoned
 from quantgen.book.feeds.reader import read
+from quantgen.book.fitted_market import REACH, FittedMarket, fitted_dynamics
 from quantgen.book.kernels import state as types
 from quantgen.book.kernels.calibration import queue_history
-from quantgen.book.kernels.matching import Engine, new_engine
-from quantgen.book.kernels.simulation import ADDS, TICKS_PER_UNIT, Dynamics, Queues, trade_day
 from quantgen.book.microstructure import Span, as_duration, book_name, moment, quotes_by_book
 from quantgen.book.reconstruction import replay
-from quantgen.book.simulation import new_queues
 from quantgen.core.display import Result, View
 from quantgen.core.verdicts import in_words
 from quantgen.data.markets import DateLike
@@ -24,10 +22,9 @@ from quantgen.errors import DataError, InputError, check_number, listing
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
-_REACH, _LONGEST = 5, 500  # queues on each side that change, and the most lots in one
+_LONGEST = 500  # lots in a queue
 _WIDEST_TICKS = 3
-_FEWEST_TRADES, _FEWEST_CHANGES = 50, 30  # in the feed, and behind each rate
-_MOST_EVENTS = 50_000_000
+_FEWEST_TRADES = 50
 _ALIKE = 1.5  # the ratio within which a simulated figure passes for the real one
 _LONGEST_CHECK = 4 * 3_600 * 10**9
 
@@ -37,18 +34,12 @@ class Calibration(Result):
     """A simulated book with one real book's rates. `qg.book.execute` takes it as a book that reacts.
 
     Attributes:
-        instrument: the real book's, with its tick size.
         lot: the size that simulated orders come in, in shares or contracts.
+        market: the fitted law.
     """
 
-    instrument: Instrument
     lot: float
-    timezone: str
-    size_scale: float
-    dynamics: Dynamics
-    _bid: int  # in ticks
-    _odds: np.ndarray  # of each length, for a queue that comes into reach
-    _lots_per_nanosecond: float
+    market: FittedMarket
     _span: tuple[int, int]
     _real: dict[str, tuple[np.ndarray, np.ndarray]]
 
@@ -56,40 +47,8 @@ class Calibration(Result):
         """Simulated order events for so long, by default from the time at which the real ones began."""
         close = as_duration(duration, "duration").count
         check_number("seed", seed, at_least=0, whole=True)
-        first = self._span[0] if start is None else _moment(start, "start", self.timezone)
-        spare = 2
-        while True:
-            engine, queues, bid, chance = self.new_market(close, spare, np.random.default_rng(seed))
-            trade_day(engine, self.dynamics, queues, bid, len(engine.tape.time) // 2, close, chance)
-            times = engine.tape.time[: engine.books.clock]
-            if times[-1] > close:
-                break
-            spare *= 2
-        tape = engine.tape.take(slice(np.searchsorted(times, close, side="right")))
-        return Events(
-            as_stream(column.copy() for column in tape._replace(time=tape.time + first)),
-            (self.instrument,),
-            timezone=self.timezone,
-            simulated=True,
-            price_scale=self.price_scale,
-            size_scale=self.size_scale,
-            places=Places(("the simulated events",)),
-        )
-
-    @property
-    def price_scale(self) -> float:
-        """Ticks in one unit of currency."""
-        return 1 / (self.instrument.tick_size or 1)
-
-    def new_market(self, duration: int, spare: int, rng: np.random.Generator) -> tuple[Engine, Queues, int, np.ndarray]:
-        """What the kernels need to run for so many nanoseconds, with `spare` times the usual room."""
-        if (events := int(self._lots_per_nanosecond * duration) + 4 * _REACH * len(self._odds)) > _MOST_EVENTS:
-            raise InputError(
-                f"{pd.Timedelta(duration)} of this book would be about {events:,} events, and the most is "
-                f"{_MOST_EVENTS:,}. Simulate a shorter time."
-            )
-        queues = new_queues(self._bid, self._odds, rng)
-        return new_engine(2 * spare * events), queues, self._bid - queues.lowest, rng.random((spare * events, 3))
+        first = self._span[0] if start is None else _moment(start, "start", self.market.timezone)
+        return self.market.events(first, close, int(seed))
 
     def summary(self) -> pd.DataFrame:
         """The `real` book beside a `simulated` one. The spread and the best queues are weighted by time."""
@@ -116,8 +75,9 @@ class Calibration(Result):
 
     @property
     def _title(self) -> str:
-        first, last = zoned(self._span, self.timezone).strftime("%Y-%m-%d %H:%M")
-        return f"A simulator fitted to {book_name((self.instrument.symbol, self.instrument.venue))}, {first} to {last}"
+        first, last = zoned(self._span, self.market.timezone).strftime("%Y-%m-%d %H:%M")
+        instrument = self.market.instrument
+        return f"A simulator fitted to {book_name((instrument.symbol, instrument.venue))}, {first} to {last}"
 
     @property
     def _notes(self) -> tuple[str, ...]:
@@ -128,7 +88,7 @@ class Calibration(Result):
         events = self.simulate(pd.Timedelta(min(int(self._real["spread"][1].sum()), _LONGEST_CHECK)))
         return {
             "real": self._real,
-            "simulated": _samples(events, self.instrument.tick_size or 1, *events.stream.time[[0, -1]]),
+            "simulated": _samples(events, self.market.instrument.tick_size or 1, *events.stream.time[[0, -1]]),
         }
 
 
@@ -162,60 +122,24 @@ def calibrate(events: Any, *, start: DateLike | None = None, end: DateLike | Non
             f"The spread is usually {spread:g} ticks. The simulator's prices move only as the queues beside the mid "
             f"run out, so it suits books of up to {_WIDEST_TICKS}."
         )
-    changes, spells, refills = queue_history(types.new_books(np.array([len(stream.time)])), stream, tick, _REACH, *span)
+    changes, spells, refills = queue_history(types.new_books(np.array([len(stream.time)])), stream, tick, REACH, *span)
     longest = max(_quantile(spells[:, 1], spells[:, 2], 0.999), 1)
     lot = int(max(np.quantile(changes[:, 3], 0.5, method="lower"), np.ceil(longest / _LONGEST)))
-    dynamics, odds = _fitted(changes, spells, lot, int(np.ceil(longest / lot)) + 2)
-    return Calibration(
+    dynamics, odds = fitted_dynamics(changes, spells, lot, int(np.ceil(longest / lot)) + 2)
+    market = FittedMarket(
         replace(events.instruments[0], tick_size=tick_size),
-        lot / events.size_scale,
         events.timezone,
         events.size_scale,
         dynamics._replace(move=float(refills[1] / max(refills.sum(), 1))),
         int(np.median(stream.price[np.isin(stream.time, trades) & (stream.price != types.NO_PRICE)]) // tick),
         odds,
         changes[:, 3].sum() / lot / real["spread"][1].sum(),
-        span,
-        real,
     )
+    return Calibration(lot / events.size_scale, market, span, real)
 
 
 def _moment(value: DateLike, role: str, timezone: str, *, inclusive: bool = False) -> int:
     return moment(value, role, pd.DataFrame({"time": zoned([], timezone)}), inclusive=inclusive)
-
-
-def _fitted(changes: np.ndarray, spells: np.ndarray, lot: int, lengths: int) -> tuple[Dynamics, np.ndarray]:
-    """The rates and sizes of the changes by distance and length, and the odds of the outermost queue's lengths."""
-
-    def in_lots(sizes: np.ndarray) -> np.ndarray:
-        return np.minimum(-(-sizes // lot), lengths - 1)
-
-    spent, counts = np.zeros((_REACH, lengths)), np.zeros((_REACH, lengths, 3), np.int64)
-    np.add.at(spent, (spells[:, 0], in_lots(spells[:, 1])), spells[:, 2] / TICKS_PER_UNIT)
-    distance, length, action = changes[:, 0], in_lots(changes[:, 1]), changes[:, 2]
-    np.add.at(counts, (distance, length, action), 1)
-    # Sorted so that a distance's and action's changes at neighbouring lengths are one stretch.
-    sizes = changes[np.lexsort((length, action, distance)), 3]
-    firsts = (np.cumsum(counts.transpose(0, 2, 1)).reshape(_REACH, 3, lengths).transpose(0, 2, 1)) - counts
-    rates, stretches = np.zeros(counts.shape), np.zeros((*counts.shape, 2), np.int64)
-    for each in range(_REACH):
-        for alike in _pooled_lengths(counts[each].sum(axis=1)):
-            seen = counts[each, alike].sum(axis=0)
-            rates[each, alike] = seen / max(spent[each, alike].sum(), 1 / TICKS_PER_UNIT)
-            stretches[each, alike] = np.column_stack([firsts[each, alike.start], seen])
-    rates[:, 0, ADDS] = np.where(rates[:, 0, ADDS] > 0, rates[:, 0, ADDS], rates[:, 1, ADDS])  # or it would stay empty
-    stretches[:, 0, ADDS] = np.where(stretches[:, 0, ADDS, 1:] > 0, stretches[:, 0, ADDS], stretches[:, 1, ADDS])
-    bursts = np.diff(np.cumsum(sizes) // lot, prepend=0)  # whole lots with the same mean
-    return Dynamics(rates, 0.0, 0.0, 0.0, lot, stretches, bursts), spent[-1]
-
-
-def _pooled_lengths(counts: np.ndarray) -> list[slice]:
-    """An empty queue alone, and then runs of lengths that differ by a quarter and have enough changes for a rate."""
-    edges = [0, 1]
-    for length in range(2, len(counts)):
-        enough = min(counts[edges[-1] : length].sum(), counts[length:].sum()) >= _FEWEST_CHANGES
-        edges += [length] * bool(enough and length >= 1.25 * edges[-1])
-    return list(map(slice, edges, [*edges[1:], len(counts)]))
 
 
 def _samples(events: Events, tick: float, first: int, last: int) -> dict[str, tuple[np.ndarray, np.ndarray]]:

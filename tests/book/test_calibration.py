@@ -30,13 +30,13 @@ def parents(quantity, count=60):
 
 
 def test_it_recovers_the_law_that_made_the_events(source, fitted):
-    found, true = fitted.dynamics.rates[:2, 1:4], queue_rates()[:2, 1:4]
+    found, true = fitted.market.dynamics.rates[:2, 1:4], queue_rates()[:2, 1:4]
     unit = found[0, :, ADDS].mean()  # the simulated day is stretched to fill the session
     np.testing.assert_allclose(found[0, :, [ADDS, CANCELS, TRADES]] / unit, true[0].T, rtol=0.12)
     # While the spread is two ticks, nothing shows whether the second queue has already become the nearest.
     np.testing.assert_allclose(found[1, 1:, :TRADES] / unit, true[1, 1:, :TRADES], rtol=0.25)
     assert fitted.lot == source.to_frame()["size"].max()
-    assert fitted.dynamics.move == pytest.approx(0.7, abs=0.05)
+    assert fitted.market.dynamics.move == pytest.approx(0.7, abs=0.05)
     np.testing.assert_allclose(fitted.summary()["simulated"], fitted.summary()["real"], rtol=0.2)
     assert fitted.verdict.startswith("Every simulated figure")
     assert len(fitted.plot().data) == 6

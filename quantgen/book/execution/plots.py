@@ -63,6 +63,7 @@ def calibration(
                 at = np.quantile(values, _QUANTILES, weights=weights, method="inverted_cdf")
                 curve = go.Scatter(x=at, y=_QUANTILES, mode="lines", line={"color": colour, "shape": "hv"}, name=name)
                 figure.add_trace(curve.update(legendgroup=name, showlegend=column == 1), 1, column)
-    figure.update_layout(yaxis={"tickformat": ".0%", "title_text": "At or below"}, xaxis_dtick=1)
+    figure.update_layout(yaxis={"tickformat": ".0%", "title_text": "At or below"})
+    figure.update_layout(xaxis={"dtick": 1, "range": [0.5, max(trace.x[-1] for trace in figure.data[::3]) + 0.5]})
     figure.update_layout(xaxis3={"type": "log", "dtick": 2, "exponentformat": "power"})
     return styled(figure, title, notes, height=260, legend=True)

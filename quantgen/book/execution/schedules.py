@@ -7,15 +7,17 @@ import numpy as np
 import pandas as pd
 
 from quantgen.book.events import common_step
-from quantgen.book.execution.algorithms import VWAP, Algorithm, Profile
+from quantgen.book.execution.algorithms import MOST_SLICES, VWAP, Adaptive, Algorithm, Passive
+from quantgen.book.execution.profiles import DAY, Profile
 from quantgen.book.execution.run import Terms
-from quantgen.book.execution.sources import NIGHT, Source, session_ends
+from quantgen.book.execution.sources import Source, session_ends
 from quantgen.book.kernels import state as types
-from quantgen.book.kernels.algorithms import PARENT, RECENT, Plan
-from quantgen.book.kernels.state import Stream
+from quantgen.book.kernels.algorithms import KNOT, PARENT, POLICY, RECENT, Plan
+from quantgen.book.kernels.state import NIGHT, Stream
 from quantgen.errors import DataError
 
-_DAY, _VOLUME_STEP, _PROFILE_DAYS = 86_400 * 10**9, 300 * 10**9, 20
+_MINUTE, _FEWEST_SLICES = 60 * 10**9, 10
+_VOLUME_STEP, _PROFILE_DAYS = 5 * _MINUTE, 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +72,7 @@ class Hours:
     def profile(self, day: int) -> Profile | None:
         """The usual volume on the days before a local day, if there are any."""
         starts = self.volumes.index.to_numpy(np.int64) * _VOLUME_STEP
-        earlier = np.isin(starts // _DAY, np.unique(starts[starts < day * _DAY] // _DAY)[-_PROFILE_DAYS:])
+        earlier = np.isin(starts // DAY, np.unique(starts[starts < day * DAY] // DAY)[-_PROFILE_DAYS:])
         return (
             Profile.of(starts[earlier], self.volumes.to_numpy(float)[earlier], _VOLUME_STEP) if earlier.any() else None
         )
@@ -96,26 +98,45 @@ def plan_of(
     signed, lots = (_in_units(parents, name, source) for name in ("quantity", "lot"))
     lots = lots if lots.all() else np.where(lots > 0, lots, _smallest_lot(source))
     records, knots, profiles, even = np.zeros(len(parents), PARENT), [], {}, 0
-    given = algorithm.given_profile(terms.timezone) if isinstance(algorithm, VWAP) else None
+    volumes = algorithm.profile if isinstance(algorithm, VWAP) else None
+    given = None if volumes is None else Profile.given(volumes, terms.timezone)
     for row, (first, last, quantity, lot) in enumerate(zip(starts, ends, np.abs(signed), lots, strict=True)):
-        count = algorithm.slice_count(quantity // lot, last - first)
+        slices = algorithm.slices or np.clip(round((last - first) / _MINUTE), _FEWEST_SLICES, MOST_SLICES)
+        count = max(min(int(slices), quantity // lot), 1)
         steps = first + (np.arange(count) * ((last - first) / count)).astype(np.int64)
         times, weights = np.append(hours.time(steps), hours.time(last, closing=True)), np.ones(count)
         if isinstance(algorithm, VWAP):
             clock = local(times, terms)
-            if (day := clock[0] // _DAY) not in profiles:
+            if (day := clock[0] // DAY) not in profiles:
                 profiles[day] = given or hours.profile(day)
             usual = profile.between(clock) if (profile := profiles[day]) else 0 * weights
             weights, even = (usual, even) if usual.any() else (weights, even + 1)
         records[row]["start"], records[row]["stop"] = times[0], hours.nights[np.searchsorted(hours.nights, times[-1])]
         records[row]["child"] = lot * max(-(-(quantity // lot) // count), 1)
         deadline = max(hours.deadline(times[-1], terms.latency), times[0])
-        knots.append(algorithm.knots(np.minimum(times, deadline), weights, quantity, lot))
+        knots.append(_knots(algorithm, np.minimum(times, deadline), weights, quantity, lot))
     counts = np.array(list(map(len, knots)))
     records["side"], records["quantity"], records["lot"] = np.sign(signed), np.abs(signed), lots
     records["knot"] = records["forced"] = np.cumsum(counts) - counts
     records["last"], records["aimed"], records["arrival"] = np.cumsum(counts) - 1, -1, np.nan
-    return Plan(records, np.concatenate(knots), algorithm.policy(), np.zeros(1, RECENT)), even
+    policy = np.zeros(1, POLICY)
+    policy["rests"], policy["adapts"] = isinstance(algorithm, Passive), isinstance(algorithm, Adaptive)
+    return Plan(records, np.concatenate(knots), policy, np.zeros(1, RECENT)), even
+
+
+def _knots(algorithm: Algorithm, times: np.ndarray, weights: np.ndarray, quantity: int, lot: int) -> np.ndarray:
+    """A knot for each slice's time and weight, and one for the deadline, which is the last of the times."""
+    due = lot * np.rint(np.cumsum(weights) / weights.sum() * (quantity // lot)).astype(np.int64)
+    due[-1], behind, ahead = quantity, np.zeros_like(due), 0
+    if isinstance(algorithm, Passive):
+        slices, ahead = np.diff(due, prepend=0), lot * int(algorithm.band * quantity / lot + 1e-9)
+        half_the_rest = lot * ((quantity - due + slices) // (2 * lot))
+        behind = np.maximum(np.minimum(ahead, half_the_rest), slices)
+    knots = np.zeros(len(times), KNOT)
+    knots["time"] = times
+    knots["floor"] = np.append(np.maximum.accumulate(np.maximum(due - behind, 0)), quantity)
+    knots["ceiling"] = np.append(np.minimum(due + ahead, quantity), quantity)
+    return knots
 
 
 def _in_units(parents: pd.DataFrame, name: str, source: Source) -> np.ndarray:

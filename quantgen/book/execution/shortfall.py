@@ -12,6 +12,7 @@ from quantgen.book.execution.fees import BASIS_POINT
 from quantgen.book.execution.result import joined_table, order_table
 from quantgen.book.execution.run import Run, Terms
 from quantgen.book.kernels.algorithms import Plan
+from quantgen.book.kernels.state import NIGHT
 from quantgen.book.microstructure import book_name
 from quantgen.core.display import Result, View
 from quantgen.core.verdicts import against_zero, counted, estimate
@@ -98,7 +99,7 @@ class Shortfall(Result):
         """
         figures = self.summary()
         if np.isnan(figures["shortfall_bps"]):
-            raise DataError("No parent met a book with a mid-price, so there is no cost to give.")
+            raise DataError("No parent met a book with a price, so there is no cost to give.")
         drift = 0 if self.reacts else self._mean(self._twap["timing_bps"])[0]
         fees = max(figures["fees_bps"], 0)
         return Costs(bps=round(fees, 3), slippage_bps=round(max(figures["shortfall_bps"] - drift - fees, 0), 3))
@@ -125,15 +126,15 @@ class Shortfall(Result):
     @property
     def notes(self) -> tuple[str, ...]:
         """What to bear in mind about these figures."""
-        parents = self.parents
-        short, late = (
-            int((parents["filled"] != parents["quantity"]).sum()),
-            int((parents["finished"] > parents["end"]).sum()),
-        )
+        parents, priced = self.parents, self.parents["arrival"].notna()
+        mishaps = {
+            "The book never quoted a price to {}, which the means leave out.": ~priced,
+            "The book could not fill {}, and the rest is charged at its last quotes.": priced
+            & parents["finished"].isna(),
+            "The book held up {} past the end.": parents["finished"] > parents["end"],
+        }
         return (
-            *[f"The book could not fill {counted(short, 'parent')}. The rest is charged as if it crossed last."]
-            * (short > 0),
-            *[f"The book held up {counted(late, 'parent')} past the end."] * (late > 0),
+            *(words.format(counted(which.sum(), "parent")) for words, which in mishaps.items() if which.any()),
             *self._notes,
             f"Margins are half of 95% intervals that take {self._blocks[1]} as independent.",
         )
@@ -143,7 +144,7 @@ class Shortfall(Result):
         """In words: the shortfall, and whether it was less than TWAP's by more than luck."""
         figures = self.summary()
         if np.isnan(figures["shortfall_bps"]):
-            return "No parent met a book with a mid-price."
+            return "No parent met a book with a price."
         cost = estimate(figures["shortfall_bps"], figures["shortfall_margin"], ".2f")
         sentence = f"{counted(figures['parents'], 'parent')} cost {cost} basis points."
         if all(each.run is each.twap for each in self._worked):
@@ -249,10 +250,11 @@ def _parent_figures(worked: Worked, run: Run) -> pd.DataFrame:
     filled, finished = np.where(is_whole, quantity, units / worked.size_scale), np.full(count, pd.NaT.value)
     np.maximum.at(finished, whose, fills["time"])
     # What is left is charged as if it had crossed at the last quotes, so that not trading never looks cheap.
-    marks = np.append(run.marks, np.array([(0, np.nan, np.nan)], run.marks.dtype))
+    marks = np.append(run.marks, np.array([(pd.NaT.value, np.nan, np.nan)], run.marks.dtype))
     last, left = marks[np.searchsorted(run.marks["time"], run.parents["stop"], side="right") - 1], quantity - filled
-    last_mid, rates = (last["bid"] + last["ask"]) / 2, run.fees
-    spread = total(fills["size"] * (fills["price"] - fills["mid"])) + np.abs(left) * (last["ask"] - last_mid)
+    is_fresh, rates = last["time"] >= run.parents["start"] - NIGHT, run.fees
+    last_mid, last_ask = (np.where(is_fresh, each, arrival) for each in ((last["bid"] + last["ask"]) / 2, last["ask"]))
+    spread = total(fills["size"] * (fills["price"] - fills["mid"])) + np.abs(left) * (last_ask - last_mid)
     timing = total(fills["size"] * (fills["mid"] - arrival[whose])) + left * (last_mid - arrival)
     last_fee = np.abs(last_mid) * run.multiplier * rates.taker_bps * BASIS_POINT + rates.taker_per_unit
     costs = {"spread": spread * run.multiplier, "timing": timing * run.multiplier}

@@ -27,7 +27,7 @@ from quantgen.book.feeds.reader import read
 from quantgen.book.forecasts import forecasts_by_book, held_times
 from quantgen.book.kernels import state as types
 from quantgen.book.kernels.execution import Pictures, Signals
-from quantgen.book.kernels.state import PAUSE, Stream
+from quantgen.book.kernels.state import NIGHT, PAUSE, Stream
 from quantgen.book.kernels.trader import LEVELS, NEVER
 from quantgen.book.microstructure import book_name, check_book, quotes_by_book
 from quantgen.book.reconstruction import replay
@@ -36,7 +36,6 @@ from quantgen.core.jit import readonly
 from quantgen.errors import DataError, InputError, check_choice
 
 NO_REACTION = "The replayed market does not react: nobody sees these orders, and a fill moves no later price."
-NIGHT = 4 * 3_600 * 10**9  # a longer pause ends a day
 
 Timeline = tuple[np.ndarray, np.ndarray]
 """Rising times in nanoseconds, and the value that holds from each."""

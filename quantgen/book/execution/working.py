@@ -20,8 +20,10 @@ from quantgen.book.execution.schedules import Hours, plan_of
 from quantgen.book.execution.shortfall import Shortfall, Worked
 from quantgen.book.execution.sources import Feed, Source, feed_of, joined
 from quantgen.book.execution.strategies import idle
+from quantgen.book.fitted_market import FittedMarket
 from quantgen.book.kernels.algorithms import Plan
 from quantgen.book.kernels.reaction import trade_among
+from quantgen.book.kernels.trader import LIMIT
 from quantgen.book.microstructure import Span, book_name
 from quantgen.core.verdicts import counted
 from quantgen.data.markets import DateLike
@@ -72,13 +74,13 @@ def execute(
     if not isinstance(algorithm, Algorithm):
         given = f"the class {algorithm.__name__}" if isinstance(algorithm, type) else type(algorithm).__name__
         raise InputError(f"The algorithm must be qg.book.TWAP(), VWAP(), Passive() or Adaptive(), not {given}.")
-    options, forecast = {"start": start, "end": end, "lot": lot}, forecast if algorithm.adapts else None
+    options, forecast = {"start": start, "end": end, "lot": lot}, forecast if isinstance(algorithm, Adaptive) else None
     if isinstance(book, Calibration):
         if forecast is not None or opening is not None:
             raise InputError("A book that reacts is drawn afresh, so it takes no forecast= or opening=.")
-        feed, terms = None, terms._replace(timezone=book.timezone)
+        feed, terms = None, terms._replace(timezone=book.market.timezone)
         table, left_out = read_parents(parents, options, terms.timezone, None)
-        jobs = list(_simulated_jobs(table, book, seed))
+        jobs = list(_simulated_jobs(table, book.market, seed))
     else:
         feed = feed_of(book, [forecast, _sizes(forecast)], fill, opening)
         terms = terms._replace(waits=bool(feed.waits), timezone=feed.timezone)
@@ -92,7 +94,10 @@ def execute(
     if feed is not None:
         findings = sum((run.findings for run in runs), feed.findings)
         findings.warn()
-        notes = feed.notes(findings) + [_THROUGH] * (algorithm.rests and any(each.no_queues for each in feed.sources))
+        rested = any(
+            job.source.no_queues and (run.orders["kind"] == LIMIT).any() for job, run in zip(jobs, runs, strict=True)
+        )
+        notes = feed.notes(findings) + [_THROUGH] * rested
         notes += size_note(runs) + in_sample_note(forecast, runs, terms) + _blind_note(forecast, jobs)
     if left_out:
         notes.append(f"Left out for not being market orders: {counted(left_out, 'row')}.")
@@ -119,7 +124,7 @@ class _Replayed:
 class _Simulated(_Replayed):
     """Parents that overlap in time, which get a simulated book to themselves."""
 
-    model: Calibration
+    model: FittedMarket
     seed: tuple[int, int]
 
     def hours(self, terms: Terms) -> Hours:
@@ -134,7 +139,7 @@ class _Simulated(_Replayed):
 
     def _run(self, plan: Plan, terms: Terms, first: int, last: int, spare: int) -> Run | None:
         """None if the market needs more room."""
-        engine, queues, bid, chance = self.model.new_market(last - first, spare, np.random.default_rng(self.seed))
+        engine, queues, bid, chance = self.model.open(last - first, spare, np.random.default_rng(self.seed))
         finished = []
 
         def loop(*trading: Any) -> None:
@@ -186,7 +191,7 @@ def _books_of(parents: pd.DataFrame, instruments: Sequence[Instrument]) -> pd.Se
     return pd.Series([numbers[key] for key in keys])
 
 
-def _simulated_jobs(parents: pd.DataFrame, model: Calibration, seed: int) -> Iterator[_Replayed]:
+def _simulated_jobs(parents: pd.DataFrame, model: FittedMarket, seed: int) -> Iterator[_Replayed]:
     _books_of(parents, [model.instrument])
     nothing = joined([(np.zeros(0, np.int64), np.zeros(0))] * 2)
     source = Source(

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from quantgen.book.kernels.orders import depth, level, size_at
-from quantgen.book.kernels.state import ASK, BID, NO_PRICE, Books
+from quantgen.book.kernels.state import ASK, BID, NIGHT, NO_PRICE, Books
 from quantgen.book.kernels.trader import (
     AT_MARKET,
     IMMEDIATE,
@@ -67,7 +67,12 @@ def work(plan: Plan, desk: Desk, books: Books, time: int) -> None:
     account, policy = desk.account[0], plan.policy[0]
     priced = has_mid(books)
     move = _expected_move(plan, desk, books, time) if priced and policy.adapts else 0.0
-    while priced and policy.admitted < len(plan.parents) and plan.parents[policy.admitted].start <= time:
+    quoted = is_trading(books) and depth(books, MARKET, BID) + depth(books, MARKET, ASK) > 0
+    while quoted and policy.admitted < len(plan.parents) and plan.parents[policy.admitted].start <= time:
+        if not priced and (account.marks == 0 or time - desk.marks[account.marks - 1].time > NIGHT):
+            # At a price limit since the open, the one side's best price is all that there is.
+            best = max(level(books, MARKET, BID, 0)[0], level(books, MARKET, ASK, 0)[0])
+            account.mid, account.strayed = best / account.price_scale, True
         _admit(plan, desk, time)
     wake = NEVER
     if policy.admitted < len(plan.parents) and plan.parents[policy.admitted].start > time:

@@ -11,8 +11,8 @@ BID, ASK = 1, -1
 NO_PRICE = -(2**63) + 1
 # Prices and sizes stay within this, so that two prices can be added and a level cannot overflow in practice.
 LARGEST = 2**60
-# Nanoseconds without a row that end a session. A lunch break lasts an hour or more.
-PAUSE = 50 * 60 * 10**9
+# Nanoseconds without a row that end a session, and a day. A lunch break lasts an hour or more.
+PAUSE, NIGHT = 50 * 60 * 10**9, 4 * 3_600 * 10**9
 
 # Kinds of event. `side` is that of the resting order, except for TRADE.
 ADD = 0  # a new order joins the back of its queue

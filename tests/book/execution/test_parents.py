@@ -104,11 +104,18 @@ def test_a_passive_order_keeps_its_place_while_another_crosses_to_catch_up(feed)
 
 
 def test_parents_that_overlap_do_not_take_the_same_shares_and_what_is_left_is_charged():
-    book = snapshots([10] * 5 + [11], size=[30] * 5 + [0.5]).iloc[:5]
+    book = snapshots([10] * 5, size=30)
     done = execute(pd.concat([parent(20, 0, 4)] * 2, ignore_index=True), book, TWAP(slices=1))
     assert done.parents["filled"].tolist() == [20, 10]
     assert done.parents["shortfall_bps"].tolist() == pytest.approx([1e4 * 0.01 / 10.01] * 2)
     assert "could not fill 1 parent" in repr(done)
+
+
+def test_at_a_price_limit_a_sale_fills_and_a_purchase_waits():
+    locked = snapshots([11] * 10, ask_size_0=0)
+    done = execute(pd.concat([parent(size, 0, 8) for size in (10, -10)]), locked, TWAP(slices=2))
+    assert done.parents[["filled", "arrival", "shortfall_bps"]].to_numpy().tolist() == [[0, 11, 0], [-10, 11, 0]]
+    assert "never quoted a price to 1 parent" in repr(execute(parent(10, 0, 8), locked.assign(halted=True)))
 
 
 def test_slices_skip_the_lunch_break_and_nothing_fills_the_next_day():

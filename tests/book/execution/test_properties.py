@@ -155,4 +155,4 @@ def test_parents_fill_exactly_and_never_run_ahead_of_their_band(seed, snapshots)
         assert (fills["time"] >= fills["start"]).all()
         assert (fills["size"] / fills["quantity"] > 0).all()
         assert (fills.groupby("parent")["size"].cumsum() / fills["quantity"] <= due + band + 1e-9).all()
-        assert fills["maker"].any() == (band > 0) or algorithm.adapts
+        assert fills["maker"].any() == (band > 0) or isinstance(algorithm, qg.book.Adaptive)
