@@ -41,6 +41,7 @@ def compare(
 
     fees = qg.book.Fees(maker_per_unit=maker_fee, taker_per_unit=taker_fee)
     terms = {"latency": latency, "fees": fees, "position_limit": 3 * size, "multiplier": multiplier}
+    terms["start"] = forecast["time"].min()  # so that the blind quoter trades at the same times
     results = {"taker": qg.book.backtest(qg.book.Taker(size, threshold=threshold), book, forecast=forecast, **terms)}
     try:
         for name, given in {"quoter": forecast, "blind_quoter": None}.items():

@@ -134,7 +134,7 @@ class Shortfall(Result):
             "The book held up {} past the end.": parents["finished"] > parents["end"],
         }
         return (
-            *(words.format(counted(which.sum(), "parent")) for words, which in mishaps.items() if which.any()),
+            *(words.format(counted(int(which.sum()), "parent")) for words, which in mishaps.items() if which.any()),
             *self._notes,
             f"Margins are half of 95% intervals that take {self._blocks[1]} as independent.",
         )

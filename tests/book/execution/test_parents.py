@@ -160,7 +160,7 @@ def test_adaptive_joins_a_short_queue_where_it_would_not_wait_in_a_long_one(feed
 
 def test_a_forecast_that_knows_saves_and_one_that_is_wrong_costs_whatever_its_scale(market):
     events, rows, features = market
-    ahead = features.groupby("symbol")["mid"].transform(lambda mid: mid.shift(-100) - mid)
+    ahead = features.groupby("symbol")["mid"].transform(lambda mid: mid.shift(-15) - mid)
     parents = half_hours(["SIM0000", "SIM0001"])
     knows, scaled, wrong = (
         execute(parents, events, forecast=rows[["time", "symbol"]].assign(forecast=scale * ahead))
