@@ -99,6 +99,7 @@ def snapshots(out: Path) -> None:
         results = compared(parents, book, forecasts[0], lot=LOT)
         show_costs(results, f"{group}, bp")
     show(pd.DataFrame({name: each.by_symbol["shortfall_bps"] for name, each in results.items()}).round(2).T, "unseen")
+    show(results["Adaptive, direction and size"].by_symbol.round(4), "unseen")
     results["Adaptive, direction and size"].plot().write_html(out / "shortfall.html")
 
     late = forecasts[0].assign(time=forecasts[0]["time"] + pd.Timedelta("10min"))

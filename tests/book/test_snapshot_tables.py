@@ -59,6 +59,12 @@ def test_levels_go_by_many_names(name):
         {"time": 1000 * TIMES.strftime("%H%M%S").astype(int), "date": "2024-01-15"},
         {"time": None, "seconds": 34_203 + 3 * np.arange(8), "date": "2024-01-15"},
         {"time": TIMES.as_unit("ms").asi8},
+        {"time": TIMES.strftime("%Y%m%d%H%M%S").astype(int)},
+        {"time": 1000 * TIMES.strftime("%Y%m%d%H%M%S").astype(int)},
+        {"time": None, "quote_time": TIMES.strftime("%H:%M:%S"), "date": "2024-01-15"},
+        {"time": ((34_203 + 3 * np.arange(8)) / 86_400).round(7), "date": "2024-01-15"},
+        {"time": TIMES - pd.Timedelta("1s"), "UpdateMillisec": 1000},
+        {"symbol": None, "SecurityID": "000001"},
         {"volume": VOLUMES.cumsum() + 9_000},
         {"volume": None, "amount": 10 * VOLUMES},
     ],
@@ -88,11 +94,12 @@ def test_a_replay_that_was_saved_reads_back_the_same(tmp_path):
 def test_faults_are_counted_or_refused_by_row():
     faulty = table(time=[*TIMES[:7].astype(str), "never"])
     faulty.loc[1, "bid_size_2"], faulty.loc[3, "bid_price_1"] = -5, 11
+    faulty.loc[6, "ask_price_2"] = 10.0
     faulty.loc[5, ["ask_price_2", "ask_size_2"]] = 0
     with pytest.warns(QuantgenWarning, match="first in row 4"):
         book = qg.book.read_snapshots(faulty)
-    assert book.attrs["issues"] == {"unreadable row": 1, "unusable row": 1, "crossed book": 1}
-    assert np.flatnonzero(book[["bid_price_1", "ask_price_1"]].isna().any(axis=1)).tolist() == [1, 5]
+    assert book.attrs["issues"] == {"unreadable row": 1, "unusable row": 2, "crossed book": 1}
+    assert np.flatnonzero(book[["bid_price_1", "ask_price_1"]].isna().any(axis=1)).tolist() == [1, 5, 6]
     with pytest.raises(DataError, match="row 2: unusable row"):
         qg.book.read_snapshots(faulty, strict=True)
 
@@ -103,7 +110,11 @@ def test_faults_are_counted_or_refused_by_row():
         (table().drop(columns="ask_size_2"), "no column is the ask size of level 2"),
         (table(BidQty1=5), "'BidQty1', 'bid_size_1' could each be"),
         (table(time=34_203 + np.arange(8)), "no column has the day"),
-        (table(time=34_275 + np.arange(8), date="2024-01-15"), "34275, which is no time of day"),
+        (table(time=34_275 + np.arange(8), date="2024-01-15"), "34275, which is no sure time of day"),
+        (table(time=34_203 + np.arange(8), date="2024-01-15"), "34203, which is no sure time of day"),
+        (table(time=None, date="2024-01-15"), "no known time of day"),
+        (table(time=TIMES[:4].repeat(2), symbol=None, papier=[*"AB"] * 4), "'papier' tells them apart"),
+        (table(time=TIMES + pd.to_timedelta([12] * 4 + [0] * 4, "h")), "row 5: the time falls from the evening"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

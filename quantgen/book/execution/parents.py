@@ -1,5 +1,6 @@
 """Parent orders, from a table or from the daily job's orders.csv."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -10,23 +11,26 @@ import pyarrow as pa
 from quantgen.book.feeds.columns import NO_TIME, coded, exact_times
 from quantgen.errors import DataError, InputError, check_number
 from quantgen.tables import File, Table, read_tables
-from quantgen.tables.headers import SYMBOL
+from quantgen.tables.headers import SYMBOL, key, multiplier
 from quantgen.tables.issues import Issues
 
 _NAMES = {
     "symbol": SYMBOL,
     "contract": "",
     "venue": "exchange",
-    "side": "action direction buysell",
+    "side": "action direction buysell bs",
     "quantity": "qty size shares",
-    "start": "starttime from",
-    "end": "endtime until",
+    "start": "starttime startat from begin",
+    "end": "endtime endat until to finish",
     "date": "day tradedate",
     "lot": "lotsize",
     "type": "ordertype",
+    "limit": "limitprice",
     "id": "",
 }
 _SIDES = dict.fromkeys(["buy", "b", "cover", "1", "+1"], 1) | dict.fromkeys(["sell", "s", "short", "-1"], -1)
+_MARKET = ("", "market", "mkt", "m")
+_WAITING = re.compile(r"limit|lmt|stop|stp|close|^[lm]oc$")
 _DAY = 86_400 * 10**9
 
 
@@ -48,7 +52,7 @@ def read_parents(
     if isinstance(source, pd.DataFrame) and source.empty:
         raise DataError("There are no parents: the table has no rows.")
     tables = list(read_tables(source if isinstance(source, File) else File(source), _NAMES, Issues()))
-    market = [table.take(_is_market(table)) for table in tables]
+    market = [table.take(_is_market(table)) for table in map(_with_side, tables)]
     frames = [_parents(table, options, timezone, only_day) for table in market if len(table.rows)]
     if not frames:
         raise DataError(f"{tables[0].file} has no market orders, and no other kind can be a parent.")
@@ -58,15 +62,38 @@ def read_parents(
     return parents, sum(len(table.rows) for table in tables) - len(parents)
 
 
+def _with_side(table: Table) -> Table:
+    """The table with a column of buys and sells named as its side, whatever it was called."""
+    roles, words = table.roles(), {word for word in _SIDES if len(word) > 2}
+    for column in () if "side" in roles else set(range(len(table.names))) - {roles.get("symbol")}:
+        if table.kind(column) == "word" and set(map(key, table.symbols(column).categories)) <= words:
+            return replace(table, names=["side" if at == column else name for at, name in enumerate(table.names)])
+    return table
+
+
 def _is_market(table: Table) -> np.ndarray:
-    if (column := table.roles().get("type")) is None:
-        return np.ones(len(table.rows), bool)
-    waiting = ("limit", "lmt", "stop", "stp", "stop limit", "market on close", "moc")
-    return coded(table.columns[column], dict.fromkeys(waiting, 0), 1) > 0
+    roles = table.roles()
+    is_market = np.isnan(table.numbers(roles["limit"])) if "limit" in roles else np.ones(len(table.rows), bool)
+    if "type" not in roles:
+        return is_market
+    types = table.symbols(roles["type"])
+    for name in types.categories:
+        if key(name) not in _MARKET and not _WAITING.search(key(name)):
+            row = table.rows[np.argmax(types == name)]
+            raise DataError(f"{table.file}, row {row}: the type {name!r} is not one such as market, limit or stop.")
+    return types.isin([name for name in types.categories if key(name) in _MARKET]) | (types.isna() & is_market)
 
 
 def _parents(table: Table, options: dict[str, Any], timezone: Any, only_day: pd.Timestamp | None) -> pd.DataFrame:
     roles, count = table.roles(required=["quantity"]), len(table.rows)
+    spare = [
+        name for at, name in enumerate(table.names) if at not in roles.values() and table.kind(at) in ("clock", "date")
+    ]
+    if spare and (lacking := [role for role in ("start", "end") if role not in roles and options[role] is None]):
+        raise DataError(
+            f"{table.file} has no {lacking[0]} column, and has times under {spare[0]!r}. Name it, as in "
+            f"qg.data.File(source, columns={{{spare[0]!r}: {lacking[0]!r}}}), or leave it out with None."
+        )
     for name, value in options.items():
         if value is not None and name in roles:
             raise InputError(f"{table.file} has its own {name} column, so leave {name}= out.")
@@ -81,7 +108,7 @@ def _parents(table: Table, options: dict[str, Any], timezone: Any, only_day: pd.
             row = wrong.argmax()
             raise DataError(f"{table.file}, row {table.rows[row]}: the {role} {table.cell(roles[role], row)!r} {why}.")
 
-    quantity = table.numbers(roles["quantity"])
+    quantity = table.numbers(roles["quantity"]) * multiplier(table.names[roles["quantity"]])
     refuse(np.isnan(quantity) | (quantity == 0), "quantity", "must be a number other than 0, positive to buy")
     if "side" in roles:
         side = coded(table.columns[roles["side"]], _SIDES, 0)
@@ -98,21 +125,18 @@ def _parents(table: Table, options: dict[str, Any], timezone: Any, only_day: pd.
                 f"{table.file} has no {role} column, and the book has more than one day. Add the column, or pass "
                 f"{role}= with a date."
             )
-        times[role], is_date = _moments(table, roles.get(role, roles.get("date", 0)), roles.get("date"), timezone)
+        column = roles.get(role, roles.get("date", 0))
+        times[role], is_midnight = _moments(table, column, roles.get("date"), timezone)
         refuse(times[role] == NO_TIME, role if role in roles else "date", "is not a time")
-    # A bare date stands for all of that day, unless the parent starts in the day before and so ends at midnight.
-    times["end"] += (_DAY - 1) * (
-        is_date & ((times["end"] <= times["start"]) | (times["end"] - times["start"] >= _DAY))
-    )
+    is_spelled_as_date = ":" not in table.cell(column, 0) or "end" not in roles
+    # A midnight that leaves no time was a date too, before pandas read it.
+    times["end"] += (_DAY - 1) * (is_midnight & (is_spelled_as_date | (times["end"] <= times["start"])))
     refuse(times["end"] <= times["start"], "end" if "end" in roles else "start", "leaves no time from start to end")
     names = {
         role: pd.Series(table.symbols(roles[role]), dtype="str").fillna("") if role in roles else ""
         for role in ("symbol", "contract", "venue")
     }
-    places = [
-        f"{table.file[0].upper() + table.file[1:] if table.file.startswith('the ') else table.file}, row {row}"
-        for row in table.rows
-    ]
+    places = [f"{table.file}, row {row}" for row in table.rows]
     return pd.DataFrame({**names, **times, "quantity": quantity, "lot": lot, "place": places})
 
 
@@ -130,7 +154,7 @@ def _days(table: Table, roles: dict[str, int], only_day: pd.Timestamp | None) ->
 
 
 def _moments(table: Table, column: int, day: int | None, timezone: Any) -> tuple[np.ndarray, np.ndarray]:
-    """A column as nanoseconds, and which of them are bare dates."""
+    """A column as nanoseconds, and which of them are at midnight."""
     is_clock = table.kind(column) == "clock"
     if is_clock and day is None:
         raise DataError(

@@ -186,11 +186,17 @@ def order_table(runs: Sequence[Run], terms: Terms) -> pd.DataFrame:
     )
 
 
+def queue_shares(run: Run) -> np.ndarray:
+    """Each order's size over the mean of the two best queues as it arrived; NaN if it never did."""
+    return np.abs(run.orders["size"]) / np.where(run.orders["shown"] > 0, run.orders["shown"], np.nan)
+
+
 def size_note(runs: Sequence[Run]) -> list[str]:
     """A note if a book's orders are too large beside its queues for a replay to be believed."""
-    arrived = [(run.orders["size"], run.orders["shown"]) for run in runs if run.orders["shown"].any()]
-    share = max((np.abs(size) @ (shown > 0) / shown.sum() for size, shown in arrived), default=0)
-    note = f"Orders are up to {share:.0%} of a book's best queue. Past {_BELIEVABLE_SHARE:.0%}, a replay flatters them."
+    share = max(
+        (np.median(each[~np.isnan(each)]) for each in map(queue_shares, runs) if not np.isnan(each).all()), default=0
+    )
+    note = f"A book's usual order is {share:.0%} of its best queue. Past {_BELIEVABLE_SHARE:.0%}, a replay flatters it."
     return [note] * int(share > _BELIEVABLE_SHARE)
 
 

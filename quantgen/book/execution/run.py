@@ -19,6 +19,7 @@ from quantgen.book.kernels.trader import Desk
 from quantgen.book.microstructure import Span, as_duration, book_name, moment
 from quantgen.data.markets import DateLike
 from quantgen.errors import DataError, InputError, check_number
+from quantgen.tables.dates import is_clock
 
 _FIRST_ROOM = 1024
 NO_PARENTS = Plan(*(np.zeros(count, dtype) for count, dtype in [(0, PARENT), (0, KNOT), (1, POLICY), (1, RECENT)]))
@@ -41,6 +42,8 @@ class Terms(NamedTuple):
 
     def moment(self, value: DateLike, role: str, *, inclusive: bool = False) -> int:
         """An option as nanoseconds on the data's clock. If `inclusive`, a bare date stands for the end of that day."""
+        if isinstance(value, str) and is_clock(value.strip()):
+            raise InputError(f"{role}={value!r} needs its date too.")
         return moment(value, role, pd.DataFrame({"time": self.times([])}), inclusive=inclusive)
 
 

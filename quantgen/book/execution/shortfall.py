@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from quantgen.book.execution.fees import BASIS_POINT
-from quantgen.book.execution.result import joined_table, order_table
+from quantgen.book.execution.result import joined_table, order_table, queue_shares
 from quantgen.book.execution.run import Run, Terms
 from quantgen.book.kernels.algorithms import Plan
 from quantgen.book.kernels.state import NIGHT
@@ -83,7 +83,7 @@ class Shortfall(Result):
 
     @cached_property
     def by_day(self) -> pd.DataFrame:
-        """The means in basis points of the parents that start on each date."""
+        """The mean costs and `queue_share` of the parents that start on each date."""
         return self._by(self.parents["start"].dt.tz_localize(None).dt.normalize().rename("day"))
 
     @cached_property
@@ -223,7 +223,7 @@ class Shortfall(Result):
         return mean, block_mean(((values - mean) * weights / weights.mean()).to_numpy(), self._blocks[0])[1]
 
     def _by(self, groups: pd.Series) -> pd.DataFrame:
-        figures, values = self.parents[[f"{name}_bps" for name in _MEANS]], self.parents["value"]
+        figures, values = self.parents[[*(f"{name}_bps" for name in _MEANS), "queue_share"]], self.parents["value"]
         means = figures.mul(values, axis=0).groupby(groups).sum().div(values.groupby(groups).sum(), axis=0)
         return means.assign(parents=groups.value_counts())
 
@@ -241,8 +241,8 @@ def _parent_figures(worked: Worked, run: Run) -> pd.DataFrame:
     parents, fills, orders, count = worked.parents, run.fills, run.orders, len(worked.parents)
     whose, quantity, arrival = orders["parent"][fills["order"]], parents["quantity"].to_numpy(), run.parents["arrival"]
 
-    def total(values: np.ndarray, of: np.ndarray = whose) -> np.ndarray:
-        return np.bincount(of, values, count).astype(float)
+    def total(values: np.ndarray) -> np.ndarray:
+        return np.bincount(whose, values, count).astype(float)
 
     units = np.zeros(count, np.int64)
     np.add.at(units, whose, np.rint(fills["size"] * worked.size_scale).astype(np.int64))
@@ -260,7 +260,6 @@ def _parent_figures(worked: Worked, run: Run) -> pd.DataFrame:
     costs = {"spread": spread * run.multiplier, "timing": timing * run.multiplier}
     costs["fees"] = total(fills["fee"]) + np.abs(left) * last_fee
     cost, value = sum(costs.values()), np.abs(quantity * arrival) * run.multiplier
-    arrived = np.abs(orders["size"]) * (orders["shown"] > 0)
     with np.errstate(invalid="ignore", divide="ignore"):
         columns = {
             "symbol": run.instrument.symbol,
@@ -276,7 +275,11 @@ def _parent_figures(worked: Worked, run: Run) -> pd.DataFrame:
             "price": total(fills["size"] * fills["price"]) / filled,
             "finished": np.where(is_whole, finished, pd.NaT.value),
             "maker_share": total(fills["size"] * fills["maker"]) / filled + 0.0,
-            "queue_share": total(arrived, orders["parent"]) / total(orders["shown"], orders["parent"]),
+            "queue_share": pd.Series(queue_shares(run))
+            .groupby(orders["parent"])
+            .median()
+            .reindex(range(count))
+            .to_numpy(),
             "volume_share": np.abs(filled) / np.where(run.parents["volume"] > 0, run.parents["volume"], np.nan),
         }
     return pd.DataFrame(columns, parents.index)

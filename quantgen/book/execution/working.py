@@ -18,13 +18,15 @@ from quantgen.book.execution.result import size_note
 from quantgen.book.execution.run import Run, Terms, call, checked_terms, in_sample_note, run_book
 from quantgen.book.execution.schedules import Hours, plan_of
 from quantgen.book.execution.shortfall import Shortfall, Worked
-from quantgen.book.execution.sources import Feed, Source, feed_of, joined
+from quantgen.book.execution.sources import Feed, Source, feed_of, joined, session_ends
 from quantgen.book.execution.strategies import idle
 from quantgen.book.fitted_market import FittedMarket
 from quantgen.book.kernels.algorithms import Plan
+from quantgen.book.kernels.execution import Signals
 from quantgen.book.kernels.reaction import trade_among
 from quantgen.book.kernels.trader import LIMIT
 from quantgen.book.microstructure import Span, book_name
+from quantgen.core.jit import readonly
 from quantgen.core.verdicts import counted
 from quantgen.data.markets import DateLike
 from quantgen.errors import DataError, InputError, check_number, listing, suggestion
@@ -54,7 +56,7 @@ def execute(
     """Work parent orders through a book, and measure what each cost against the mid at its start and against TWAP.
 
     A parent never fills more than its quantity, and fills all of it if the book has the size before its day ends.
-    Parents that overlap in one book compete for its size. See docs/guide/execution.md.
+    Parents that overlap in one book compete for its size. See docs/guide/parent-orders.md.
 
     Args:
         parents: a table or file with `symbol`, `start`, `end` and `quantity`, which is positive to buy unless a `side`
@@ -62,7 +64,8 @@ def execute(
             the daily job's orders.csv will do.
         book: as for `backtest`; or the result of `calibrate`, for a simulated book that reacts.
         algorithm: `TWAP()`, `VWAP()`, `Passive()` or, by default, `Adaptive()`.
-        forecast: for `Adaptive`, as for `backtest`. A column `move_bps` is taken as the expected move.
+        forecast: for `Adaptive`, as for `backtest`. A column `move_bps` is taken as the expected move. No value
+            outlasts its session.
         start, end: for a table without that column: a time, or a time of day such as "09:35". By default the whole day.
         lot: for a table without that column: the size that slices are multiples of. An odd rest goes with the last.
         latency, fees, multiplier, fill, opening, executor: as for `backtest`.
@@ -86,7 +89,7 @@ def execute(
         terms = terms._replace(waits=bool(feed.waits), timezone=feed.timezone)
         table, left_out = read_parents(parents, options, terms.timezone, _only_day(feed, terms))
         books = _books_of(table, [source.instrument for source in feed.sources])
-        jobs = [_Replayed(part, feed.sources[number]) for number, part in _in_order(table).groupby(books)]
+        jobs = [_Replayed(part, _by_session(feed.sources[number])) for number, part in _in_order(table).groupby(books)]
 
     with parallel.mapper(partial(_work, algorithm=algorithm, terms=terms), executor) as work_each:
         worked = list(work_each(jobs))
@@ -159,8 +162,18 @@ def _work(job: _Replayed, algorithm: Algorithm, terms: Terms) -> Worked:
 
 def _sizes(forecast: object) -> pd.DataFrame | None:
     if isinstance(forecast, pd.DataFrame) and "move_bps" in forecast:
-        return forecast.assign(forecast=forecast["move_bps"])
+        return forecast.assign(forecast=forecast["move_bps"].where(forecast["forecast"].notna()))
     return None
+
+
+def _by_session(source: Source) -> Source:
+    """The source with each forecast withdrawn at the end of its session, after which it says nothing of the book."""
+    times, values = source.signals
+    closes = np.setdiff1d(source.rows.time[session_ends(source.rows.time)] + 1, times)
+    at = np.searchsorted(times, closes)
+    return source._replace(
+        signals=Signals(readonly(np.insert(times, at, closes)), readonly(np.insert(values, at, np.nan, axis=0)))
+    )
 
 
 def _only_day(feed: Feed, terms: Terms) -> pd.Timestamp | None:
@@ -203,6 +216,10 @@ def _simulated_jobs(parents: pd.DataFrame, model: FittedMarket, seed: int) -> It
 
 
 def _blind_note(forecast: object, jobs: Sequence[_Replayed]) -> list[str]:
-    blind = sum(int((job.parents["end"] <= job.source.first_forecast).sum()) for job in jobs)
-    note = f"The forecast has no value by the end of {counted(blind, 'parent')}, which went by the imbalance."
+    blind = 0
+    for job in jobs:
+        (times, values), starts = job.source.signals, job.parents["start"]
+        halfway = np.searchsorted(times, starts + (job.parents["end"] - starts) // 2, side="right")
+        blind += int(np.isnan(np.append(np.nan, values[:, 0])[halfway]).sum())
+    note = f"The forecast has no value halfway through {counted(blind, 'parent')}. The imbalance stands in for it."
     return [note] * (forecast is not None and blind > 0)

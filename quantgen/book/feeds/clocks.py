@@ -1,5 +1,6 @@
 """The times of a user's own table, to the nanosecond."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -13,12 +14,15 @@ from quantgen.tables import Table
 from quantgen.tables.dates import Times
 
 _DAY = 86_400
+_COMPACT = re.compile(r"(19|20)\d\d(0\d|1[0-2])[0-3]\d[0-2]\d[0-5]\d[0-5]\d(\d{3})?")  # 20240109093000
 _MOST_DAYS = 10_000  # a larger number is a date, such as 20240102 or a spreadsheet's 45293
 
 
 def stamps(table: Table, position: int) -> tuple[np.ndarray, str]:
     """A column as nanoseconds, with NO_TIME for what is none, and the zone to show them in."""
     zone, column = table.options.timezone, table.columns[position]
+    if table.kind(position) == "number" and _COMPACT.fullmatch(table.cell(position, 0)):
+        return _placed(table.times(position), zone), zone or "UTC"
     if table.kind(position) == "number":
         whole = (
             columns.exact_times(column) if not columns.is_text(column) or "." not in table.cell(position, 0) else None
@@ -53,7 +57,7 @@ def stamps_on_days(table: Table, day: int, clock: int, *, seconds: bool) -> tupl
             row = wrong.argmax()
             raise DataError(
                 f"{table.file}, row {table.rows[row]}: {table.names[clock]} is {table.cell(clock, row)}, which is no "
-                f"{'count of seconds after midnight' if seconds else 'time of day such as 93003 or 93003000'}. "
+                f"{'count of seconds after midnight' if seconds else 'sure time of day, such as 93003 or 93003000'}. "
                 "A column that is named seconds counts them, and one named time is read as on a clock."
             )
         days = replace(table, columns=cells).times(day)
@@ -65,11 +69,16 @@ def stamps_on_days(table: Table, day: int, clock: int, *, seconds: bool) -> tupl
 
 
 def _clock_seconds(numbers: np.ndarray) -> np.ndarray:
-    """Seconds after midnight from 930, 93003 or 93003500. NaN where the minutes or seconds pass 59."""
+    """Seconds after midnight from 930, 93003, 93003500 or a spreadsheet's 0.396. NaN for any that is in doubt."""
     largest = np.nanmax(numbers)
-    hours, rest = np.divmod(numbers * (100 if largest < 2400 else 1 if largest < 240_000 else 1e-3), 10_000)
+    if largest < 1:
+        return np.round(numbers * _DAY, 1)
+    numbers = numbers * (100 if largest < 2400 else 1 if largest < 240_000 else 1e-3)
+    hours, rest = np.divmod(numbers, 10_000)
     minutes, seconds = np.divmod(rest, 100)
-    return np.where((minutes < 60) & (seconds < 60), 3_600 * hours + 60 * minutes + seconds, np.nan)
+    # A count of seconds would betray itself by passing 59, unless it ends before it can.
+    may_count = largest >= 2400 and np.nanmax(numbers) < _DAY and np.nanmax(numbers) - np.nanmin(numbers) < 60
+    return np.where((minutes < 60) & (seconds < 60) & (not may_count), 3_600 * hours + 60 * minutes + seconds, np.nan)
 
 
 def _placed(times: Times, zone: str | None) -> np.ndarray:

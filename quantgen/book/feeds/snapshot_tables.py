@@ -9,6 +9,7 @@ import pandas as pd
 
 from quantgen.book.events import Findings, Instrument, Places, check_chosen, chosen, zoned
 from quantgen.book.feeds import clocks, columns, generic
+from quantgen.book.kernels.state import NIGHT
 from quantgen.book.snapshots import LEVEL_FIELDS, TRADE_COLUMNS, book_numbers, crossings, level_columns, levels_in
 from quantgen.errors import DataError, listing
 from quantgen.tables import Table
@@ -18,7 +19,8 @@ _NAMES = {
     "time": generic.NAMES["time"].removesuffix(" date") + " updatetime 时间",
     "day": "date tradedate tradingday tradingdate 日期 交易日",
     "seconds": "secs secondsaftermidnight",
-    "symbol": generic.NAMES["symbol"],
+    "milliseconds": "updatemillisec millisec",
+    "symbol": generic.NAMES["symbol"] + " securityid stockid",
     "venue": generic.NAMES["venue"],
     "trade_price": "last lastprice lastpx 最新价 成交价",
     "trade_size": "volume vol totalvolume 成交量",
@@ -33,6 +35,7 @@ _LEVEL = re.compile(
 )
 _NUMERALS = str.maketrans({word: str(number) for number, word in enumerate("一二三四五六七八九十", 1)})
 _FLAGS = {"true": 1, "1": 1, "false": 0, "0": 0}
+_EVENING = 18
 _FEWEST_RISES = 5  # with fewer, a volume that never falls may have done so by chance
 
 
@@ -64,8 +67,8 @@ def table_snapshots(
     findings = Findings.at("unreadable row", places, np.flatnonzero(wanted & timeless))
     if not len(kept := np.flatnonzero(wanted & ~timeless)):
         raise DataError(f"{listing(places.files, 2)} has no rows whose time can be read.")
-    if "time" in frame and (frame["time"].iloc[kept].groupby(book[kept]).diff() < pd.Timedelta(0)).any():
-        kept = kept[frame["time"].iloc[kept].argsort(kind="stable")]  # each row stands alone, so any order will do
+    if "time" in frame:
+        kept = kept[_in_order(frame.take(kept), book[kept], places.take(kept, len(frame)))]
     frame, places, book = frame.take(kept).reset_index(drop=True), places.take(kept, len(frame)), book[kept]
 
     findings += Findings.at("unusable row", places, _blank_missing_levels(frame))
@@ -73,6 +76,31 @@ def table_snapshots(
     findings += Findings.at("crossed book", places, crossings(book, *best))
     names = {name: frame[name].cat.remove_unused_categories() for name in ("symbol", "venue")}
     return _with_trades(frame, book).assign(**names), findings
+
+
+def _in_order(frame: pd.DataFrame, book: np.ndarray, places: Places) -> np.ndarray:
+    """The positions of the rows by time. Each row stands alone, so any order will do, if the times are right."""
+    time = frame["time"]
+    steps, dates = time.groupby(book).diff(), time.dt.normalize()
+    falls = (steps < pd.Timedelta(0)).to_numpy()
+    overnight = (steps < -pd.Timedelta(NIGHT)) & (dates == dates.groupby(book).shift())
+    if overnight.any() and (time - steps)[overnight].dt.hour.min() >= _EVENING and falls.mean() < 0.25:
+        file, row = places.of(int(overnight.argmax()))
+        raise DataError(
+            f"{file}, row {row}: the time falls from the evening to the morning of one date, as when a night session "
+            "bears the next trading day. Give each row its calendar date."
+        )
+    keys = pd.DataFrame({"book": book, "time": time.array}, frame.index)
+    if keys.duplicated().mean() >= 1 / 3:
+        for name in frame.columns[frame.columns.get_loc("complete") + 1 :]:
+            if frame[name].nunique() <= time.nunique() and not keys.assign(other=frame[name]).duplicated().any():
+                raise DataError(
+                    f"{places.files[0]}: rows share their times, and {name!r} tells them apart. If it is the symbol or "
+                    f"the time of day, say so: qg.data.File(source, columns={{{name!r}: 'symbol'}})."
+                )
+        if (time == dates).all():
+            raise DataError(f"{places.files[0]} has dates, and no known time of day. Name that column 'time'.")
+    return time.argsort(kind="stable").to_numpy() if falls.any() else np.arange(len(frame))
 
 
 def _named_levels(table: Table) -> dict[tuple[str, int], list[int]]:
@@ -110,6 +138,9 @@ def _level_positions(table: Table) -> list[int]:
 
 def _frame(table: Table, levels: int | None) -> pd.DataFrame:
     roles, positions, count = table.roles(), _level_positions(table), len(table.rows)
+    spare = [at for at in range(len(table.names)) if at not in positions and table.kind(at) == "clock"]
+    if len(spare) == 1 and not {"time", "seconds"} & set(roles):
+        roles["time"] = spare[0]
 
     def numbers(position: int | None) -> np.ndarray:
         return (
@@ -120,6 +151,8 @@ def _frame(table: Table, levels: int | None) -> pd.DataFrame:
         return columns.coded(table.columns[roles[role]], _FLAGS, usual) > 0 if role in roles else np.full(count, usual)
 
     cells: dict[str, object] = {} if (time := _times(table, roles)) is None else {"time": zoned(*time)}
+    if time is not None and "milliseconds" in roles:
+        cells["time"] = zoned(*time) + pd.to_timedelta(np.nan_to_num(numbers(roles["milliseconds"])), "ms")
     for role in ("symbol", "venue"):
         cells[role] = pd.Series(table.symbols(roles[role]), dtype="str").fillna("") if role in roles else ""
     cells |= zip(level_columns(levels or len(positions) // 4), map(numbers, positions), strict=False)
@@ -164,10 +197,13 @@ def _overlap(frames: list[pd.DataFrame]) -> bool:
 
 
 def _blank_missing_levels(frame: pd.DataFrame) -> np.ndarray:
-    """Give NaN and 0 to each level without a price or a size. Returns the rows in which one was impossible."""
+    """Give NaN and 0 to each level without a price or a size, or out of order. Returns the rows at fault."""
     names, wrong = level_columns(levels_in(frame)), np.zeros(len(frame), bool)
+    worst = {"bid": np.full(len(frame), np.inf), "ask": np.full(len(frame), np.inf)}
     for price, size in zip(names[::2], names[1::2], strict=True):
-        held = frame[price].notna() & (frame[size] > 0)
+        rank = frame[price].to_numpy() * (1 if price.startswith("bid") else -1)
+        held = (frame[size] > 0) & (rank < worst[price[:3]])
+        worst[price[:3]] = np.where(held, rank, worst[price[:3]])
         wrong |= (frame[size] < 0) | ((frame[size] > 0) & ~held) | ((frame[price] > 0) & frame[size].isna())
         frame[price], frame[size] = frame[price].where(held), frame[size].where(held, 0.0)
     return np.flatnonzero(wrong)

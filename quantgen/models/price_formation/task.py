@@ -83,7 +83,7 @@ class NextMove(Task):
 
     def loss(self, network: nn.Module, batch: Any) -> Tensor:
         inputs, changes, units = batch
-        return sum(self._losses(network(inputs)[0], changes, units))  # type: ignore[return-value]
+        return torch.stack(self._losses(network(inputs)[0], changes, units)).sum()
 
     def validate(self, network: Any) -> tuple[float, float]:
         steps = self._validation

@@ -236,6 +236,8 @@ def test_the_daily_jobs_orders_are_parents_on_their_own_day(market, tmp_path):
     [
         "Ticker;Qty;Start;End\n\nSIM0001;-1500,0;09.01.2024 10:00;09.01.2024 10:30\n",
         "My orders\nsymbol,side,shares,date,start time,end time\nSIM0001,SELL,1500,9 Jan 2024,10:00,10:30 AM\n",
+        "symbol,B/S,Quantity (000s),date,from,to\nSIM0001,Sell,1.5,2024-01-09,10:00,10:30\n",
+        "symbol,Order Type,quantity,date,Start At,End At\nSIM0001,Sell,1500,2024-01-09,10:00,10:30\n",
         "symbol,quantity,start,end\nSIM0001,-1500,2024-01-09T15:00:00Z,2024-01-09T16:30:00+01:00\n",
     ],
 )
@@ -263,7 +265,31 @@ def test_large_orders_and_a_forecast_that_comes_too_late_are_pointed_out(market)
     small, late = half_hours(["SIM0000"]).assign(quantity=10), features[features["time"] > "2024-01-09 11:16"]
     assert "flatters" not in repr(execute(small, events))
     assert "flatters" in repr(execute(small.assign(quantity=9_000), events))
-    assert "no value by the end of 6 parents" in repr(execute(small, events, forecast=late))
+    assert "no value halfway through 6 parents" in repr(execute(small, events, forecast=late))
+    locked_once = snapshots([10] * 100, size=[10**7] * 5 + [100] * 95)
+    assert "usual order is 10%" in repr(execute(parent(100, 0, 99), locked_once, TWAP()))
+
+
+def test_a_forecast_ends_with_its_session_or_when_it_is_withdrawn(market):
+    events, _, features = market
+    parents, blind = half_hours(["SIM0000"]), execute(half_hours(["SIM0000"]), events)
+    for forecast in (features[features["time"] < "2024-01-09"], features.assign(forecast=np.nan, move_bps=50)):
+        done = execute(parents, events, forecast=forecast)
+        pd.testing.assert_frame_equal(
+            done.fills[-100:].reset_index(drop=True), blind.fills[-100:].reset_index(drop=True)
+        )
+        assert "no value halfway through 24 parents" in repr(done)
+
+
+def test_a_bare_date_is_all_of_that_day_and_only_market_orders_are_parents(market):
+    def worked(**columns):
+        return execute(pd.DataFrame({"symbol": "SIM0000", "quantity": 10, **columns}), market[0], TWAP()).parents
+
+    days = pd.date_range("2024-01-08", periods=3)
+    assert worked(start=days[:-1], end=days[1:])["end"].dt.day.tolist() == [9, 10]
+    assert worked(start=["2024-01-08 10:00"], end="2024-01-09")["finished"].dt.day.tolist() == [9]
+    assert worked(date="2024-01-09", type=["LOC", "MKT", "stop_limit", "market_on_close"]).index.tolist() == [1]
+    assert worked(date="2024-01-09", limit_price=[1.0, None]).index.tolist() == [1]
 
 
 @pytest.mark.parametrize(
@@ -272,6 +298,7 @@ def test_large_orders_and_a_forecast_that_comes_too_late_are_pointed_out(market)
         ({"symbol": "SIM000"}, {}, "has no SIM000.*Did you mean"),
         ({"quantity": 0}, {}, "row 1: the quantity '0' must be"),
         ({"quantity": 0.5}, {}, "row 1: the quantity 0.5 must be a multiple of 1"),
+        ({"type": "iceberg"}, {}, "row 1: the type 'iceberg' is not"),
         ({"side": "hold"}, {}, "the side 'hold' is not"),
         ({"side": "buy"}, {}, "row 2: the quantity '-200' is negative"),
         ({"end": "2024-01-09 09:00"}, {}, "leaves no time"),
@@ -293,6 +320,8 @@ def test_bad_settings_and_comparisons_are_refused(market):
     for call in (lambda: TWAP(slices=0), lambda: replace(Passive(), band=2), lambda: VWAP(profile=pd.Series([1, 2]))):
         with pytest.raises(QuantgenError, match=r"slices|band|profile"):
             call()
+    with pytest.raises(DataError, match="no end column, and has times under 'deadline'"):
+        execute(parents.rename(columns={"end": "deadline"}), market[0])
     with pytest.raises(QuantgenError, match="same parents"):
         execute(parents, market[0]).against(execute(parents[1:], market[0]))
     two_venues = pd.concat([market[1].assign(venue=venue) for venue in "AB"])

@@ -102,6 +102,7 @@ def test_a_ready_strategy_that_is_called_only_on_news_trades_as_if_called_always
 @pytest.mark.parametrize(
     ("options", "message"),
     [
+        ({"start": "10:00"}, "needs its date"),
         ({"start": "2030-01-01"}, "no rows between start='2030-01-01'"),
         ({"signals": pd.DataFrame(np.zeros((1, 9)), at([0]))}, "9 columns"),
         ({"signals": pd.DataFrame({"time": at([0]), "mood": "calm"})}, "The signal mood holds"),
