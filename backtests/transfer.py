@@ -1,13 +1,10 @@
-"""A max-Sharpe portfolio of the last six months, pulled each month towards that of 20 US stocks over ten years.
+"""The long-only book of least variance, each month, on the last month's covariance mixed with the whole past's.
 
-Each decision pairs the names with source stocks (their own where the source has them all), and chooses the strength of
-the pull on the latest fifth of the six months. The source ends in 2022: put your own long history in its place.
+A name that has only just listed borrows from its sector. With finer bars of the same names, pass them as source=.
 """
 
 import quantgen as qg
 
-rule = qg.models.TransferPortfolio(
-    source=qg.datasets.sp500(), source_window=2520, window=126, penalty="auto", covariance="ledoit_wolf"
-)
+rule = qg.models.TransferPortfolio(window=21)
 
-strategy = qg.Strategy("1", rule, rebalance="monthly", costs=qg.Costs(bps=5), name="Transfer from US large caps")
+strategy = qg.Strategy("1", rule, rebalance="monthly", costs=qg.Costs(bps=5), name="Transferred minimum variance")

@@ -163,7 +163,7 @@ def network() -> None:
                     [each.fit(short) for each in models],
                     pretrained,
                 ]
-                fixed = TransferPortfolio().fit(us, short).portfolios
+                fixed = TransferPortfolio(objective="paper").fit(us, short).portfolios
                 groups = [[each(target) for each in group] for group in networks]
                 groups += [[target["close"].notna() * fixed[method]] for method in BASELINES]
                 ratios.append(

@@ -21,7 +21,7 @@ _GLOSSARY = {
         return_margin = Its 95% margin""",
     _SHARE: """gross_exposure; net_exposure; long_exposure; short_exposure; win_rate; peak_margin; hit_rate; coverage;
         turnover; long; short; net; gross; maker_share; fill_rate; random_hit_rate; stack_gain = Stack's gain; weight;
-        profit_captured; retained""",
+        profit_captured; retained; lent_share = Share lent by sources""",
     _WHOLE: """final_equity = Final equity (¤); costs_paid = Costs paid (¤); interest_earned = Interest earned (¤);
         fill_count = Fills; blocked_orders; frozen_positions; profit = Profit (¤); round_trips; still_open;
         capital = Capital (¤); deposited = Deposited (¤); dividends_received = Dividends received (¤); liquidations;
@@ -70,6 +70,7 @@ _BESIDE = {
     ("live", "gap"): ("Live profit (¤)", _MONEY),
     ("margin", "stack_gain"): ("Its 95% margin", _SHARE),
     **{("margin", other): ("Its 95% margin", _IC) for other in ("rank_ic", "later_gain")},
+    **{("gain", other): ("Volatility saved, as forecast", _SHARE) for other in ("distance", "lent_share")},
     ("value", "low"): ("Value", _PLAIN),
 }
 

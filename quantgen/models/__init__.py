@@ -18,7 +18,13 @@ if TYPE_CHECKING:
     from quantgen.models.search import Search
     from quantgen.models.tabular import Ridge, Sklearn, XGBoost
     from quantgen.models.training import Training
-    from quantgen.models.transfer import TransferPortfolio, transfer_risk, transfer_study
+    from quantgen.models.transfer import (
+        TransferCovariance,
+        TransferPortfolio,
+        covariance_study,
+        transfer_risk,
+        transfer_study,
+    )
     from quantgen.models.transfer_network import TransferNetwork
 
 __all__ = [
@@ -33,16 +39,19 @@ __all__ = [
     "Search",
     "Sklearn",
     "Training",
+    "TransferCovariance",
     "TransferNetwork",
     "TransferPortfolio",
     "XGBoost",
+    "covariance_study",
     "default_features",
     "load",
     "transfer_risk",
     "transfer_study",
 ]
 
-_MODULES = CLASSES | dict.fromkeys(("transfer_risk", "transfer_study"), "quantgen.models.transfer")
+_OF_TRANSFER = ("TransferCovariance", "covariance_study", "transfer_risk", "transfer_study")
+_MODULES = CLASSES | dict.fromkeys(_OF_TRANSFER, "quantgen.models.transfer")
 _MODULES["default_features"] = "quantgen.models.feature_library"
 
 

@@ -21,7 +21,7 @@ from quantgen.portfolio.kernels.factors import standardise
 from quantgen.portfolio.kernels.mean_variance import Names
 from quantgen.portfolio.optimizers import FAILURE
 from quantgen.portfolio.problem import Problem, Solution
-from quantgen.portfolio.risk import RiskModel
+from quantgen.portfolio.risk import Risk, RiskModel
 from quantgen.portfolio.rule import Rule
 
 ByName: TypeAlias = float | Mapping[str, float]
@@ -52,6 +52,7 @@ class MeanVariance(Rule):
     never do, and leave cash instead. `result.fallbacks` lists each case. See docs/guide/risk.md.
 
     Args:
+        risk: a `RiskModel`, or for short histories a `qg.models.TransferCovariance`.
         tracking_error: a year, as a ceiling. The book is fully invested, around the benchmark.
         volatility: a year, in its place. Unless it is neutral, the book may hold cash.
         risk_aversion: in place of either: a bar's active variance costs half of this.
@@ -66,7 +67,7 @@ class MeanVariance(Rule):
         ic: the correlation of the scores with the next bar's specific returns. `qg.alpha.ic_by_lag` measures both.
     """
 
-    risk: RiskModel = _USUAL_RISK
+    risk: Risk = _USUAL_RISK
     _: KW_ONLY
     tracking_error: float | None = None
     volatility: float | None = None
@@ -83,8 +84,8 @@ class MeanVariance(Rule):
     half_life: float = 1.0
 
     def __post_init__(self) -> None:
-        if not isinstance(self.risk, RiskModel):
-            raise InputError(f"MeanVariance takes a qg.RiskModel() first, not {self.risk!r}.")
+        if not isinstance(self.risk, Risk):
+            raise InputError(f"MeanVariance takes a qg.RiskModel() first, or a TransferCovariance, not {self.risk!r}.")
         if sum(getattr(self, name) is not None for name in _TARGETS) != 1:
             raise InputError("MeanVariance needs one of tracking_error=, volatility= and risk_aversion=.")
         for name in (*_TARGETS, "gross", "max_weight", "max_active", "max_turnover", "ic", "half_life"):

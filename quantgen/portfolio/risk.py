@@ -1,7 +1,9 @@
-"""`RiskModel`: the covariance of the next returns, from factors, as it was known on each date."""
+"""The covariance of the next returns as it was known on each date, and `RiskModel`, which has it from factors."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, fields
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
@@ -20,8 +22,82 @@ from quantgen.portfolio.rule import Weights, aligned_weights
 from quantgen.portfolio.styles import default_styles, year_of
 
 
+class Forecasts(Protocol):
+    """What a forecaster of risk has learned of one panel. `FactorHistory` describes the attributes."""
+
+    members: np.ndarray
+    styles: np.ndarray
+    first: int
+
+    def forecast(self, row: int, columns: np.ndarray) -> Forecast:
+        """For these names, at this bar's close, from `first` on."""
+
+
+class Risk(ABC):
+    """A forecaster of the next returns' covariance, which `MeanVariance` can optimise on."""
+
+    sectors: str | None = "sector"
+
+    @abstractmethod
+    def history(self, panel: Panel) -> Forecasts:
+        """All that it learns of a panel."""
+
+    def formulas(self, panel: Panel) -> dict[str, str]:
+        """The styles that it uses on this panel."""
+        return {}
+
+    def covariance(
+        self, panel: Panel, date: DateLike | None = None, symbols: Iterable[str] | None = None
+    ) -> pd.DataFrame:
+        """Symbols x symbols, a year. By default for the members and all that had a price in the year before."""
+        forecast, names = self._forecast(panel, date, symbols)
+        loadings = forecast.loadings
+        return pd.DataFrame(panel.periods_per_year * (loadings.T @ loadings + np.diag(forecast.specific)), names, names)
+
+    def volatility(self, weights: Weights, panel: Panel, date: DateLike | None = None) -> float:
+        """A book's, a year. For its tracking error, give its weights less the benchmark's."""
+        book = aligned_weights(weights, panel, "The book")
+        if book is None or not book.any():
+            return 0.0
+        forecast, _ = self._forecast(panel, date, panel.symbols[book != 0])
+        return float(np.sqrt(panel.periods_per_year * forecast.times(book[book != 0]) @ book[book != 0]))
+
+    def bias(
+        self, panel: Panel, *, start: DateLike | None = None, end: DateLike | None = None, seed: int = 0
+    ) -> BiasTest:
+        """Set each close's forecasts beside the next bar's returns, for random books and for those it optimises."""
+        history, rows = self.history(panel), panel.rows(start, end)
+        self._check_known(history, panel, rows.stop - 2)
+        rows = slice(max(rows.start, history.first), rows.stop - 1)
+
+        def forecast(row: int, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            made = history.forecast(row, columns)
+            return made.loadings, made.specific
+
+        return BiasTest(repr(self), standardised_returns(forecast, panel, rows, seed), panel.notes)
+
+    def _forecast(
+        self, panel: Panel, date: DateLike | None, symbols: Iterable[str] | None = None
+    ) -> tuple[Forecast, pd.Index]:
+        history, row = self.history(panel), panel.rows(end=date).stop - 1
+        self._check_known(history, panel, row)
+        if symbols is None:
+            is_priced = (panel.array("close")[max(row - year_of(panel), 0) : row + 1] > 0).any(axis=0)
+            universe = members(panel)
+            columns = np.flatnonzero(is_priced if universe is None else is_priced | universe[row])
+        else:
+            columns = symbol_positions(pd.Index([symbols] if isinstance(symbols, str) else symbols), panel, "symbols=")
+        return history.forecast(row, columns), panel.symbols[columns]
+
+    def _check_known(self, history: Forecasts, panel: Panel, row: int) -> None:
+        if row < history.first:
+            ready = history.first < len(panel.dates)
+            first = f"Its first forecast is on {describe_time(panel.dates[history.first])}." if ready else "Load more."
+            raise DataError(f"The risk model has too little history by {describe_time(panel.dates[row])}. {first}")
+
+
 @dataclass(frozen=True, repr=False)
-class RiskModel:
+class RiskModel(Risk):
     """Risk from the market, styles, sectors and statistical factors, as far as the panel allows, and each name's own.
 
     >>> risk = qg.RiskModel({"value": "book / raw_close"})
@@ -69,22 +145,6 @@ class RiskModel:
         check_panel(panel)
         return {name: str(text) for name, text in {**default_styles(panel), **(self.styles or {})}.items() if text}
 
-    def covariance(
-        self, panel: Panel, date: DateLike | None = None, symbols: Iterable[str] | None = None
-    ) -> pd.DataFrame:
-        """Symbols x symbols, a year. By default for the members and all that had a price in the year before."""
-        forecast, names = self._forecast(panel, date, symbols)
-        loadings = forecast.loadings
-        return pd.DataFrame(panel.periods_per_year * (loadings.T @ loadings + np.diag(forecast.specific)), names, names)
-
-    def volatility(self, weights: Weights, panel: Panel, date: DateLike | None = None) -> float:
-        """A book's, a year. For its tracking error, give its weights less the benchmark's."""
-        book = aligned_weights(weights, panel, "The book")
-        if book is None or not book.any():
-            return 0.0
-        forecast, _ = self._forecast(panel, date, panel.symbols[book != 0])
-        return float(np.sqrt(panel.periods_per_year * forecast.times(book[book != 0]) @ book[book != 0]))
-
     def exposures(self, panel: Panel, date: DateLike | None = None) -> pd.DataFrame:
         """Symbols x factors: 1 for the market and a name's sector, and z-scores among the members for styles.
 
@@ -113,20 +173,6 @@ class RiskModel:
         rows = [history.factor_returns(row) for row in range(len(panel.dates))]
         return pd.DataFrame(rows, panel.dates, self._names(panel)).dropna(axis=1, how="all")
 
-    def bias(
-        self, panel: Panel, *, start: DateLike | None = None, end: DateLike | None = None, seed: int = 0
-    ) -> BiasTest:
-        """Set each close's forecasts beside the next bar's returns, for random books and for those it optimises."""
-        history, rows = self.history(panel), panel.rows(start, end)
-        self._check_known(history, panel, rows.stop - 2)
-        rows = slice(max(rows.start, history.first), rows.stop - 1)
-
-        def forecast(row: int, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            made = history.forecast(row, columns)
-            return made.loadings, made.specific
-
-        return BiasTest(repr(self), standardised_returns(forecast, panel, rows, seed), panel.notes)
-
     def history(self, panel: Panel) -> FactorHistory:
         """All that it learns of a panel. It is worked out once, and a rule's `bar.history` shares its panel's."""
         check_panel(panel)
@@ -145,22 +191,3 @@ class RiskModel:
 
     def _names(self, panel: Panel) -> pd.Index:
         return self.history(panel).factors.get_level_values("factor")
-
-    def _forecast(
-        self, panel: Panel, date: DateLike | None, symbols: Iterable[str] | None = None
-    ) -> tuple[Forecast, pd.Index]:
-        history, row = self.history(panel), panel.rows(end=date).stop - 1
-        self._check_known(history, panel, row)
-        if symbols is None:
-            is_priced = (panel.array("close")[max(row - year_of(panel), 0) : row + 1] > 0).any(axis=0)
-            universe = members(panel)
-            columns = np.flatnonzero(is_priced if universe is None else is_priced | universe[row])
-        else:
-            columns = symbol_positions(pd.Index([symbols] if isinstance(symbols, str) else symbols), panel, "symbols=")
-        return history.forecast(row, columns), panel.symbols[columns]
-
-    def _check_known(self, history: FactorHistory, panel: Panel, row: int) -> None:
-        if row < history.first:
-            ready = history.first < len(panel.dates)
-            first = f"Its first forecast is on {describe_time(panel.dates[history.first])}." if ready else "Load more."
-            raise DataError(f"The risk model has too little history by {describe_time(panel.dates[row])}. {first}")

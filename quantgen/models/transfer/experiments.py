@@ -1,4 +1,4 @@
-"""Transfer over random baskets: across markets, sectors or bar frequencies.
+"""The paper's transfer over random baskets: across markets, sectors or bar frequencies.
 
 Intervals are from a jackknife over blocks of time. Every draw loses the same block, so luck that they share does
 not average away however many there are.
@@ -23,6 +23,7 @@ from quantgen.errors import InputError, check_choice, check_number, listing
 from quantgen.metrics.intervals import jackknife_margin
 from quantgen.models.domains import TooLittleDataError
 from quantgen.models.transfer.inputs import History, Sources, as_histories
+from quantgen.models.transfer.lent import OBJECTIVES
 from quantgen.models.transfer.method import METHODS, Baskets, Settings, resolved, stated_partners, too_short
 from quantgen.models.transfer.model import TransferPortfolio
 
@@ -265,23 +266,28 @@ def transfer_study(
     seed: int = 0,
     executor: parallel.Executor = None,
 ) -> TransferStudy:
-    """Fit a transfer and its baselines on random baskets of every source and target, and test them on later dates.
+    """Fit the paper's transfer and its baselines on random baskets of every pair, and test them on later dates.
+
+    `covariance_study` tests the other objectives.
 
     Args:
         source, target: each a Panel, a table of returns or a dict of them. Without a target, each source is also the
             target of all the others.
         split: the first test date. The test runs to the end of each target.
         across: "sectors" divides each panel by sector. A list such as ["5min", "1h", "1d"] resamples it to those bars.
-        model: the options to fit with. By default `TransferPortfolio()`.
+        model: the options to fit with. By default `TransferPortfolio(objective="paper")`.
         months: keep only so many months of each target before `split`. Sources keep all of theirs.
         assets: the size of a basket.
         source_assets: how many to draw for an assignment on moments or sectors to choose from. By default `assets`.
         draws: baskets for each source and target. A target has the same ones with every source.
         executor: a dask.distributed Client, to fit and test the draws on its workers. See docs/guide/scaling.md.
     """
-    model = TransferPortfolio() if model is None else model
+    model = TransferPortfolio(objective="paper") if model is None else model
     if not isinstance(model, TransferPortfolio):
         raise InputError(f"model must be a qg.models.TransferPortfolio(...), not {model!r}.")
+    if model.objective in OBJECTIVES:
+        raise InputError(f"transfer_study tests the paper's objective. For {model.objective!r}, use covariance_study.")
+    model = model if model.follows_paper else replace(model, objective="paper")
     parallel.check_executor(executor)
     source_assets = assets if source_assets is None else source_assets
     for name, value, least in (("assets", assets, 2), ("draws", draws, 3), ("seed", seed, 0)):

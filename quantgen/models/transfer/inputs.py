@@ -24,7 +24,7 @@ Sources: TypeAlias = Returns | Mapping[str, Returns]
 FEWEST_BARS = 3
 _STALE_BARS = 21
 _LONGEST_WEEKEND = 4  # days
-_DAY = pd.Timedelta(days=1)
+_DAY, _TICK = pd.Timedelta(days=1), pd.Timedelta(microseconds=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,17 +66,27 @@ class History:
         return np.count_nonzero(~np.isnan(self.values), axis=0)
 
     @cached_property
-    def usable(self) -> np.ndarray:
-        """True for assets whose returns vary, and that have at least half as many as the median asset."""
-        least = max(FEWEST_BARS, np.median(self.counts[self.counts > 0]) / 2) if len(self) else FEWEST_BARS
+    def varying(self) -> np.ndarray:
+        """True for assets that have three returns or more, which are not all alike."""
         highest, lowest = (extreme.reduce(self.values, initial=np.nan) for extreme in (np.fmax, np.fmin))
-        return (self.counts >= least) & (highest - lowest > 1e-12)
+        return (self.counts >= FEWEST_BARS) & (highest - lowest > 1e-12)
 
     @cached_property
-    def holdable(self) -> np.ndarray:
-        """True for usable assets that still trade, and are in the universe, at the end."""
-        trading = self.usable & ~np.isnan(self.values[-_STALE_BARS:]).all(axis=0)
+    def usable(self) -> np.ndarray:
+        """True for those of them that have at least half as many as the median asset."""
+        counts = self.counts[self.counts > 0]
+        return self.varying & (self.counts >= (np.median(counts) / 2 if len(counts) else 0))
+
+    @cached_property
+    def trading(self) -> np.ndarray:
+        """True for assets that still trade, and are in the universe, at the end."""
+        trading = ~np.isnan(self.values[-_STALE_BARS:]).all(axis=0)
         return trading if self.members is None else trading & self.members[-1]
+
+    @property
+    def holdable(self) -> np.ndarray:
+        """True for assets that are both usable and trading."""
+        return self.usable & self.trading
 
     @property
     def span(self) -> tuple[pd.Timestamp | None, pd.Timestamp | None]:
@@ -136,6 +146,10 @@ class History:
             count = int(np.count_nonzero(times <= last - (longer * _DAY).round("s")))
         elif self.intraday:
             count = self.bars_before(_midnight(last, target.zone))
+            if self.market is not None and _venue(self) == _venue(target):
+                # Up to that day's close, less the length of a bar in case it is stamped with its start.
+                length = usual_spacing(self.dates[: self.bars_before(last + _DAY)].tz_localize(None)[-200:]) * _DAY
+                count = max(count, self.bars_before(self.market.hours(last)[1] - length.round("s") + _TICK))
         elif target.intraday:
             local = last.tz_convert(self.zone) if last.tz and self.zone else last
             count = self.bars_before(local.tz_localize(None))
@@ -165,6 +179,20 @@ def as_histories(data: Sources, role: str, periods_per_year: float | None = None
     if not data:
         raise InputError(f"The dict of {role}s is empty.")
     return {name: as_history(each, f"the {role} {name!r}", periods_per_year) for name, each in data.items()}
+
+
+def dated_sources(data: Sources | None) -> dict[str, History] | None:
+    """Those of a rule, by name."""
+    sources = None if data is None else as_histories(data, "source")
+    if any(each.dates is None for each in (sources or {}).values()):
+        raise InputError("source= needs dates, so that each decision sees only its past. Give it a DatetimeIndex.")
+    return sources
+
+
+def outline(sources: Mapping[str, History]) -> dict[str, str]:
+    """What identifies each source in a strategy: not its last date, which moves on every day."""
+    firsts = {name: f" from {each.span[0]:%Y-%m-%d}" if len(each) else "" for name, each in sources.items()}
+    return {name: f"{listing(each.symbols, 3)}{firsts[name]}" for name, each in sources.items()}
 
 
 def _of_panel(panel: Panel, name: str) -> History:

@@ -1,4 +1,4 @@
-"""The method itself, for any number of baskets at once: a single fit is a batch of one."""
+"""The paper's method, for any number of baskets at once: a single fit is a batch of one."""
 
 import math
 from collections.abc import Mapping
@@ -92,6 +92,35 @@ def wasserstein(first: Moments, second: Moments) -> np.ndarray:
     left, _, right = np.linalg.svd(other @ one)
     gap = one - other @ left @ right
     return np.sqrt(((first.mean - second.mean) ** 2).sum(axis=1) + (gap**2).sum(axis=(1, 2)))
+
+
+def best_weights(
+    moments: Moments, anchor: np.ndarray, penalty: np.ndarray | float, starts: list[np.ndarray], low: float, high: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """By basket: the weights with most Sharpe ratio less `penalty` x the squared gap to `anchor`; and if reached."""
+    count, assets = anchor.shape
+    if not assets * low - 1e-12 <= 1 <= assets * high + 1e-12:
+        raise DataError(
+            f"The weights of {assets} assets cannot sum to 1 from min_weight={low:g} to max_weight={high:g}. "
+            "Widen the bounds."
+        )
+    # A share of each asset's own variance: one of the trace would let a single bad tick swamp the other assets.
+    covariance = moments.covariance + np.maximum(_RIDGE * moments.covariance, 1e-30) * np.eye(assets)
+    arrays = (moments.mean, covariance, anchor, np.zeros(count) + penalty, np.stack(starts, axis=1))
+
+    def solve(first: int) -> tuple[np.ndarray, np.ndarray]:
+        mean, covariance, anchor, penalty, starts = (readonly(each[first : first + _CHUNK]) for each in arrays)
+        return maximise(mean, covariance, anchor, penalty, starts, float(low), float(high))
+
+    weights, converged = map(np.concatenate, zip(*parallel.map(solve, range(0, count, _CHUNK)), strict=True))
+    return np.where(weights > 1e-12, weights, 0.0), converged
+
+
+def wild_notes(side: History, used: np.ndarray) -> list[str]:
+    """Names the columns among `used` that may have bad prices."""
+    wild = np.unique(used[(side.values[:, used] > _WILD_RETURN).any(axis=0)])
+    what = f"Returns of over {_WILD_RETURN:.0%} in {side.name} are kept, and may be bad prices"
+    return [f"{what}: {listing(side.symbols[wild])}."] if len(wild) else []
 
 
 def _centred(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -347,9 +376,7 @@ class Baskets:
                 found.append(f"The covariance of {side.name} is shrunk (OAS): {len(side)} bars for {len(used)} assets.")
             if len(gappy := np.unique(used[side.counts[used] < len(side)])):
                 found.append(f"Missing returns in {side.name} are left out: {listing(side.symbols[gappy])}.")
-            if len(wild := np.unique(used[(side.values[:, used] > _WILD_RETURN).any(axis=0)])):
-                what = f"Returns of over {_WILD_RETURN:.0%} in {side.name} are kept, and may be bad prices"
-                found.append(f"{what}: {listing(side.symbols[wild])}.")
+            found += wild_notes(side, used)
         unpaired = self.columns[0, self.stated[0] < 0]
         if len(unpaired) and self.settings.pairing not in ("moments", "sector"):
             found.append(f"Assets without a usable partner are paired by moments: {listing(target.symbols[unpaired])}.")
@@ -399,20 +426,6 @@ class Baskets:
     def _solve(
         self, moments: Moments, anchor: np.ndarray, penalty: np.ndarray | float, starts: list[np.ndarray]
     ) -> np.ndarray:
-        (count, assets), low, high = anchor.shape, self.settings.low, self.settings.high
-        if not assets * low - 1e-12 <= 1 <= assets * high + 1e-12:
-            raise DataError(
-                f"The weights of {assets} assets cannot sum to 1 from min_weight={low:g} to max_weight={high:g}. "
-                "Widen the bounds."
-            )
-        # A share of each asset's own variance: one of the trace would let a single bad tick swamp the other assets.
-        covariance = moments.covariance + np.maximum(_RIDGE * moments.covariance, 1e-30) * np.eye(assets)
-        arrays = (moments.mean, covariance, anchor, np.zeros(count) + penalty, np.stack(starts, axis=1))
-
-        def solve(first: int) -> tuple[np.ndarray, np.ndarray]:
-            mean, covariance, anchor, penalty, starts = (readonly(each[first : first + _CHUNK]) for each in arrays)
-            return maximise(mean, covariance, anchor, penalty, starts, float(low), float(high))
-
-        weights, converged = map(np.concatenate, zip(*parallel.map(solve, range(0, count, _CHUNK)), strict=True))
+        weights, converged = best_weights(moments, anchor, penalty, starts, self.settings.low, self.settings.high)
         self.unconverged.update(np.flatnonzero(~converged).tolist())
-        return np.where(weights > 1e-12, weights, 0.0)
+        return weights

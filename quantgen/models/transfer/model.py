@@ -1,6 +1,6 @@
-"""A max-Sharpe portfolio that is fitted on a source and fine-tuned on a target."""
+"""A portfolio for a short history, which borrows from other ones."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from os import PathLike
@@ -9,140 +9,69 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from quantgen import metrics, parallel
-from quantgen.alpha import tracing
-from quantgen.alpha.alignment import symbol_positions
-from quantgen.alpha.in_sample import nothing_left, withheld_dates
+from quantgen import metrics
 from quantgen.alpha.signals import Training
 from quantgen.core.display import View
 from quantgen.core.hashing import digest_of
 from quantgen.data import Panel
 from quantgen.data.markets import DateLike
-from quantgen.errors import DataError, InputError, check_number, listing
-from quantgen.ledger.plan import Decisions, candidate_scores
+from quantgen.errors import InputError, check_choice, check_number, listing
+from quantgen.ledger.plan import candidate_scores
 from quantgen.models.domains import TooLittleDataError
 from quantgen.models.model import Model
-from quantgen.models.transfer.inputs import History, Returns, Sources, as_histories, as_history
+from quantgen.models.transfer.inputs import (
+    History,
+    Returns,
+    Sources,
+    as_histories,
+    as_history,
+    dated_sources,
+    outline,
+)
+from quantgen.models.transfer.lent import OBJECTIVES, Lent
 from quantgen.models.transfer.method import METHODS, Baskets, Pairing, Settings, check_covariance, check_pairing
-from quantgen.models.transfer.risk import TransferRisk, choose, measured
-from quantgen.portfolio.constraints import TOO_LITTLE_HISTORY, Proposal, RestrainedRule, least_history
-from quantgen.portfolio.optimizers import FAILURE
+from quantgen.models.transfer.risk import TransferRisk, choose, forecast_gain, measured, timing_notes
+from quantgen.models.transfer.rule import held, refitted
+from quantgen.portfolio.constraints import Proposal, RestrainedRule, least_history
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
-_IN_SAMPLE = "Nothing is traded on dates that the portfolio was fitted on."
-_IN_CASH = "The weight of a name without a score or price stays in cash."
-_PENALTIES = (0.0, 0.05, 0.2, 1.0, 5.0, 25.0)
-
-
-def refitted(
-    candidates: np.ndarray,
-    panel: Panel,
-    bars: np.ndarray,
-    sources: Mapping[str, History] | None,
-    settings: Settings,
-    *,
-    k: int | None,
-    window: int,
-    source_window: int | None,
-) -> Decisions:
-    """A fresh fit at each bar, on the last `window` returns of the names with the best scores."""
-    whole = as_history(panel, "the target")
-    assert whole.dates is not None
-    stops = whole.dates.searchsorted(panel.dates[bars], "right")
-
-    def decide(row: int) -> tuple[np.ndarray | None, list[str]]:
-        past = whole.rows(0, stops[row])
-        recent = past.rows(-window, None)
-        eligible = np.where(recent.counts >= least_history(window), candidates[row], np.nan)
-        chosen = np.flatnonzero(pd.Series(eligible).rank(method="min", ascending=False) <= (k or np.inf))
-        if not len(chosen):
-            return None, [TOO_LITTLE_HISTORY]
-        target = recent.columns(chosen)
-        offers = {"source": replace(past.columns(chosen), name="the source")} if sources is None else sources
-        try:
-            offered = _offered(offers, target, settings, source_window, cautious=sources is not None)
-            choice = choose(offered, screen=True)
-        except DataError as error:
-            return None, [f"{FAILURE}: {error}"]
-        weights = np.zeros(len(panel.symbols))
-        weights[chosen[choice.baskets.columns[0]]] = choice.weights
-        return weights, choice.baskets.notes() + choice.notes
-
-    active = ~np.isnan(candidates).all(axis=1)
-    decisions, rows = Decisions(bars, np.zeros(candidates.shape), active), np.flatnonzero(active).tolist()
-    for row, (weights, notes) in zip(rows, parallel.map(decide, rows), strict=True):
-        active[row], decisions.weights[row] = weights is not None, 0.0 if weights is None else weights
-        decisions.fall_back((row, note) for note in notes)
-    return decisions
-
-
-def held(
-    candidates: np.ndarray, panel: Panel, bars: np.ndarray, weights: pd.Series, trained_until: pd.Timestamp | None
-) -> Decisions:
-    """Fitted weights, restored at each bar from the last that they were fitted on."""
-    weights = weights[weights > 0]
-    targets = np.zeros(candidates.shape)
-    targets[:, symbol_positions(weights.index, panel, "The fitted TransferPortfolio")] = weights.to_numpy()
-    scored = ~np.isnan(candidates)
-    early = withheld_dates(trained_until, panel.dates[bars])
-    is_test = len(bars) > 1 and not tracing.is_nested()
-    if is_test and trained_until is not None and withheld_dates(trained_until, panel.dates[:-1]).all():
-        raise nothing_left("The TransferPortfolio", trained_until, "Unfitted, it refits at each decision.")
-    decisions = Decisions(bars, targets * scored, scored.any(axis=1) & ~early)
-    short = decisions.active & (decisions.weights != targets).any(axis=1)
-    for rows, words in ((early, _IN_SAMPLE), (short, _IN_CASH)):
-        decisions.fall_back((row, words) for row in np.flatnonzero(rows).tolist())
-    return decisions
-
-
-def _offered(
-    sources: Mapping[str, History], target: History, settings: Settings, window: int | None, *, cautious: bool
-) -> dict[str, Baskets]:
-    """The sources as they stood at the target's last bar, less those that had not begun."""
-    offered, reason = {}, None
-    for name, whole in sources.items():
-        try:
-            source = whole.known_to(target, cautious=cautious).rows(window and -window, None)
-            source = source.columns(np.flatnonzero(source.counts))  # a later listing must not change today's pairs
-            pairing = settings.pairing
-            if isinstance(pairing, Mapping):
-                pairs = ((str(ours), str(theirs)) for ours, theirs in pairing.items())
-                pairing = {
-                    ours: theirs for ours, theirs in pairs if ours in target.symbols and theirs in source.symbols
-                }
-            offered[name] = Baskets.whole(source, target, replace(settings, pairing=pairing), by_position=False)
-        except TooLittleDataError as error:
-            reason = error
-    if reason is not None and not offered:
-        raise reason
-    return offered
+_PENALTY, _PENALTIES = 0.2, (0.0, 0.05, 0.2, 1.0, 5.0, 25.0)
+_LEAST_RETURNS = 5  # of a name that borrows the rest
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class TransferPortfolio(Model, RestrainedRule):
-    """Long-only weights that maximise the target's Sharpe ratio, less `penalty` x their squared gap to the source's.
+    """Long-only weights for a target with a short history, on a covariance that sources lend to.
+
+    A source may have finer bars, the same names' longer past, peers, or another market. Each gets the weight that best
+    foretold the target's later bars from its earlier ones, and none if it did not help.
 
     It is also a rule, which takes `target_vol`, `band` and `max_turnover` too. Unfitted, it fits afresh at each
     decision, with the panel as the target. Fitted, it restores its weights at each decision after its training dates.
 
     Args:
-        penalty: in units of yearly Sharpe ratio. With a list, or "auto", the last fifth of the target's bars chooses.
+        objective: "min_variance", the default; "sharpe", on the target's means, shrunk hard; or "paper": the target's
+            Sharpe ratio less `penalty` x the squared gap to one source's best weights, after arXiv 2307.13546. The next
+            three options belong to that, and giving one chooses it.
+        penalty: in units of yearly Sharpe ratio, and 0.2 if left out. With a list, or "auto", the last fifth of the
+            target's bars chooses.
         pairing: which source asset stands for each target asset: "position", "name", a dict from target to source
             symbols, or an optimal assignment on "moments" or on "sector" and then moments. "auto" goes by name if the
             source has all the target's symbols, else by position if the widths are equal, else by moments.
         covariance: "sample", "ledoit_wolf", "oas", or an estimator from scikit-learn or skfolio.
         min_weight, max_weight: bounds on each weight, for the source and the target alike.
         source: for the rule: a Panel, a table of returns or a dict of them, cut off at each decision. By default the
-            same names' whole past. It is not saved.
+            panel's whole past. It is not saved.
         k: for the rule: hold only the names with the best `k` scores, and any tied for last place.
         window, source_window: for the rule: the latest bars of each side to fit on. By default all of the source's.
     """
 
-    penalty: float | Sequence[float] | str = 0.2
-    pairing: Pairing = "auto"
-    covariance: Any = "sample"
+    objective: str | None = None
+    penalty: float | Sequence[float] | str | None = None
+    pairing: Pairing | None = None
+    covariance: Any = None
     min_weight: float = 0.0
     max_weight: float = 1.0
     source: Sources | None = None
@@ -154,37 +83,46 @@ class TransferPortfolio(Model, RestrainedRule):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_pairing(self.pairing)
-        check_covariance(self.covariance)
+        if self.objective is not None:
+            check_choice("objective", self.objective, (*OBJECTIVES, "paper"))
+        if self.objective in OBJECTIVES and self._papers_options:
+            raise InputError(f"{self._papers_options[0]}= belongs to objective='paper', not {self.objective!r}.")
+        if self.pairing is not None:
+            check_pairing(self.pairing)
+        if self.covariance is not None:
+            check_covariance(self.covariance)
+        if self.penalty is not None:
+            object.__setattr__(self, "penalty", checked_penalty(self.penalty))
         check_number("min_weight", self.min_weight, at_least=0, at_most=1)
         check_number("max_weight", self.max_weight, above=self.min_weight, at_most=1)
         for name, least in (("k", 1), ("source_window", 3)):
             if (value := getattr(self, name)) is not None:
                 check_number(name, value, at_least=least, whole=True)
-        object.__setattr__(self, "penalty", checked_penalty(self.penalty))
-        if any(each.dates is None for each in (self.source_histories or {}).values()):
-            raise InputError("source= needs dates, so that each decision sees only its past. Give it a DatetimeIndex.")
+        _ = self.source_histories
+
+    @property
+    def follows_paper(self) -> bool:
+        """Whether it pulls towards a source's weights, and does not mix covariances."""
+        return self.objective == "paper" or bool(self._papers_options)
 
     def fit(
         self, source: Sources, target: Returns, *, split: DateLike | None = None, periods_per_year: float | None = None
     ) -> Self:
-        """Return a new, fitted portfolio. The arguments are those of `transfer_risk`; of a dict, the safest is used."""
+        """Return a new, fitted portfolio. The arguments are those of `transfer_risk`.
+
+        A dict of sources is mixed. The paper's objective takes the one with the least `total` risk.
+        """
         sources = as_histories(source, "source", periods_per_year)
         training = as_history(target, "the target", periods_per_year).enough().before(split)
         offered = {
             name: Baskets.whole(each.known_to(training), training, self.pairing_settings)
             for name, each in sources.items()
         }
-        choice = choose(offered, screen=isinstance(source, Mapping))
-        baskets = choice.baskets
-        risk = measured(baskets, sources[next(name for name in offered if offered[name] is baskets)])
-        weights = np.zeros((len(training.symbols), len(METHODS)))
-        weights[baskets.columns[0]] = np.vstack([choice.weights, baskets.portfolios()[0, 1:]]).T
-        learned = {"weights": weights, "symbols": tuple(training.symbols), "penalty": choice.penalty}
-        learned |= {"source": choice.name, "risk": asdict(risk), "notes": (*risk.notes, *choice.notes)}
-        learned |= {"span": training.span, "bars": len(training), "converged": not baskets.unconverged}
+        learned = {"symbols": tuple(training.symbols), "span": training.span, "bars": len(training)}
         learned |= {"stated_periods": periods_per_year}
-        return self.with_learned(learned | {"sharpe": float(baskets.target_moments.sharpe(choice.weights[None])[0])})
+        if self.follows_paper:
+            return self.with_learned(learned | _pulled(offered, sources, screen=isinstance(source, Mapping)))
+        return self.with_learned(learned | _mixed(self._lent(sources, training), offered))
 
     @property
     def weights(self) -> pd.Series:
@@ -193,13 +131,23 @@ class TransferPortfolio(Model, RestrainedRule):
 
     @property
     def portfolios(self) -> pd.DataFrame:
-        """Those beside the baselines: direct, equal, shrunk (towards equal weights), min_variance and source."""
-        symbols = pd.Index(self.learned["symbols"], name="symbol")
-        return pd.DataFrame(self.learned["weights"], symbols, pd.Index(METHODS, name="method"), copy=True)
+        """Those beside the baselines: direct, from the target alone, and equal.
+
+        The paper's objective adds shrunk (towards equal weights), min_variance and source.
+        """
+        weights, symbols = self.learned["weights"], pd.Index(self.learned["symbols"], name="symbol")
+        return pd.DataFrame(weights, symbols, pd.Index(METHODS[: weights.shape[1]], name="method"), copy=True)
+
+    @property
+    def source_weights(self) -> pd.Series:
+        """Each source's share of the covariance, which is 0 where it did not help. The rest is the target's own."""
+        if self.follows_paper:
+            raise InputError("The paper's objective uses one source, which summary() names, and mixes no covariances.")
+        return pd.Series(self.learned["shares"], name="weight").rename_axis("source")
 
     @property
     def risk(self) -> TransferRisk:
-        """The transfer risk of the source that was used."""
+        """The transfer risk of the source that was used most."""
         return TransferRisk(**self.learned["risk"])
 
     @property
@@ -218,6 +166,16 @@ class TransferPortfolio(Model, RestrainedRule):
         The weights are restored at every bar without costs, and a missing return counts as 0. An array has the target's
         columns in their order, and all of it is scored.
         """
+        returns, periods = self._tested(target)
+        return returns.apply(metrics.sharpe, periods_per_year=periods).rename("sharpe")
+
+    def volatility(self, target: Returns) -> pd.Series:
+        """The yearly volatility of each of `portfolios`, on the same bars as `sharpe`."""
+        returns, periods = self._tested(target)
+        return (returns.std() * np.sqrt(periods)).rename("volatility")
+
+    def _tested(self, target: Returns) -> tuple[pd.DataFrame, float]:
+        """Bars x portfolios, and the bars in a year."""
         portfolios, later = self.portfolios, as_history(target, "the test data", self.learned["stated_periods"])
         if isinstance(target, np.ndarray):
             if len(later.symbols) != len(portfolios):
@@ -233,23 +191,25 @@ class TransferPortfolio(Model, RestrainedRule):
         later = later.enough(" after the training dates")
         returns = np.nan_to_num(later.values[:, later.symbols.get_indexer(portfolios.index)]) @ portfolios.to_numpy()
         periods = self.risk.periods_per_year[1] if later.dates is None else later.periods_per_year
-        ratios = [metrics.sharpe(each, periods_per_year=periods) for each in returns.T]
-        return pd.Series(ratios, portfolios.columns, name="sharpe")
+        return pd.DataFrame(returns, columns=portfolios.columns), periods
 
     def summary(self) -> pd.Series:
-        """What was fitted and chosen. The training Sharpe ratio is in sample: `sharpe` tests on later dates."""
+        """What was fitted and chosen, all of it in sample: `volatility` and `sharpe` test on later dates."""
         state, risk = self.learned, self.risk
-        facts = {name: state[name] for name in ("source", "penalty", "bars")}
-        facts |= {"trained_from": state["span"][0], "trained_until": self.trained_until, "pairing": risk.pairing}
-        facts |= {"quality": risk.quality, "distance": risk.distance, "risk": risk.total}
-        facts |= {"training_sharpe": state["sharpe"], "converged": state["converged"], "notes": " ".join(self.notes)}
-        return pd.Series(facts, dtype=object, name=repr(self))
+        facts = {name: state[name] for name in ("source", "penalty", "bars") if name in state}
+        facts |= {"trained_from": state["span"][0], "trained_until": self.trained_until}
+        if self.follows_paper:
+            facts |= {"pairing": risk.pairing, "quality": risk.quality, "distance": risk.distance, "risk": risk.total}
+            facts |= {"training_sharpe": state["sharpe"], "converged": state["converged"]}
+        else:
+            facts |= {"lent_share": self.source_weights.sum(), "volatility": state["volatility"], "gain": state["gain"]}
+        return pd.Series(facts | {"notes": " ".join(self.notes)}, dtype=object, name=repr(self))
 
     def plot(self) -> "Figure":
-        """The transferred weights, between the source's and the direct ones."""
+        """The transferred weights beside the direct ones, and under the paper's objective the source's."""
         from quantgen.models.transfer import plots
 
-        return plots.weights(self.portfolios[["source", "transfer", "direct"]], self._title(), self.notes)
+        return plots.weights(self.portfolios.filter(["source", "transfer", "direct"]), self._title(), self.notes)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the fitted portfolio to the folder `path`, without the data given as `source=`."""
@@ -258,10 +218,7 @@ class TransferPortfolio(Model, RestrainedRule):
     def __repr__(self) -> str:
         """It identifies a strategy: so a source shows without its last date, and fitted weights by a checksum."""
         values = {each.name: (getattr(self, each.name), each.default) for each in fields(self) if each.init}
-        values["source"] = (
-            self.source_histories and {name: _outline(each) for name, each in self.source_histories.items()},
-            None,
-        )
+        values["source"] = self.source_histories and outline(self.source_histories), None
         changed = (f"{name}={value!r}" for name, (value, default) in values.items() if value != default)
         text = f"TransferPortfolio({', '.join(changed)})"
         if not self.fitted:
@@ -272,33 +229,117 @@ class TransferPortfolio(Model, RestrainedRule):
         if not self.fitted:
             return super().view()
         largest = f"Its largest weight is {self.weights.max():.0%}, in {self.weights.idxmax()}."
-        verdict = f"{largest} It is not yet tested: sharpe() does that, on later dates."
+        verdict = f"{largest} It is not yet tested: volatility() and sharpe() do that, on later dates."
         return View(self._title(), self.portfolios.map("{:z.1%}".format), self.notes, verdict, self.plot)
 
     def _title(self) -> str:
-        return f"Weights at penalty {self.learned['penalty']:g}, transfer risk {self.risk.total:.3g}"
+        if self.follows_paper:
+            return f"Weights at penalty {self.learned['penalty']:g}, transfer risk {self.risk.total:.3g}"
+        shares = [
+            f"{share:.0%} from {name}" for name, share in self.source_weights.nlargest(3).items() if share > 0.005
+        ]
+        return f"Weights on a covariance with {', '.join(shares)}" if shares else "Weights from the target alone"
+
+    @property
+    def _papers_options(self) -> list[str]:
+        return [name for name in ("penalty", "pairing", "covariance") if getattr(self, name) is not None]
 
     @cached_property
     def pairing_settings(self) -> Settings:
         """Its settings, as a batch of `Baskets` takes them."""
-        penalties = _PENALTIES if self.penalty == "auto" else self.penalty
-        return Settings(
-            self.pairing, self.covariance, tuple(np.atleast_1d(penalties).tolist()), self.min_weight, self.max_weight
-        )
+        penalty = _PENALTY if self.penalty is None else _PENALTIES if self.penalty == "auto" else self.penalty
+        covariance, pairing = "sample" if self.covariance is None else self.covariance, self.pairing
+        penalties, bounds = tuple(np.atleast_1d(penalty).tolist()), (self.min_weight, self.max_weight)
+        return Settings("auto" if pairing is None else pairing, covariance, penalties, *bounds)
+
+    def _lent(self, sources: Mapping[str, History], target: History) -> Lent:
+        return Lent(sources, target, self.objective or OBJECTIVES[0], self.min_weight, self.max_weight)
 
     @cached_property
     def source_histories(self) -> dict[str, History] | None:
         """The returns of `source=`, by name."""
-        return None if self.source is None else as_histories(self.source, "source")
+        return dated_sources(self.source)
 
     def propose(self, scores: np.ndarray, panel: Panel, bars: np.ndarray) -> Proposal:
         candidates = candidate_scores(scores, panel, bars)
         if self.fitted:
             return Proposal(held(candidates, panel, bars, self.weights, self.trained_until), self.max_weight)
-        limits: dict[str, Any] = {"k": self.k, "window": self.window, "source_window": self.source_window}
-        return Proposal(
-            refitted(candidates, panel, bars, self.source_histories, self.pairing_settings, **limits), self.max_weight
-        )
+        least = least_history(self.window) if self.follows_paper else min(_LEAST_RETURNS, self.window)
+        decisions = refitted(candidates, panel, bars, self._decision, k=self.k, window=self.window, least=least)
+        return Proposal(decisions, self.max_weight)
+
+    def _decision(self, past: History, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[str]]:
+        target, given = past.rows(-self.window, None).columns(chosen), self.source_histories
+        own = {"source": replace(past.columns(chosen) if self.follows_paper else past, name="the source")}
+        known = _known(given or own, target, self.source_window, cautious=given is not None)
+        if not self.follows_paper:
+            fit = self._lent(known, target)
+            return fit.columns, fit.transfer, fit.notes()
+        choice = choose(_offered(known, target, self.pairing_settings), screen=True)
+        return choice.baskets.columns[0], choice.weights, choice.baskets.notes() + choice.notes
+
+
+def _pulled(offered: Mapping[str, Baskets], sources: Mapping[str, History], *, screen: bool) -> dict[str, Any]:
+    """What the paper's objective learns."""
+    choice = choose(offered, screen=screen)
+    baskets = choice.baskets
+    risk = measured(baskets, sources[next(name for name in offered if offered[name] is baskets)])
+    weights = np.zeros((len(baskets.target.symbols), len(METHODS)))
+    weights[baskets.columns[0]] = np.vstack([choice.weights, baskets.portfolios()[0, 1:]]).T
+    learned = {"weights": weights, "penalty": choice.penalty, "source": choice.name, "risk": asdict(risk)}
+    learned |= {"notes": (*risk.notes, *choice.notes), "converged": not baskets.unconverged}
+    return learned | {"sharpe": float(baskets.target_moments.sharpe(choice.weights[None])[0])}
+
+
+def _mixed(fit: Lent, offered: Mapping[str, Baskets]) -> dict[str, Any]:
+    """What the other objectives learn."""
+    shares = {name: fit.mix.share(name) for name in fit.sources}
+    most = max(shares, key=shares.__getitem__)
+    weights = np.zeros((len(fit.whole.symbols), 3))
+    weights[fit.columns] = np.column_stack([fit.transfer, fit.direct, np.full(len(fit.columns), 1 / len(fit.columns))])
+    notes = [note for each in (*fit.sources.values(), fit.whole) for note in each.notes] + fit.notes()
+    notes += [note for name, each in offered.items() for note in timing_notes(each, fit.sources[name])]
+    notes += [] if fit.mix.names else ["No source helped to foretell the target's bars, so none is used."]
+    risk = replace(measured(offered[most], fit.sources[most]), gain=forecast_gain(fit.sources[most], fit.whole))
+    learned = {"weights": weights, "shares": shares, "source": most if shares[most] else None, "gain": fit.gain}
+    learned |= {"risk": asdict(risk), "notes": tuple(dict.fromkeys(notes))}
+    return learned | {"volatility": fit.volatility(fit.transfer)}
+
+
+def _known(
+    sources: Mapping[str, History], target: History, window: int | None, *, cautious: bool
+) -> dict[str, History]:
+    """The sources as they stood at the target's last bar, less those that had not begun."""
+
+    def cut(whole: History) -> History:
+        source = whole.known_to(target, cautious=cautious).rows(window and -window, None)
+        return source.columns(np.flatnonzero(source.counts))  # a later listing must not change today's pairs
+
+    return _each_possible(cut, sources)
+
+
+def _offered(sources: Mapping[str, History], target: History, settings: Settings) -> dict[str, Baskets]:
+    def paired(source: History) -> Baskets:
+        pairing = settings.pairing
+        if isinstance(pairing, Mapping):
+            pairs = ((str(ours), str(theirs)) for ours, theirs in pairing.items())
+            pairing = {ours: theirs for ours, theirs in pairs if ours in target.symbols and theirs in source.symbols}
+        return Baskets.whole(source, target, replace(settings, pairing=pairing), by_position=False)
+
+    return _each_possible(paired, sources)
+
+
+def _each_possible(work: Callable[[History], Any], sources: Mapping[str, History]) -> dict[str, Any]:
+    """By source, for those that have enough data. It is an error if none has."""
+    results, reason = {}, None
+    for name, source in sources.items():
+        try:
+            results[name] = work(source)
+        except TooLittleDataError as error:
+            reason = error
+    if reason is not None and not results:
+        raise reason
+    return results
 
 
 def checked_penalty(penalty: Any) -> float | tuple[float, ...] | str:
@@ -310,8 +351,3 @@ def checked_penalty(penalty: Any) -> float | tuple[float, ...] | str:
     for each in penalty if several else [penalty]:
         check_number('penalty, unless "auto" or a list of choices,', each, at_least=0)
     return tuple(map(float, penalty)) if several else float(penalty)
-
-
-def _outline(history: History) -> str:
-    first = f" from {history.dates[0]:%Y-%m-%d}" if history.dates is not None and len(history) else ""
-    return f"{listing(history.symbols, 3)}{first}"

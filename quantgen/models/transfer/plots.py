@@ -7,7 +7,7 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
-from quantgen.core.plotting import DIVERGING, INK, MAIN, MUTED, PALETTE, labels, styled, text, ticks
+from quantgen.core.plotting import DIVERGING, DOTTED, INK, MAIN, MUTED, PALETTE, labels, styled, text, ticks
 
 _MOST_BARS = 30
 _MOST_POINTS = 6000
@@ -16,26 +16,29 @@ _FAINTEST_GAIN = 0.2  # so that a matrix of noise stays pale
 
 
 def risks(table: pd.DataFrame, title: str, notes: Sequence[str]) -> go.Figure:
-    """The quality and distance of the safest sources, stacked."""
+    """The gain of the first sources, beside their quality and distance, stacked."""
     shown = table.head(_MOST_BARS)
     finite = np.isfinite(shown["total"])
-    figure = go.Figure()
-    for part, name in {"quality": "quality (1 / source Sharpe)", "distance": "distance to the target"}.items():
-        figure.add_bar(x=shown[part].where(finite), orientation="h", name=name)
+    figure = make_subplots(1, 2, shared_yaxes=True, horizontal_spacing=0.04)
+    figure.add_bar(x=shown["gain"], orientation="h", name="gain", marker_color=MAIN, showlegend=False, row=1, col=1)
+    parts = {"quality": ("quality (1 / source Sharpe)", MUTED), "distance": ("distance to the target", PALETTE[1])}
+    for part, (name, colour) in parts.items():
+        figure.add_bar(x=shown[part].where(finite), orientation="h", name=name, marker_color=colour, row=1, col=2)
     for row in np.flatnonzero(~finite):
-        figure.add_annotation(x=0, y=row, text="infinite", xanchor="left", showarrow=False)
+        figure.add_annotation(x=0, y=row, text="infinite", xanchor="left", showarrow=False, row=1, col=2)
     figure.update_yaxes(range=[len(shown) - 0.5, -0.5], **ticks(labels(shown.index, 24)))
-    figure.update_xaxes(title_text="Transfer risk")
+    figure.update_xaxes(title_text="Volatility saved, as forecast", tickformat=".1~%", rangemode="tozero", row=1, col=1)
+    figure.update_xaxes(title_text="The paper's risk: lower is safer", row=1, col=2)
     return styled(figure, title, _first(notes), height=40 + 26 * len(shown), legend=True).update_layout(barmode="stack")
 
 
 def weights(table: pd.DataFrame, title: str, notes: Sequence[str]) -> go.Figure:
-    """Three sets of weights side by side, for the symbols that have the largest."""
+    """Sets of weights side by side, for the symbols that have the largest."""
     held = table[table.any(axis=1)]
     shown = held.loc[held.max(axis=1).nlargest(_MOST_BARS).index]
     figure = go.Figure()
-    for name, colour in zip(shown, (MUTED, MAIN, PALETTE[1]), strict=True):
-        figure.add_bar(y=shown[name], name=name, marker_color=colour)
+    for name in shown:
+        figure.add_bar(y=shown[name], name=name, marker_color={"source": MUTED, "transfer": MAIN}.get(name, PALETTE[1]))
     part = f": the largest {len(shown)} of {len(table)}" if len(shown) < len(table) else ""
     figure.update_xaxes(**ticks(labels(shown.index, 24))).update_yaxes(title_text="Weight", tickformat=".0%")
     return styled(figure, title + part, _first(notes), height=260, legend=True)
@@ -75,6 +78,24 @@ def study(draws: pd.DataFrame, risk: pd.DataFrame, gain: pd.DataFrame, title: st
     figure.update_xaxes(title_text="Transfer risk", type="log" if wide else "linear", row=2, col=1)
     figure.update_yaxes(title_text="Test Sharpe of transfer", row=2, col=1)
     return styled(figure, title, _first(notes), height=maps + 490, legend=True)
+
+
+def covariance_study(summary: pd.DataFrame, gains: pd.DataFrame, title: str, notes: Sequence[str]) -> go.Figure:
+    """The volatility that transfer saved on each rival, and the saving on direct by fifths of its forecast."""
+    titles = ["Transfer's saving on each rival", "On direct, by its forecast"]
+    figure, rivals = make_subplots(1, 2, subplot_titles=titles, horizontal_spacing=0.12), summary.iloc[1:]
+    dots = {"mode": "markers", "marker": {"color": MAIN, "size": 9}}
+    names = labels(rivals.index, 24)
+    figure.add_scatter(x=rivals["saved"], y=names, error_x={"array": rivals["margin"]}, row=1, col=1, **dots)
+    figure.add_vline(0, line=DOTTED, row=1, col=1)
+    figure.add_scatter(x=gains["forecast"], y=gains["realised"], row=1, col=2, **dots)
+    ends = [0, gains["forecast"].max()]
+    figure.add_scatter(x=ends, y=ends, mode="lines", line=DOTTED, hoverinfo="skip", row=1, col=2)
+    figure.update_xaxes(tickformat=".1~%").update_xaxes(title_text="Volatility saved", row=1, col=1)
+    figure.update_yaxes(autorange="reversed", showgrid=False, row=1, col=1)
+    figure.update_xaxes(title_text="Forecast", row=1, col=2)
+    figure.update_yaxes(title_text="Realised", tickformat=".1~%", row=1, col=2)
+    return styled(figure, title, _first(notes), height=300)
 
 
 def _first(notes: Sequence[str]) -> list[str]:

@@ -1,7 +1,8 @@
 """Transfer risk: how safe a source looks, before any transfer is fitted."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -13,20 +14,23 @@ from quantgen.core.glossary import labelled
 from quantgen.data.markets import DateLike
 from quantgen.data.panel import describe_time
 from quantgen.models.transfer.inputs import History, Returns, Sources, as_histories, as_history
+from quantgen.models.transfer.lent import Lent
 from quantgen.models.transfer.method import RISKLESS, Baskets, Pairing, Settings, check_covariance, check_pairing
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
-_TITLE = "Transfer risk: lower is safer"
-_PARTS = ["quality", "distance", "total"]
+_TITLE = "What a source should save, and the paper's risk"
+_PARTS = ["gain", "quality", "distance", "total"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TransferRisk(Result):
-    """The risk of one source for one target, from yearly moments. Lower is safer.
+    """What one source promises for one target: a `gain`, and the paper's risk, of which less is safer.
 
     Attributes:
+        gain: the share of the target-only minimum-variance book's volatility that the source is forecast to save. It
+            is 0 where the source did not help on the target's own bars, and NaN in a fit with the paper's objective.
         quality: one over the source's best Sharpe ratio; infinite where none is positive.
         distance: the 2-Wasserstein distance between Gaussians with the source's and the target's moments.
         pairing: how the assets were paired.
@@ -40,6 +44,7 @@ class TransferRisk(Result):
     partners: Mapping[str, str]
     periods_per_year: tuple[float, float]
     notes: tuple[str, ...]
+    gain: float = math.nan
 
     @property
     def total(self) -> float:
@@ -47,43 +52,49 @@ class TransferRisk(Result):
         return self.quality + self.distance
 
     def summary(self) -> pd.Series:
-        """The three figures, and what they rest on."""
+        """The four figures, and what they rest on."""
         periods = dict(zip(("source_periods_per_year", "target_periods_per_year"), self.periods_per_year, strict=True))
         figures = {name: getattr(self, name) for name in _PARTS}
         return pd.Series({**figures, "pairing": self.pairing, **periods, "notes": " ".join(self.notes)}, dtype=object)
 
     def plot(self) -> "Figure":
-        """The two parts as one bar."""
+        """The gain, and the two parts of the risk as one bar."""
         return RankedSources({"source": self}).plot()
 
     def view(self) -> View:
         larger = "the source's own quality" if self.quality > self.distance else "its distance from the target"
-        verdict = f"The risk is {self.total:.3g}, mostly from {larger}."
+        saving = "" if math.isnan(self.gain) else f"It should save {self.gain:z.0%} of volatility. "
+        verdict = f"{saving}The paper's risk is {self.total:.3g}, mostly from {larger}."
         return View(f"{_TITLE} (paired by {self.pairing})", labelled(_table({"source": self})), self.notes, verdict)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RankedSources(Result):
-    """Several sources for one target, safest first. `quality`, `distance` and `total` are Series by source."""
+    """Several sources for one target, most `gain` first. `quality`, `distance` and `total` come safest first."""
 
     risks: Mapping[str, TransferRisk]
 
     @property
+    def gain(self) -> pd.Series:
+        return self.summary()["gain"]
+
+    @property
     def quality(self) -> pd.Series:
-        return self.summary()["quality"]
+        return self._safest_first["quality"]
 
     @property
     def distance(self) -> pd.Series:
-        return self.summary()["distance"]
+        return self._safest_first["distance"]
 
     @property
     def total(self) -> pd.Series:
-        return self.summary()["total"]
+        return self._safest_first["total"]
 
     @property
     def best(self) -> str | None:
-        """The safest source, or None if every risk is infinite."""
-        return next((name for name, total in self.total.items() if np.isfinite(total)), None)
+        """The first source, or None if none has a gain or a finite risk."""
+        table = self.summary()
+        return next(iter(table.index[(table["gain"] > 0) | np.isfinite(table["total"])]), None)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -93,20 +104,22 @@ class RankedSources(Result):
     def summary(self) -> pd.DataFrame:
         """A row for each source."""
         pairings = [risk.pairing for risk in self.risks.values()]
-        return _table(self.risks).assign(pairing=pairings).sort_values("total", kind="stable")
+        return _table(self.risks).assign(pairing=pairings).sort_values(["gain", "total"], ascending=[False, True])
+
+    @property
+    def _safest_first(self) -> pd.DataFrame:
+        return _table(self.risks).sort_values("total", kind="stable")
 
     def plot(self) -> "Figure":
-        """A bar for each source, in its two parts."""
+        """For each source: its gain, and its risk in two parts."""
         from quantgen.models.transfer import plots
 
         return plots.risks(self.summary(), _TITLE, self.notes)
 
     def view(self) -> View:
-        verdict = (
-            "No source has a positive Sharpe ratio."
-            if self.best is None
-            else f"{self.best} looks safest, before any test."
-        )
+        most = self.gain.max()
+        found = f"{self.best} should save most, {most:.0%} of volatility, before any test."
+        verdict = found if most > 0 else "No source helped to foretell the target's bars."
         return View(_TITLE, labelled(self.summary()), self.notes, verdict, self.plot)
 
 
@@ -120,14 +133,14 @@ def transfer_risk(
     squared: bool = False,
     periods_per_year: float | None = None,
 ) -> TransferRisk | RankedSources:
-    """Source quality, distance to the target and their sum, from training dates only and without fitting a transfer.
+    """The volatility that a source should save, and the paper's measure of its risk, from training dates only.
 
     Args:
         source: a Panel, or a DataFrame or array of simple returns (dates x symbols), or a dict of them to rank. Bars
             that end after the target's last training bar are cut off, if both sides have dates.
         target: the same. All of it counts as training data, unless `split` is given.
         split: the first test date.
-        pairing, covariance: as in `TransferPortfolio`.
+        pairing, covariance: for the paper's risk, as in `TransferPortfolio`.
         squared: use the square of the distance.
         periods_per_year: for both sides. By default each side's comes from its dates, or is 252 without any.
     """
@@ -138,7 +151,7 @@ def transfer_risk(
 
     def measure(history: History) -> TransferRisk:
         baskets = Baskets.whole(history.known_to(training), training, Settings(pairing, covariance))
-        return measured(baskets, history, squared=squared)
+        return replace(measured(baskets, history, squared=squared), gain=forecast_gain(history, training))
 
     risks = dict(zip(sources, parallel.map(measure, sources.values()), strict=True))
     return RankedSources(risks) if isinstance(source, Mapping) else risks["source"]
@@ -147,7 +160,20 @@ def transfer_risk(
 def measured(baskets: Baskets, uncut: History, *, squared: bool = False) -> TransferRisk:
     """The risk of a single basket, whose source was cut from `uncut`."""
     source, target, pairing = baskets.source, baskets.target, baskets.settings.pairing
-    notes = [*source.notes, *target.notes, *baskets.notes()]
+    notes = [*source.notes, *target.notes, *baskets.notes(), *timing_notes(baskets, uncut)]
+    return TransferRisk(
+        float(baskets.quality[0]),
+        float(baskets.distance[0]) ** (2 if squared else 1),
+        pairing if isinstance(pairing, str) else "your dict",
+        dict(zip(target.symbols[baskets.columns[0]], source.symbols[baskets.partners[0]], strict=True)),
+        (source.periods_per_year, target.periods_per_year),
+        tuple(dict.fromkeys(notes)),
+    )
+
+
+def timing_notes(baskets: Baskets, uncut: History) -> list[str]:
+    """What was cut off the source, or could not be checked."""
+    source, target, notes = baskets.source, baskets.target, []
     if source.dates is not None and len(source) < len(uncut):
         notes.append(
             f"Bars of {source.name} after {describe_time(source.dates[-1])} are cut off: "
@@ -160,14 +186,12 @@ def measured(baskets: Baskets, uncut: History, *, squared: bool = False) -> Tran
                 f"Bars a year are taken as {source.periods_per_year:g} for {source.name} and "
                 f"{target.periods_per_year:g} for {target.name}. If they are of one size, give periods_per_year=."
             )
-    return TransferRisk(
-        float(baskets.quality[0]),
-        float(baskets.distance[0]) ** (2 if squared else 1),
-        pairing if isinstance(pairing, str) else "your dict",
-        dict(zip(target.symbols[baskets.columns[0]], source.symbols[baskets.partners[0]], strict=True)),
-        (source.periods_per_year, target.periods_per_year),
-        tuple(dict.fromkeys(notes)),
-    )
+    return notes
+
+
+def forecast_gain(source: History, target: History) -> float:
+    """See `TransferRisk.gain`."""
+    return Lent({"source": source}, target).gain
 
 
 def _table(risks: Mapping[str, TransferRisk]) -> pd.DataFrame:

@@ -21,4 +21,4 @@ SOURCE, TARGET = returns(1500, seed=1, prefix="S"), returns()
 
 
 def fit(source=SOURCE, target=TARGET, **options):
-    return TransferPortfolio(**options).fit(source, target)
+    return TransferPortfolio(objective="paper", **options).fit(source, target)

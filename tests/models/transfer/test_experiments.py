@@ -58,7 +58,9 @@ def test_a_study_finds_that_risk_predicts_the_gain_where_it_does():
     assert safest["sharpe"] == pytest.approx(picked.mean())
 
 
-@pytest.mark.parametrize("options", [{}, {"pairing": "moments", "penalty": "auto", "max_weight": 0.4}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{"objective": "paper"}, {"pairing": "moments", "penalty": "auto", "max_weight": 0.4}], ids=str
+)
 def test_each_draw_equals_a_fit_of_its_basket(options):
     source, target, model = market(1, prefix="S"), market(2, start="2018"), TransferPortfolio(**options)
     target.iloc[:30, ::3] = np.nan
