@@ -24,7 +24,7 @@ if TYPE_CHECKING:  # it needs torch, which no other command does
 
 RANKING = "ranking.csv"
 # In the order in which they are put in place: whoever waits for the ranking finds the others there.
-_FILES = ("issues.csv", "evaluation.csv", "hedging.csv", "summary.json", RANKING)
+_FILES = ("issues.csv", "evaluation.csv", "hedging.csv", "hedges.csv", "summary.json", RANKING)
 _KIND, _VERSION = "quantgen trader ranking", 1
 _SHOWN = 10
 
@@ -48,15 +48,17 @@ def rank_traders(
     lookbacks: Annotated[str | None, typer.Option(help="Of the features, in trades. Default: 5,50.")] = None,
     share: Annotated[float | None, typer.Option(help="Of traders to flag. Default: 0.01.")] = None,
     test: Annotated[float | None, typer.Option(help="Share of rows held out of the fit. Default: 0.2.")] = None,
+    method: Annotated[str | None, typer.Option(help="edge (the default), or paper for the network alone.")] = None,
     two_step: Annotated[bool, typer.Option("--two-step", help="Feed the network's score to XGBoost.")] = False,
     seed: Annotated[int | None, typer.Option(help="Of every random choice. Default: 0.")] = None,
     active: Annotated[str | None, typer.Option(help="List only traders seen within a time like 30d.")] = None,
+    period: Annotated[str | None, typer.Option(help="To rank for, like 1d. Default: the horizon, or 7d.")] = None,
     bps: Annotated[float, typer.Option(help="Cost of hedging, in basis points of a trade's size.")] = 0,
     fee: Annotated[float, typer.Option(help="Cost of hedging, for each hedged decision.")] = 0,
     check: Annotated[bool, typer.Option(help="Refuse a column that gives the outcome away.")] = True,
     data_options: dict[str, Any],
 ) -> None:
-    """Rank traders by how much they are about to win, with the reasons, and with what hedging would have saved.
+    """Rank traders by how much they are about to win, with the reasons, whom to hedge, and what that would have saved.
 
     Without a saved model it fits one, and saves it in OUT/model or --model. Exit codes: 0 done, 2 bad input,
     5 another run holds OUT.
@@ -68,7 +70,7 @@ def rank_traders(
         folder /= "model"
     windows = None if lookbacks is None else tuple(map(_whole, lookbacks.split(",")))
     recipe = _given(horizon=_whole(horizon), every=every, lookbacks=windows)
-    settings = _given(share=share, seed=seed, two_step=two_step or None)
+    settings = _given(method=method, share=share, seed=seed, two_step=two_step or None)
     with storage.lock(out / ".lock", timeout=0):
         ranker = None if model is None or refit else saved_model(folder, out)
         fitting = ranker is None
@@ -76,14 +78,14 @@ def rank_traders(
             data = read_trades(trades, ready or None, recipe, data_options)
             decisions = data if isinstance(data, traders.Decisions) else traders.features(data, **recipe)
             ranker = models.RiskRanker(**settings)
-            check_before_fitting(decisions, active, bps, fee)
+            check_before_fitting(decisions, _given(active=active, period=period), bps, fee)
             split = split_of(decisions, test, ranker.share)
             ranker = replace(ranker, training=replace(ranker.training, progress=sys.stderr.isatty()))
             ranker = ranker.fit(split, check=check)
         else:
             check_unchanged(ranker, recipe | settings | _given(test=test, ready=ready or None))
             data = read_trades(trades, ranker.recipe is None, {}, data_options)
-        ranking = ranker.rank(data, active=active)
+        ranking = ranker.rank(data, active=active, period=period)
         evaluation, notes = evaluation_of(ranker, split if fitting else data, bps, fee)
         title = data.view().title
         summary = {"source": trades, "read": title, "model": str(folder), "fitted": fitting, "notes": notes}
@@ -91,6 +93,10 @@ def rank_traders(
         summary |= {"trained_until": ranker.trained_until and ranker.trained_until.isoformat()}
         summary |= {"traders": len(ranking), "flagged": int(ranking["flagged"].sum())}
         tables = {RANKING: ranking} | ({"issues.csv": data.issues} if len(data.issues) else {})
+        advice = [ranker.verdict]
+        if ranker.learned["outlook"] is not None:
+            tables["hedges.csv"] = hedges = ranker.hedges(data, bps=bps, fee=fee, period=period)
+            advice.append(f"Worth hedging at these costs: {len(hedges):,} of the traders, listed in hedges.csv.")
         if evaluation is not None:
             summary["saved"] = evaluation.summary().loc["RiskRanker", "saved"]
             tables["evaluation.csv"] = evaluation.figures.reset_index()
@@ -101,7 +107,7 @@ def rank_traders(
     flagged = ranking[ranking["flagged"]].head(_SHOWN)
     print(title, f"{'Fitted a model and saved it in' if fitting else 'Used the model in'} {folder}.", "", sep="\n")
     print(*(f"{row.rank}. Trader {row.trader}: {row.drivers}" for row in flagged.itertuples()), "", sep="\n")
-    print(evaluation or notes[0], *filter(None, [ranker.caution]), f"Ranking: {out / RANKING}", sep="\n")
+    print(evaluation or notes[0], *advice, *filter(None, [ranker.caution]), f"Ranking: {out / RANKING}", sep="\n")
 
 
 def _given(**options: Any) -> dict[str, Any]:
@@ -169,10 +175,10 @@ def read_trades(
     return log
 
 
-def check_before_fitting(decisions: Decisions, active: str | None, bps: float, fee: float) -> None:
+def check_before_fitting(decisions: Decisions, spans: dict[str, str], bps: float, fee: float) -> None:
     hedging_costs(decisions.rows, bps, fee)
-    if active is not None:
-        duration(active, "active")
+    for name, span in spans.items():
+        duration(span, name)
 
 
 def split_of(decisions: Decisions, test: float | None, share: float) -> Split:

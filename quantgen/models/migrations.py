@@ -7,13 +7,15 @@ _READ_FEATURES = ("MTMD", "Network", "Ridge", "Sklearn", "XGBoost")
 
 def migrated(tree: Any, version: int) -> Any:
     """The tree with the settings and learned values that its version took for granted."""
-    if version >= 2 or not isinstance(tree, dict | list):
+    if version >= 3 or not isinstance(tree, dict | list):
         return tree
     if isinstance(tree, list):
         return [migrated(item, version) for item in tree]
     tree = {name: migrated(item, version) for name, item in tree.items()}
-    if tree.get("class") in _READ_FEATURES and "learned" in tree:
+    if version < 2 and tree.get("class") in _READ_FEATURES and "learned" in tree:
         tree["learned"]["shared"] = []
-    if tree.get("class") == "MTMD":
+    if version < 2 and tree.get("class") == "MTMD":
         tree["settings"] |= {"form": "released", "loss": "mse"}
+    if tree.get("class") == "RiskRanker":
+        tree["settings"]["method"], tree["learned"]["outlook"] = "paper", None
     return tree

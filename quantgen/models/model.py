@@ -26,7 +26,7 @@ from quantgen.models.codec import PART_NAME, MissingCodeError, Reader, Writer, s
 from quantgen.models.migrations import migrated
 
 MANIFEST = "model.json"
-_KIND, _VERSION = "quantgen model", 2
+_KIND, _VERSION = "quantgen model", 3
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

@@ -29,6 +29,7 @@ ROUTINE = (
     "roll",
     "stated return",
     "index",
+    "fills",
 )
 
 

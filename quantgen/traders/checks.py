@@ -10,7 +10,7 @@ from quantgen.errors import LookaheadError, listing
 from quantgen.metrics.intervals import overlapping_sum_error
 from quantgen.traders import evaluation
 from quantgen.traders.samples import Split, top_count
-from quantgen.traders.trailing import MEASURES, measure_of
+from quantgen.traders.trailing import EXPOSURE, MEASURES, measure_of
 
 _CORRELATION, _AUC = 0.95, 0.99
 _FEWEST_ROWS, _FEWEST_POSITIVES, _MOST_ROWS = 30, 5, 100_000
@@ -23,7 +23,7 @@ def refuse_leaks(split: Split, cutoff: float) -> None:
     rows = rows[:: 1 + len(rows) // _MOST_ROWS]
     table = split.decisions
     outcomes = table.rows["outcome"].iloc[rows]
-    given = [name for name in table.features if table.recipe is None or measure_of(name) not in MEASURES]
+    given = [name for name in table.features if table.recipe is None or measure_of(name) not in (*MEASURES, EXPOSURE)]
     evidence = {name: _evidence(table.features[name].iloc[rows], outcomes, cutoff) for name in given}
     if found := [f"{name!r} ({fact})" for name, fact in evidence.items() if fact]:
         raise LookaheadError(
@@ -34,10 +34,11 @@ def refuse_leaks(split: Split, cutoff: float) -> None:
 
 def _evidence(values: pd.Series, outcomes: pd.Series, cutoff: float) -> str:
     if isinstance(values.dtype, pd.CategoricalDtype):
-        # Each label stands for its mean rank among the other rows, so that a rare label cannot predict itself.
-        ranks = outcomes.rank()
-        labels = ranks.groupby(values.cat.codes)
-        values = (labels.transform("sum") - ranks) / (labels.transform("size") - 1)
+        # A label stands for its mean rank in the other half of the rows, so that it cannot predict itself. Leaving out
+        # one row alone would, within a label, give back that row's outcome reversed.
+        ranks, codes, halves = outcomes.rank(), values.cat.codes, np.random.default_rng(0).permutation(len(values)) % 2
+        means = [codes.map(ranks[halves != half].groupby(codes).mean()) for half in (0, 1)]
+        values = means[0].where(halves == 0, means[1])
     present = np.isfinite(values)
     if present.sum() < _FEWEST_ROWS:
         return ""

@@ -92,12 +92,15 @@ class Evaluation(Result):
         hedging: by method and share of decisions hedged: the `dealer_profit` after costs, and how much of it hedging
             `saved`, with the interval of that.
         notes: what was measured, and with which costs.
+        advice: for a ranker that forecasts profit: the decisions `hedged` because that was more than the cost, and what
+            it `saved`, from `low` to `high`.
     """
 
     figures: pd.DataFrame
     hedging: pd.DataFrame
     notes: tuple[str, ...]
     _draws: pd.DataFrame
+    advice: pd.Series | None = None
 
     @property
     def verdict(self) -> str:
@@ -111,7 +114,17 @@ class Evaluation(Result):
             return found
         leads = self.lead(name)
         rivals = against_rivals((leads["high"] + leads["low"]) / 2, (leads["high"] - leads["low"]) / 2)
-        return f"{found} It {rivals}." if rivals else found
+        return " ".join(filter(None, [found, rivals and f"It {rivals}.", self._advice()]))
+
+    def _advice(self) -> str:
+        if self.advice is None:
+            return ""
+        found = "Hedging the {hedged:,.0f} decisions that it advised saved {saved:z,.0f} ({low:z,.0f} to {high:z,.0f})."
+        return (
+            found.format(**self.advice)
+            if self.advice["hedged"]
+            else "Nobody was expected to win more than a hedge costs."
+        )
 
     def summary(self, *, prior: bool = True) -> pd.DataFrame:
         """Methods x measures, with or without the prior that a known share wins big."""
@@ -184,9 +197,16 @@ def calibrate(scores: Mapping[str, np.ndarray], split: Split, share: float) -> d
 
 
 def measure(
-    scores: Mapping[str, np.ndarray], table: Decisions, test: np.ndarray, chosen: Mapping, *, bps: float, fee: float
+    scores: Mapping[str, np.ndarray],
+    table: Decisions,
+    test: np.ndarray,
+    chosen: Mapping,
+    *,
+    bps: float,
+    fee: float,
+    advised: np.ndarray | None = None,
 ) -> Evaluation:
-    """The evaluation of the `test` rows under what `calibrate` chose."""
+    """The evaluation of the `test` rows under what `calibrate` chose. `advised` is true where a model would hedge."""
     rows, share = table.rows[test], chosen["share"]
     outcomes, savings = rows["outcome"].to_numpy(), rows["next_profit"].to_numpy() - hedging_costs(rows, bps, fee)
     known = ~np.isnan(outcomes)
@@ -200,10 +220,11 @@ def measure(
     trader, names = pd.factorize(rows["trader"].astype("str"), sort=True)
     rng = np.random.default_rng(0)
 
-    figures, curves = [], []
+    figures, curves, advised_savings = [], [], []
     for draw in range(1 + _RESAMPLES):  # the first is the data as it is
         drawn = rng.integers(0, len(names), len(names)) if draw else np.arange(len(names))
         copies = np.bincount(drawn, minlength=len(names))[trader]
+        advised_savings.append(0.0 if advised is None else (copies * savings) @ advised[test])
         best = np.repeat(outcomes[ideal], copies[ideal])
         best = np.maximum(best[: top_count(share, len(best))], 0)
         for name, order in orders.items():
@@ -219,7 +240,9 @@ def measure(
     hedging = _intervals(pd.DataFrame(np.reshape(curves, (1 + _RESAMPLES, -1)).T, index))
     hedging.insert(0, "dealer_profit", hedging["value"] - rows["next_profit"].sum())
     notes = _notes(table, rows, chosen, bps, fee)
-    return Evaluation(_intervals(draws), hedging.rename(columns={"value": "saved"}), notes, draws)
+    advice = _intervals(pd.DataFrame([advised_savings])).iloc[0].rename({"value": "saved"})
+    advice = None if advised is None else pd.Series({"hedged": advised[test].sum(), **advice})
+    return Evaluation(_intervals(draws), hedging.rename(columns={"value": "saved"}), notes, draws, advice)
 
 
 def check_testable(rows: int, share: float) -> None:
@@ -253,6 +276,11 @@ def _figures(
         [*of_flags(outcomes, positive, flagged, best), savings[:count].sum(), *of_order]
         for flagged, count in zip((len(best), int(np.sum(scores >= threshold))), hedged, strict=True)
     ]
+
+
+def stake_features(table: Decisions) -> list[str]:
+    """Those that hold a stake. A ready table may have none."""
+    return next(iter(_simple_rules(table).values()))
 
 
 def _simple_rules(table: Decisions) -> dict[str, list[str]]:

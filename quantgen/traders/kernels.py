@@ -1,4 +1,6 @@
-"""Windows over each trader's trades. Rows are sorted by trader, then time; `starts` has one more entry than traders.
+"""Windows over each trader's trades, and the matching of fills.
+
+Rows are sorted by trader, then time; `starts` has one more entry than traders.
 
 A window is the tail of one block of `window` rows and the head of the next. Nothing is ever subtracted from a sum, so
 a huge trade leaves no trace once it is out of the window.
@@ -7,6 +9,8 @@ a huge trade leaves no trace once it is out of the window.
 import numpy as np
 
 from quantgen.core.jit import kernel
+
+_DUST = 1e-9  # of a fill: what sums of decimal sizes leave
 
 
 @kernel()
@@ -94,3 +98,49 @@ def until_next_decision(values: np.ndarray, traders: np.ndarray, decides: np.nda
             decision -= 1
             out[decision], total = total, 0.0
         total += values[row] if values[row] == values[row] else 0.0
+
+
+@kernel()
+def match_fills(traders: np.ndarray, books: np.ndarray, terms: np.ndarray, out: np.ndarray) -> None:
+    """Fills against the position in each of `books`. `terms` has their times, signed units, prices, legs and profits.
+
+    A leg is 1 or -1 where longs and shorts are held apart, and else 0. A profit is NaN unless the source states it.
+    The rows of `out` get the units closed, their profit, their mean time of opening, the trader's gross exposure at
+    cost after the fill, and the units that closed a position whose cost is unknown.
+    """
+    times, units, prices, legs, stated = terms[0], terms[1], terms[2], terms[3], terms[4]
+    state = np.zeros((books.max() + 1, 3))
+    gross, positions = 0.0, 0
+    for row in range(len(books)):
+        if row and traders[row] != traders[row - 1]:
+            gross, positions = 0.0, 0
+        held, cost, since = state[books[row], 0], state[books[row], 1], state[books[row], 2]
+        size, sign, is_stated = abs(units[row]), np.sign(units[row]), stated[row] == stated[row]
+        netted = min(size, abs(held)) if held * sign < 0 else 0.0
+        only_closes = legs[row] * sign < 0 or (legs[row] == 0 and is_stated and stated[row] != 0)
+        profit = -sign * netted * (prices[row] - cost)
+        rest = size - netted if size - netted > _DUST * size else 0.0
+        # Where a stated profit is what the known position made, that position was whole and the rest reverses it.
+        if is_stated and legs[row] == 0 and netted and abs(profit - stated[row]) <= 0.01 * abs(stated[row]):
+            only_closes = False
+        elif is_stated and not only_closes:  # it opens, so what looked like the other side was closed unseen
+            netted, rest = 0.0, size
+        out[0, row] = size if is_stated and only_closes else netted
+        out[1, row] = stated[row] if is_stated else profit
+        out[2, row] = since if netted else np.nan
+        out[4, row] = rest if only_closes and not is_stated else 0.0
+
+        gross, positions = gross - abs(held * cost), positions - (held != 0)
+        if held * sign < 0:
+            held = held + sign * netted if netted and abs(held) - netted > _DUST * size else 0.0
+        if rest and not only_closes:
+            share = rest / (abs(held) + rest)
+            held, cost, since = (
+                held + sign * rest,
+                cost + share * (prices[row] - cost),
+                since + share * (times[row] - since),
+            )
+        state[books[row], 0], state[books[row], 1], state[books[row], 2] = held, cost, since
+        positions += held != 0
+        gross = gross + abs(held * cost) if positions else 0.0
+        out[3, row] = gross

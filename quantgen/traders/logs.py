@@ -46,7 +46,12 @@ NAMES = {
 PROFITS = ("net_profit", "profit")
 CLOSES = (("close_time", "close_date"), ("time", "date"))
 OPENS = ("open_time", "open_date")
-SIDES = dict.fromkeys(["buy", "b", "long", "l", "bought", "bot", "back", "openlong", "closelong", "kauf", "买入"], 1.0)
+_BUYS, _SELLS = ("buy", "b", "bought", "bot", "kauf", "买入"), ("sell", "s", "sold", "sld", "verkauf", "卖出")
+# Which way a trade was, and which way a fill goes.
+SIDES = dict.fromkeys([*_BUYS, "long", "l", "back", "openlong", "closelong"], 1.0)
+SIDES |= dict.fromkeys([*_SELLS, "short", "lay", "openshort", "closeshort"], -1.0)
+FILL_SIDES = dict.fromkeys([*_BUYS, "openlong", "closeshort", "cover", "buytocover", "buytoopen", "buytoclose"], 1.0)
+FILL_SIDES |= dict.fromkeys([*_SELLS, "openshort", "closelong", "sellshort", "selltoopen", "selltoclose"], -1.0)
 
 # MetaTrader lists these among the trades, with the amount under Profit.
 TRANSFERS = ("balance", "credit", "deposit", "withdrawal")
@@ -66,12 +71,14 @@ class TradeLog(Result):
         columns: the source's name for each standard column.
         issues: what was dropped or assumed while reading.
         skilled: only in a simulated log: whether each trade was made with skill.
+        exposure: only from fills: by `trader` and `time`, the gross value at cost of the positions left open.
     """
 
     trades: pd.DataFrame
     columns: dict[str, str] = field(default_factory=dict)
     issues: pd.DataFrame = field(default_factory=Issues().frame)
     skilled: pd.Series | None = None
+    exposure: pd.DataFrame | None = None
 
     @cached_property
     def first_rows(self) -> np.ndarray:
@@ -88,11 +95,16 @@ class TradeLog(Result):
         """The trades closed up to and including `date`. One without a time of day includes the whole day."""
         stamp = naive_time(date, "date")
         whole_day = stamp == stamp.normalize() and ":" not in str(date)
-        keep = (self.trades["time"].dt.normalize() if whole_day else self.trades["time"]) <= stamp
+
+        def known(table: pd.DataFrame) -> pd.Series:
+            return (table["time"].dt.normalize() if whole_day else table["time"]) <= stamp
+
+        keep = known(self.trades)
         if not keep.any():
             raise DataError(f"No trade was closed by {date}: the first is at {self.trades['time'].min()}.")
         skilled = None if self.skilled is None else self.skilled[keep].reset_index(drop=True)
-        return replace(self, trades=self.trades[keep].reset_index(drop=True), skilled=skilled)
+        exposure = None if self.exposure is None else self.exposure[known(self.exposure)].reset_index(drop=True)
+        return replace(self, trades=self.trades[keep].reset_index(drop=True), skilled=skilled, exposure=exposure)
 
     def summary(self) -> pd.Series:
         """How many trades and traders there are, over what time, and the traders' total profit."""
@@ -139,6 +151,3 @@ def in_order(trades: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
     within = np.lexsort((hashes, np.cumsum(~follows)[tied]))
     order[tied] = order[tied][within]
     return trades.take(order), tied[1:][np.diff(hashes[within]) == 0]
-
-
-SIDES |= dict.fromkeys(["sell", "s", "short", "sold", "sld", "lay", "openshort", "closeshort", "verkauf", "卖出"], -1.0)

@@ -7,7 +7,7 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
-from quantgen.core.plotting import DOTTED, PALETTE, styled, text
+from quantgen.core.plotting import DOTTED, MAIN, PALETTE, labels, styled, text, ticks
 
 
 def hedging(captured: pd.DataFrame, curves: pd.DataFrame, notes: Sequence[str]) -> go.Figure:
@@ -37,3 +37,14 @@ def hedging(captured: pd.DataFrame, curves: pd.DataFrame, notes: Sequence[str]) 
     figure.update_xaxes(type="log", tickvals=shares, tickformat=".1~%", title_text="Share hedged", row=1, col=2)
     key = f"Bars, and the band around {captured.index[0]}, are 95% intervals. The dotted line is no hedging."
     return styled(figure, "What hedging the riskiest traders would have saved", [key, " ".join(notes)], height=320)
+
+
+def contributions(table: pd.DataFrame, title: str, notes: Sequence[str]) -> go.Figure:
+    """The largest contributions to one trader's score, each labelled with its measure and `value`."""
+    shown = table.head(12)
+    colours = [MAIN if each > 0 else PALETTE[1] for each in shown["contribution"]]
+    figure = go.Figure(go.Bar(x=shown["contribution"], orientation="h", marker_color=colours))
+    names = [f"{measure}: {value}" for measure, value in shown["value"].items()]
+    figure.update_yaxes(autorange="reversed", **ticks(labels(names, 60)))
+    figure.update_xaxes(title_text="Added to a typical trader's score")
+    return styled(figure, title, notes, height=60 + 26 * len(shown))

@@ -14,6 +14,7 @@ from quantgen.tables.headers import field_name, key, role_of
 from quantgen.tables.issues import Issues, warn_once
 from quantgen.tables.sources import describe
 from quantgen.traders import logs
+from quantgen.traders.fills import PARTS, fill_columns, matched, price_column
 from quantgen.traders.logs import STANDARD, TradeLog, in_order
 from quantgen.traders.samples import Decisions, duration
 
@@ -28,14 +29,18 @@ class ReadyTableError(DataError):
     """A table whose only profits lie after its rows' times. Trailing features of those would look ahead."""
 
 
-def read(source: Source, **options: Any) -> TradeLog:
-    """Read a log with a row for each closed trade, in any order.
+def read(source: Source, *, fills: bool | None = None, **options: Any) -> TradeLog:
+    """Read a log with a row for each closed trade or for each fill, in any order.
 
     It needs a trader, a time and the trader's profit, and uses size, instrument, side, open time and any further
     columns. Columns are known by their usual names. Rows without a trader, time or profit are dropped and reported.
 
+    Fills have a price, a quantity and a side or sign, and need no profit: they are matched at average cost, before
+    fees. Those that open a position are not trades, and count as open exposure.
+
     Args:
         source: a path, glob, folder or DataFrame, or a list of them.
+        fills: whether the rows are fills. By default they are if they have those columns and no open time.
         options: those of `qg.data.File`, such as `columns={"Konto": "trader", "Notes": None}` or `decimal=","`.
     """
     issues, parts = Issues(), []
@@ -47,24 +52,28 @@ def read(source: Source, **options: Any) -> TradeLog:
                 f"{table.file} has {table.names[roles['future_profit']]!r} and no profit of each trade, so it is a "
                 "ready table and not a log. Read it with qg.traders.read_features."
             )
+        are_fills = _has_fills(table, roles) if fills is None else fills
         if "time" not in roles and "open_time" in roles:
             issues.add("no close time", "assumed", "profits are taken as known at the open time", file=table.file)
             roles |= {"time": roles.pop("open_time")}
             roles |= {"clock": roles.pop("open_clock")} if "open_clock" in roles else {}
         if "time" not in roles:
             raise NoTimeError(str(table.lacks("time")))
-        for role in ("trader", "profit"):
+        for role in ("trader", "size" if are_fills else "profit"):
             if role not in roles:
                 raise table.lacks(role)
+        if are_fills and price_column(table) is None:
+            raise table.lacks("price")
         names |= {role: table.names[roles[role]] for role in STANDARD if role in roles}
-        parts.append(_trades(table, roles))
+        parts.append(_trades(table, roles, are_fills))
     trades = _joined(parts)
     if trades.empty:
         raise DataError(f"{describe(source)} has no row with a trader, a time and a profit.")
+    trades, exposure = matched(trades, issues) if PARTS[0] in trades else (trades, None)
     trades, repeats = in_order(trades)
     places = trades.index[repeats]
     issues.add("repeated trade", "kept", file=places.get_level_values(0), row=places.get_level_values(1))
-    log = TradeLog(trades.reset_index(drop=True), names, issues.frame())
+    log = TradeLog(trades.reset_index(drop=True), names, issues.frame(), exposure=exposure)
     warn_once(log.issues, "log.issues")
     return log
 
@@ -134,6 +143,17 @@ def _roles(table: Table) -> dict[str, int]:
     return roles
 
 
+def _has_fills(table: Table, roles: dict[str, int]) -> bool:
+    """A closed trade's side is not that of its last fill, so a table that speaks of opening or closing has trades."""
+    if "size" not in roles or "open_time" in roles or price_column(table) is None:
+        return False
+    if "time" in roles and (role_of(table.names[roles["time"]], logs.NAMES) or "").startswith("close"):
+        return False
+    if "profit" in roles:
+        return "side" in roles and _sides(table, roles["side"], logs.FILL_SIDES) is not None
+    return True
+
+
 def _moment_columns(table: Table, time: int | None, day: int | None) -> tuple[int, ...]:
     """The column that has the day, and after it one with the time of day, if they are apart."""
     if time is None or table.kind(time) in ("empty", "word"):
@@ -157,40 +177,63 @@ def _moments(table: Table, times: Times) -> np.ndarray:
     return times.local("UTC", table.options.timezone).tz_localize(None).to_numpy("M8[us]")[times.codes]
 
 
-def _trades(table: Table, roles: dict[str, int]) -> pd.DataFrame:
-    """One table's trades, indexed by file and row."""
+def _trades(table: Table, roles: dict[str, int], are_fills: bool) -> pd.DataFrame:
+    """One table's trades or fills, indexed by file and row."""
     if "side" in roles:
         sides = table.symbols(roles["side"])
         moved = sides.isin([side for side in sides.categories if key(side) in logs.TRANSFERS])
         table.issues.add("deposit or withdrawal", "dropped", file=table.file, row=table.rows[moved])
         table = table.take(~moved)
     table, times = _timed(table, roles)
-    traders, profits = table.symbols(roles["trader"]), table.numbers(roles["profit"])
-    for kind, lacking in {"no trader": traders.isna(), "no profit": np.isnan(profits)}.items():
-        table.issues.add(kind, "dropped", file=table.file, row=table.rows[lacking])
+    traders = table.symbols(roles["trader"])
+    profits = table.numbers(roles["profit"]) if "profit" in roles else np.full(len(times), np.nan)
+    lacking = {"no trader": traders.isna()} | ({} if are_fills else {"no profit": np.isnan(profits)})
     columns: dict[str, Any] = {"trader": traders, "time": times, "profit": profits}
     used = {roles.get(role) for role in ("trader", "time", "clock", "profit", "size", "instrument", "open_time")}
     if "size" in roles:
         columns["size"] = np.abs(table.numbers(roles["size"]))
     if "instrument" in roles:
         columns["instrument"] = table.symbols(roles["instrument"])
-    if "side" in roles and (side := _sides(table, roles["side"])) is not None:
+    if "side" in roles and (side := _sides(table, roles["side"], logs.SIDES)) is not None:
         columns["side"], used = side, used | {roles["side"]}
     if "open_time" in roles:
         columns["open_time"] = _moments(table, table.times(roles["open_time"], clock=roles.get("open_clock")))
         early = columns["open_time"] > times
         table.issues.add("opened after its close", "open time set to missing", file=table.file, row=table.rows[early])
         columns["open_time"][early] = np.datetime64("NaT")
+    if are_fills:
+        columns |= fill_columns(table, roles["size"]) | {"side": _fill_sides(table, roles)}
+        columns["profit"] = np.nan_to_num(profits) if "profit" in roles else profits
+        used |= {roles.get("side")}
+        lacking["no price, quantity or side"] = ~np.isfinite(columns["size"] * columns["side"]) | (
+            columns[PARTS[1]] == 0
+        )
+        table.issues.add("fills", "matched into trades", file=table.file)
+    for kind, rows in lacking.items():
+        table.issues.add(kind, "dropped", file=table.file, row=table.rows[rows])
     places = pd.MultiIndex([[table.file], table.rows], [np.zeros(len(times), np.int8), np.arange(len(times))])
     trades = pd.DataFrame(columns | _further(table, used, STANDARD), places)
-    return trades[~traders.isna() & ~np.isnan(profits)]
+    return trades[~np.any(list(lacking.values()), axis=0)]
 
 
-def _sides(table: Table, column: int) -> np.ndarray | None:
+def _fill_sides(table: Table, roles: dict[str, int]) -> np.ndarray:
+    """1 for a purchase and -1 for a sale: from the side, or else from the sign of the quantity."""
+    spellings = logs.FILL_SIDES | {"long": 1.0, "short": -1.0}
+    if "side" in roles and (sides := _sides(table, roles["side"], spellings)) is not None:
+        return sides
+    if not ((signs := np.sign(table.numbers(roles["size"]))) < 0).any():
+        raise DataError(
+            f"{table.file} has no profit column, and as fills it does not tell sales from purchases. Give it a side of "
+            "buy or sell, or negative quantities, or name the profit with columns=."
+        )
+    return signs
+
+
+def _sides(table: Table, column: int, spellings: Mapping[str, float]) -> np.ndarray | None:
     """1 for long and -1 for short, or None where the column holds something else."""
     labels = table.symbols(column)
     spelled = {"1": 1.0, "+1": 1.0, "-1": -1.0}
-    signs = [spelled.get(label, logs.SIDES.get(key(label), np.nan)) for label in labels.categories]
+    signs = [spelled.get(label, spellings.get(key(label), np.nan)) for label in labels.categories]
     sides = np.array([*signs, np.nan])[labels.codes]
     # Platforms disagree on what 0 and 1 mean.
     return sides if 2 * np.isfinite(sides).sum() >= labels.notna().sum() and "0" not in labels.categories else None

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import pairwise
 from numbers import Real
 from typing import Any
 
@@ -131,6 +132,20 @@ class Split(Result):
     def notes(self) -> tuple[str, ...]:
         """Those of the decisions."""
         return self.decisions.notes
+
+    def forward_folds(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Masks of rows to fit on and of those that follow: the last two quarters of `train`, and then `validation`.
+
+        Each is purged like the split itself, and left out if too few rows remain.
+        """
+        starts, ends = self.decisions.clock()
+        edges = [*np.quantile(starts[self.train], [0.5, 0.75], method="lower"), np.iinfo(np.int64).max]
+        folds = [
+            (self.train & (ends < first), self.train & (starts >= first) & (starts < stop))
+            for first, stop in pairwise(edges)
+        ]
+        enough = [each for each in folds if each[0].sum() >= FEWEST["train"] and each[1].sum() >= FEWEST["validation"]]
+        return [*enough, (self.train, self.validation)]
 
     def cutoff(self, share: float) -> float:
         """The least outcome that counts as a big win: that of the top `share` of training rows, and above 0."""

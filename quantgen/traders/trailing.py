@@ -16,6 +16,7 @@ from quantgen.traders.samples import Decisions, duration
 
 _OF_PROFIT = ("profit", "volatility", "sharpe", "win_rate")
 MEASURES = (*_OF_PROFIT, "stake", "profit_rate", "hours_between", "hours_held", "short_share", "trades")
+EXPOSURE = "open_exposure"
 _HOUR = np.timedelta64(1, "h")
 _MONDAY = np.datetime64("1970-01-05", "us")
 _TICK = np.timedelta64(1, "us")
@@ -63,15 +64,22 @@ def features(
         rows[f"next_{name}"] = sums = np.empty(len(rows["time"]))
         kernels.until_next_decision(readonly(trades[name].to_numpy(float)), codes, readonly(decides), sums)
     columns = {name: values[chosen] for name, values in _trailing(log, recipe["lookbacks"])}
+    if log.exposure is not None:
+        columns[EXPOSURE] = _exposure(log.exposure, rows["trader"], moments[chosen] - (every != "trade") * _TICK)
     frames = pd.DataFrame(rows, copy=False), pd.DataFrame(columns, copy=False)
     return Decisions(*frames, log.issues, recipe, log.skilled is not None)
 
 
 def latest(log: TradeLog, lookbacks: Sequence[int]) -> pd.DataFrame:
-    """The features of each trader after their last trade, by trader."""
+    """The features of each trader after their last trade, by trader. One who has only opened has an exposure alone."""
     last = log.first_rows[1:] - 1
     traders = pd.Index(log.trades["trader"].array[last], dtype="str", name="trader")
-    return pd.DataFrame({name: values[last] for name, values in _trailing(log, lookbacks)}, traders)
+    found = pd.DataFrame({name: values[last] for name, values in _trailing(log, lookbacks)}, traders)
+    if log.exposure is None:
+        return found
+    held = log.exposure.groupby("trader")["exposure"].last()
+    found = found.reindex(traders.union(held.index[held > 0]))
+    return found.assign(trades=found["trades"].fillna(0), **{EXPOSURE: held.astype(np.float32)})
 
 
 def measure_of(feature: str) -> str:
@@ -118,12 +126,19 @@ def _trailing(log: TradeLog, lookbacks: Sequence[int]) -> Iterator[tuple[str, An
         yield f"profit_rate_{lookback}", np.divide(of_profit[0], stake, out=rate, where=stake > 0)
         yield from ((f"{name}_{lookback}", mean(values, lookback)) for name, values in averaged.items())
     for name in trades.columns.difference([name for name in STANDARD if name != "instrument"]):
-        own = f"{name}_given" if name in MEASURES or measure_of(name) != name else name
+        own = f"{name}_given" if name in (*MEASURES, EXPOSURE) or measure_of(name) != name else name
         if isinstance(trades[name].dtype, pd.CategoricalDtype):
             yield f"{own}_1", trades[name].array
         else:
             yield f"{own}_1", trades[name].to_numpy(np.float32)
             yield f"{own}_{lookbacks[-1]}", mean(trades[name].to_numpy(float), lookbacks[-1])
+
+
+def _exposure(exposure: pd.DataFrame, traders: pd.Categorical, moments: np.ndarray) -> np.ndarray:
+    """Each trader's, after their fills up to and including a moment."""
+    asked = pd.DataFrame({"trader": pd.Series(traders).astype("str"), "time": moments}).sort_values("time")
+    found = pd.merge_asof(asked, exposure.sort_values("time"), on="time", by="trader")["exposure"]
+    return found.set_axis(asked.index).sort_index().to_numpy(np.float32)
 
 
 def _hours(later: np.ndarray, earlier: np.ndarray) -> np.ndarray:

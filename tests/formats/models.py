@@ -1,7 +1,5 @@
 """For each class that can be saved: how its sample was fitted, and what is asked of it once it is loaded."""
 
-import warnings
-
 import torch
 from sklearn.linear_model import ElasticNet
 
@@ -33,9 +31,15 @@ def scores(model):
     return {"scores": model.in_sample()(panel().since("2023-09-01")).tail(2), "trained_until": model.trained_until}
 
 
-def risk_ranker():
-    with warnings.catch_warnings(action="ignore", category=qg.QuantgenWarning):  # it need not beat the simple rules
-        return models.RiskRanker(share=0.1, top=6, pretraining=1, two_step=True, training=TRAINING).fit(decisions(400))
+def trade_log():
+    return qg.traders.read(table("traders"))
+
+
+def ranked(model):
+    """The first samples are of a network alone, on a ready table."""
+    if model.recipe is None:
+        return {"scores": model.score(decisions()).tail(20)}
+    return {"scores": model.score(trade_log()).tail(20), "ranking": model.rank(trade_log())["score"].head()}
 
 
 MODELS = {
@@ -72,7 +76,7 @@ MODELS = {
         lambda: models.PriceFormation(width=4, training=TRAINING).fit(table("book")),
         lambda model: {"forecasts": model.in_sample().predict(table("book")).tail(10)},
     ),
-    "RiskRanker": (risk_ranker, lambda model: {"scores": model.score(decisions()).tail(20)}),
+    "RiskRanker": (lambda: models.RiskRanker(share=0.1, pretraining=1, training=TRAINING).fit(trade_log()), ranked),
     "TransferPortfolio": (
         lambda: models.TransferPortfolio().fit(*halves(), split="2023-09-01"),
         lambda model: {"weights": model.weights, "risk": model.risk.total, "sharpe": model.sharpe(halves()[1])},

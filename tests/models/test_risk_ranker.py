@@ -14,7 +14,9 @@ from quantgen.models.risk_ranker.network import score_rows
 # Most fits here are too short to beat the simple rules.
 pytestmark = pytest.mark.filterwarnings("ignore:The ranker does not beat")
 DAILY = {"horizon": "3d", "every": "1d"}
-QUICK = RiskRanker(top=20, pretraining=1, training=Training(epochs=1, learning_rate=6e-3, progress=False))
+QUICK = RiskRanker(
+    method="paper", top=20, pretraining=1, training=Training(epochs=1, learning_rate=6e-3, progress=False)
+)
 
 
 @pytest.fixture(scope="module")
@@ -41,23 +43,23 @@ def ready(rows=1500, seed=0):
     return frame.assign(age=frame["age"].mask(frame["age"] > 1), time=pd.date_range("2020", periods=rows, freq="h"))
 
 
-def test_the_ranking_lists_every_trader_once_with_reasons_for_the_flagged(model, log):
+def test_the_ranking_lists_every_trader_once_with_reasons(model, log):
     ranking = model.rank(log)
     assert ranking.columns[0] == "trader" and sorted(ranking["trader"]) == sorted(log.trades["trader"].unique())
     assert ranking["score"].is_monotonic_decreasing and ranking["flagged"].sum() == len(ranking) // 100
-    assert (ranking["drivers"].str.contains("typical") == ranking["flagged"]).all()
+    assert ranking["drivers"].str.contains("typical|nothing stands out").all() and "typical" in ranking["drivers"][0]
     recent = model.rank(log, active="2d")
     assert (
         0 < len(recent) == (ranking["last_seen"] >= log.trades["time"].max() - pd.Timedelta("2D")).sum() < len(ranking)
     )
 
 
-@pytest.mark.parametrize("every", ["trade", "1d"])
-def test_later_trades_change_no_earlier_score(log, every):
-    recipe = {"horizon": 3, "every": every}
-    model, cut = QUICK.fit(qg.traders.features(log.until("2024-01-10"), **recipe)), pd.Timestamp("2024-01-16 12:00")
+@pytest.mark.parametrize(("every", "method"), [("trade", "paper"), ("1d", "paper"), ("1d", "edge")])
+def test_later_trades_change_no_earlier_score(log, every, method):
+    recipe, unfitted = {"horizon": 3, "every": every}, replace(QUICK, method=method)
+    model, cut = unfitted.fit(qg.traders.features(log.until("2024-01-10"), **recipe)), pd.Timestamp("2024-01-16 12:00")
     later = log.trades["time"] > cut
-    changed = replace(log, trades=log.trades.assign(profit=log.trades["profit"].mask(later, 1e6)))
+    changed = replace(log, trades=log.trades.assign(**log.trades[["profit", "size"]].mask(later, 1e6, axis=0)))
     tables = [qg.traders.features(each, **recipe) for each in (log, changed, log.until(cut))]
     whole, *others = (model.score(table)[table.rows["time"] <= cut].to_numpy() for table in tables)
     for other in others:
@@ -65,12 +67,14 @@ def test_later_trades_change_no_earlier_score(log, every):
     assert not np.allclose(model.score(tables[0]), model.score(tables[1]), atol=1e-3)
 
 
-def test_row_order_changes_neither_the_fit_nor_any_score():
-    frame = ready().assign(time=lambda frame: frame["time"].dt.floor("10D"))
+@pytest.mark.parametrize("method", ["paper", "edge"])
+def test_row_order_changes_neither_the_fit_nor_any_score(method):
+    frame = ready().assign(time=lambda frame: frame["time"].dt.floor("10D"), stake=lambda frame: np.exp(frame["noise"]))
+    unfitted = replace(QUICK, method=method)
     frames = frame, frame.sample(frac=1, random_state=0)
     tables = [qg.traders.read_features(each) for each in frames]
     first, second = (
-        QUICK.fit(table).score(table).set_axis(each.index) for table, each in zip(tables, frames, strict=True)
+        unfitted.fit(table).score(table).set_axis(each.index) for table, each in zip(tables, frames, strict=True)
     )
     pd.testing.assert_series_equal(first, second.sort_index(), check_exact=True)
 
@@ -85,11 +89,15 @@ def test_scores_are_stable_across_groupings(model, split):
     assert len(first.nlargest(count).index.intersection(second.nlargest(count).index)) >= 0.9 * count
 
 
-def test_test_rows_have_no_part_in_the_fit(split):
+@pytest.mark.parametrize("method", ["paper", "edge"])
+def test_test_rows_have_no_part_in_the_fit(split, method):
     table = split.decisions
     rows = table.rows.assign(outcome=table.rows["outcome"].mask(split.test, -table.rows["outcome"]))
     features = table.features.assign(stake_5=table.features["stake_5"].mask(split.test, 1e9))
-    first, second = (QUICK.fit(each.split()) for each in (table, replace(table, rows=rows, features=features)))
+    first, second = (
+        replace(QUICK, method=method).fit(each.split())
+        for each in (table, replace(table, rows=rows, features=features))
+    )
     pd.testing.assert_series_equal(first.summary(), second.summary())
     pd.testing.assert_series_equal(first.score(table), second.score(table), check_exact=True)
     assert first.trained_until < table.rows["time"][split.test].min()
@@ -99,7 +107,8 @@ def test_it_finds_skill_that_stake_and_cross_entropy_miss():
     table = qg.traders.features(qg.traders.simulate(traders=1000, weeks=16, edge=0.6), horizon="1w", every="1w")
     result = RiskRanker(training=Training(epochs=4, learning_rate=6e-3, progress=False)).compare(table.split())
     captured = result.summary()["profit_captured"]
-    assert captured["RiskRanker"] > max(captured["trailing stake"], captured["cross-entropy"], 0.2)
+    assert captured[["RiskRanker", "paper"]].min() > max(captured["trailing stake"], captured["cross-entropy"], 0.2)
+    assert {"no network", "no pre-training"} < set(captured.index)
     assert {"no cross-trader attention", "pre-trained classifier", "XGBoost", "LambdaMART"} < set(captured.index)
 
 
@@ -178,6 +187,13 @@ def test_misuse_is_explained(model, log):
         RiskRanker().rank(log)
     with pytest.raises(InputError, match="Give it the same kind"):
         model.score(qg.traders.features(log, horizon=2))
-    for options in ({"top": []}, {"loss": "bce"}, {"share": 0}, {"group": 1}, {"training": Training(across="fish")}):
+    for options in (
+        {"method": "stake"},
+        {"top": []},
+        {"loss": "bce"},
+        {"share": 0},
+        {"group": 1},
+        {"training": Training(across="fish")},
+    ):
         with pytest.raises(InputError, match=next(iter(options))):
             RiskRanker(**options)

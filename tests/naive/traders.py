@@ -32,3 +32,20 @@ def pairwise_loss(scores, profits, top, against_rest):
         for j in order[place + 1 : None if against_rest else top]:
             total += math.log10(1 + profits[i] - profits[j]) * math.log(1 + math.exp(scores[j] - scores[i]))
     return total / min(top, len(profits))
+
+
+def matched(fills):
+    """From one position's (signed units, price) in order: each closing fill's profit, and the cost of what is left."""
+    lots, profits = [], []
+    for units, price in fills:
+        profit, closed = 0.0, False
+        for _ in range(abs(units)):
+            sign = 1 if units > 0 else -1
+            if lots and lots[0][0] != sign:
+                cost = sum(each for _, each in lots) / len(lots)
+                profit, closed = profit + sign * (cost - price), True
+                lots = [(-sign, cost)] * (len(lots) - 1)
+            else:
+                lots.append((sign, price))
+        profits += [profit] * closed
+    return profits, sum(price for _, price in lots)

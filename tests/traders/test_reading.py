@@ -135,12 +135,22 @@ def test_a_feature_that_gives_the_outcome_away_is_named(name):
         refuse_leaks(split, split.cutoff(0.01))
 
 
+@pytest.mark.parametrize(
+    "labels",
+    [["USDT"], ["USDT"] * 199 + ["BNB"], ["USDT"] * 99 + [None], list("ab")],
+    ids=["constant", "nearly", "with gaps", "two"],
+)
+def test_a_label_that_says_nothing_is_no_leak(labels):
+    split = qg.traders.read_features(ready().assign(asset=np.resize(np.array(labels, object), 1000))).split()
+    assert refuse_leaks(split, split.cutoff(0.02)) is None
+
+
 @pytest.mark.filterwarnings("ignore:The data has")
 @pytest.mark.parametrize(
     ("name", "trades", "traders", "profit"),
     [
         ("bustabit", 50_000, 4147, "net_pnl"),
-        ("binance-copy-trading", 15_050, 149, "realizedProfit"),
+        ("binance-copy-trading", 7129, 145, "realizedProfit"),
         ("hyperliquid-daily", 2340, 32, "daily_pnl"),
     ],
 )

@@ -127,7 +127,7 @@ class Source:
     def decisions(self, data: Decisions | TradeLog) -> Decisions:
         """The data's decisions. Those of another recipe are refused."""
         if not isinstance(data, Decisions):
-            return traders.features(self._log(data), **(self.recipe or {}))
+            return traders.features(self.log(data), **(self.recipe or {}))
         if data.recipe != self.recipe:
             made = [f"features with {each}" if each else "a ready table" for each in (self.recipe, data.recipe)]
             raise InputError(f"The model was fitted on {made[0]}, and this is {made[1]}. Give it the same kind.")
@@ -135,7 +135,8 @@ class Source:
             self._check_sizes("next_size" in data.rows)
         return data
 
-    def _log(self, data: Any) -> TradeLog:
+    def log(self, data: Any) -> TradeLog:
+        """The data as a log like the one that was fitted on."""
         if self.recipe is None:
             raise InputError("The model was fitted on a ready table. Give it qg.traders.read_features(...).")
         log = data if isinstance(data, TradeLog) else traders.read(data)
@@ -153,9 +154,11 @@ class Source:
     def latest(self, data: Decisions | TradeLog) -> tuple[pd.DataFrame, pd.Series]:
         """Each trader's last features and their time, by trader."""
         if not isinstance(data, Decisions):
-            log = self._log(data)
+            log = self.log(data)
             features = trailing.latest(log, (self.recipe or {})["lookbacks"])
-            return features, pd.Series(log.trades["time"].to_numpy()[log.first_rows[1:] - 1], features.index)
+            events = log.trades if log.exposure is None else pd.concat([log.trades[["trader", "time"]], log.exposure])
+            seen = events.groupby("trader", observed=True)["time"].max()
+            return features, seen.set_axis(seen.index.astype("str")).reindex(features.index)
         rows, features = self.decisions(data).rows, data.features
         keys = pd.util.hash_pandas_object(features, index=False)
         last = rows.assign(key=keys).sort_values(["time", "key"]).drop_duplicates("trader", keep="last")

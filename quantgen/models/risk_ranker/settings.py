@@ -12,6 +12,7 @@ from quantgen.models.training.portable import TrainedModel
 class Settings(TrainedModel):
     """The fields of `RiskRanker`, which describes them."""
 
+    method: str = "edge"
     share: float = 0.01
     loss: str = "profit"
     top: int | tuple[int, ...] = (50, 6)
@@ -29,6 +30,7 @@ class Settings(TrainedModel):
 
     def __post_init__(self) -> None:
         check_number("share", self.share, above=0, at_most=0.5)
+        check_choice("method", self.method, ("edge", "paper"))
         check_choice("loss", self.loss, ("profit", "cross_entropy"))
         check_choice("pairs", self.pairs, ("rest", "top"))
         check_choice("size", self.size, SIZES)
