@@ -43,6 +43,7 @@ def rank_traders(
     model: Annotated[Path | None, typer.Option(help="A saved model to use. A first run makes it here.")] = None,
     refit: Annotated[bool, typer.Option("--refit", help="Fit a new model, whatever --model holds.")] = False,
     ready: Annotated[bool, typer.Option("--ready", help="The file is a table of features, not a log.")] = False,
+    fills: Annotated[bool | None, typer.Option(help="Whether rows are fills. Default: as they look.")] = None,
     horizon: Annotated[str | None, typer.Option(help="Of the outcome: trades, or a time like 7d. Default: 5.")] = None,
     every: Annotated[str | None, typer.Option(help="When to decide: trade (the default), or like 1d.")] = None,
     lookbacks: Annotated[str | None, typer.Option(help="Of the features, in trades. Default: 5,50.")] = None,
@@ -75,7 +76,7 @@ def rank_traders(
         ranker = None if model is None or refit else saved_model(folder, out)
         fitting = ranker is None
         if ranker is None:
-            data = read_trades(trades, ready or None, recipe, data_options)
+            data = read_trades(trades, ready or None, recipe, data_options, fills)
             decisions = data if isinstance(data, traders.Decisions) else traders.features(data, **recipe)
             ranker = models.RiskRanker(**settings)
             check_before_fitting(decisions, _given(active=active, period=period), bps, fee)
@@ -84,7 +85,7 @@ def rank_traders(
             ranker = ranker.fit(split, check=check)
         else:
             check_unchanged(ranker, recipe | settings | _given(test=test, ready=ready or None))
-            data = read_trades(trades, ranker.recipe is None, {}, data_options)
+            data = read_trades(trades, ranker.recipe is None, {}, data_options, fills)
         ranking = ranker.rank(data, active=active, period=period)
         evaluation, notes = evaluation_of(ranker, split if fitting else data, bps, fee)
         title = data.view().title
@@ -149,7 +150,7 @@ def check_unchanged(ranker: "RiskRanker", given: dict[str, Any]) -> None:
 
 
 def read_trades(
-    source: str, ready: bool | None, recipe: dict[str, Any], options: dict[str, Any]
+    source: str, ready: bool | None, recipe: dict[str, Any], options: dict[str, Any], fills: bool | None
 ) -> TradeLog | Decisions:
     """A log, or a ready table. Where `ready` is None, the file decides."""
 
@@ -161,7 +162,7 @@ def read_trades(
     if ready:
         return as_ready()
     try:
-        log = read(source, **options)
+        log = read(source, fills=fills, **options)
     except (NoTimeError, ReadyTableError) as error:
         if ready is None:
             table = as_ready()

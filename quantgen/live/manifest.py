@@ -13,7 +13,7 @@ from functools import cache, partial
 from importlib import metadata
 from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -195,6 +195,8 @@ def _models_in(given: object) -> Iterator[Model]:
     named: Iterable[object] = []
     if isinstance(given, Model):
         yield given
+    elif getattr(risk := getattr(given, "risk", None), "source_histories", None):
+        yield cast(Model, risk)  # it too learns from returns that are not the panel's
     elif isinstance(given, partial):
         named = [given.func, *given.args, *given.keywords.values()]
     elif inspect.ismethod(given):
@@ -207,7 +209,7 @@ def _models_in(given: object) -> Iterator[Model]:
 
 def _checksum(model: Model) -> str:
     """A rule that is fitted anew at each decision is known by its settings and the returns that it learns from."""
-    if model.fitted:
+    if getattr(model, "fitted", False):
         return model_checksum(model)
     sources = getattr(model, "source_histories", None) or {}
     return digest_of([repr(model), *(each.values for each in sources.values())])

@@ -29,7 +29,6 @@ ROUTINE = (
     "roll",
     "stated return",
     "index",
-    "fills",
 )
 
 

@@ -30,7 +30,9 @@ def activity(data: TradeLog | Decisions, period: pd.Timedelta) -> pd.DataFrame:
         found = _return_chance(pauses[alike], ~is_last[alike], idle, reach)
         chances[0, asked], chances[1, asked] = found[:-1], found[-1]
     owners = np.cumsum(is_last) - is_last
-    recent = events["trades"].to_numpy() * (times > times[is_last][owners] - reach)
+    trades = events["trades"].to_numpy()
+    last_trades = pd.Series(np.where(trades > 0, times, times.min())).groupby(owners).max().to_numpy()
+    recent = trades * (times > last_trades[owners] - reach)
     columns = {"last_seen": events["time"].to_numpy()[is_last], "chance": chances[0], "fresh_chance": chances[1]}
     names = pd.Index(events["trader"].array[is_last], dtype="str", name="trader")
     return pd.DataFrame(columns | {"pace": np.maximum(np.bincount(owners, recent), 1)}, names)

@@ -37,7 +37,7 @@ NAMES = {
     "future_profit": "futurepnl nextprofit nextpnl forwardprofit forwardpnl",
     "size": "notional notionalusd notionalvalue stake bet betsize betamount wager sizeusd tradevalue tradesize "
     "positionsize totalvolume amount quantity volume qty lots lotsize units shares contracts einsatz 成交额 数量",
-    "instrument": f"{SYMBOL} market product contract coin item",
+    "instrument": f"{SYMBOL} market product contract coin item cusip instid currencypair securityname",
     "side": "direction buysell bs longshort tradetype type action 方向",
     "outcome_end": "",
 }
@@ -46,12 +46,9 @@ NAMES = {
 PROFITS = ("net_profit", "profit")
 CLOSES = (("close_time", "close_date"), ("time", "date"))
 OPENS = ("open_time", "open_date")
-_BUYS, _SELLS = ("buy", "b", "bought", "bot", "kauf", "买入"), ("sell", "s", "sold", "sld", "verkauf", "卖出")
-# Which way a trade was, and which way a fill goes.
-SIDES = dict.fromkeys([*_BUYS, "long", "l", "back", "openlong", "closelong"], 1.0)
-SIDES |= dict.fromkeys([*_SELLS, "short", "lay", "openshort", "closeshort"], -1.0)
-FILL_SIDES = dict.fromkeys([*_BUYS, "openlong", "closeshort", "cover", "buytocover", "buytoopen", "buytoclose"], 1.0)
-FILL_SIDES |= dict.fromkeys([*_SELLS, "openshort", "closelong", "sellshort", "selltoopen", "selltoclose"], -1.0)
+BUYS, SELLS = ("buy", "b", "bought", "bot", "kauf", "买入"), ("sell", "s", "sold", "sld", "verkauf", "卖出")
+SIDES = dict.fromkeys([*BUYS, "long", "l", "back", "openlong", "closelong"], 1.0)
+SIDES |= dict.fromkeys([*SELLS, "short", "lay", "openshort", "closeshort"], -1.0)
 
 # MetaTrader lists these among the trades, with the amount under Profit.
 TRANSFERS = ("balance", "credit", "deposit", "withdrawal")

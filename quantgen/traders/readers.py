@@ -14,8 +14,9 @@ from quantgen.tables.headers import field_name, key, role_of
 from quantgen.tables.issues import Issues, warn_once
 from quantgen.tables.sources import describe
 from quantgen.traders import logs
-from quantgen.traders.fills import PARTS, fill_columns, matched, price_column
+from quantgen.traders.fills import PARTS, Fills
 from quantgen.traders.logs import STANDARD, TradeLog, in_order
+from quantgen.traders.matching import matched
 from quantgen.traders.samples import Decisions, duration
 
 _MOST_LABELS = 1000
@@ -40,7 +41,7 @@ def read(source: Source, *, fills: bool | None = None, **options: Any) -> TradeL
 
     Args:
         source: a path, glob, folder or DataFrame, or a list of them.
-        fills: whether the rows are fills. By default they are if they have those columns and no open time.
+        fills: whether the rows are fills. By default the columns and the rows without a profit tell, with a warning.
         options: those of `qg.data.File`, such as `columns={"Konto": "trader", "Notes": None}` or `decimal=","`.
     """
     issues, parts = Issues(), []
@@ -52,24 +53,29 @@ def read(source: Source, *, fills: bool | None = None, **options: Any) -> TradeL
                 f"{table.file} has {table.names[roles['future_profit']]!r} and no profit of each trade, so it is a "
                 "ready table and not a log. Read it with qg.traders.read_features."
             )
-        are_fills = _has_fills(table, roles) if fills is None else fills
+        are_fills = Fills(table, roles).are_likely if fills is None else fills
+        if are_fills and fills is None:
+            Fills(table, roles).refuse_doubts()
+            issues.add("read as fills", "matched into trades", "fills= states whether they are", file=table.file)
         if "time" not in roles and "open_time" in roles:
             issues.add("no close time", "assumed", "profits are taken as known at the open time", file=table.file)
             roles |= {"time": roles.pop("open_time")}
             roles |= {"clock": roles.pop("open_clock")} if "open_clock" in roles else {}
         if "time" not in roles:
             raise NoTimeError(str(table.lacks("time")))
-        for role in ("trader", "size" if are_fills else "profit"):
+        for role in ("trader",) if are_fills else ("trader", "profit"):
             if role not in roles:
                 raise table.lacks(role)
-        if are_fills and price_column(table) is None:
-            raise table.lacks("price")
         names |= {role: table.names[roles[role]] for role in STANDARD if role in roles}
         parts.append(_trades(table, roles, are_fills))
     trades = _joined(parts)
     if trades.empty:
-        raise DataError(f"{describe(source)} has no row with a trader, a time and a profit.")
-    trades, exposure = matched(trades, issues) if PARTS[0] in trades else (trades, None)
+        raise DataError(f"{describe(source)} has no row with a trader, a time and a profit or fill.")
+    trades, exposure = (
+        matched(trades, issues)
+        if PARTS[0] in trades and trades[PARTS[0]].count()
+        else (trades.drop(columns=PARTS, errors="ignore"), None)
+    )
     trades, repeats = in_order(trades)
     places = trades.index[repeats]
     issues.add("repeated trade", "kept", file=places.get_level_values(0), row=places.get_level_values(1))
@@ -143,17 +149,6 @@ def _roles(table: Table) -> dict[str, int]:
     return roles
 
 
-def _has_fills(table: Table, roles: dict[str, int]) -> bool:
-    """A closed trade's side is not that of its last fill, so a table that speaks of opening or closing has trades."""
-    if "size" not in roles or "open_time" in roles or price_column(table) is None:
-        return False
-    if "time" in roles and (role_of(table.names[roles["time"]], logs.NAMES) or "").startswith("close"):
-        return False
-    if "profit" in roles:
-        return "side" in roles and _sides(table, roles["side"], logs.FILL_SIDES) is not None
-    return True
-
-
 def _moment_columns(table: Table, time: int | None, day: int | None) -> tuple[int, ...]:
     """The column that has the day, and after it one with the time of day, if they are apart."""
     if time is None or table.kind(time) in ("empty", "word"):
@@ -194,7 +189,7 @@ def _trades(table: Table, roles: dict[str, int], are_fills: bool) -> pd.DataFram
         columns["size"] = np.abs(table.numbers(roles["size"]))
     if "instrument" in roles:
         columns["instrument"] = table.symbols(roles["instrument"])
-    if "side" in roles and (side := _sides(table, roles["side"], logs.SIDES)) is not None:
+    if "side" in roles and (side := _sides(table, roles["side"])) is not None:
         columns["side"], used = side, used | {roles["side"]}
     if "open_time" in roles:
         columns["open_time"] = _moments(table, table.times(roles["open_time"], clock=roles.get("open_clock")))
@@ -202,13 +197,10 @@ def _trades(table: Table, roles: dict[str, int], are_fills: bool) -> pd.DataFram
         table.issues.add("opened after its close", "open time set to missing", file=table.file, row=table.rows[early])
         columns["open_time"][early] = np.datetime64("NaT")
     if are_fills:
-        columns |= fill_columns(table, roles["size"]) | {"side": _fill_sides(table, roles)}
-        columns["profit"] = np.nan_to_num(profits) if "profit" in roles else profits
+        columns |= Fills(table, roles).columns()
         used |= {roles.get("side")}
-        lacking["no price, quantity or side"] = ~np.isfinite(columns["size"] * columns["side"]) | (
-            columns[PARTS[1]] == 0
-        )
-        table.issues.add("fills", "matched into trades", file=table.file)
+        # A row that states a profit is a trade, whatever else it lacks.
+        lacking["not a fill"] = np.isnan(columns[PARTS[0]]) & (np.nan_to_num(columns["profit"]) == 0)
     for kind, rows in lacking.items():
         table.issues.add(kind, "dropped", file=table.file, row=table.rows[rows])
     places = pd.MultiIndex([[table.file], table.rows], [np.zeros(len(times), np.int8), np.arange(len(times))])
@@ -216,24 +208,11 @@ def _trades(table: Table, roles: dict[str, int], are_fills: bool) -> pd.DataFram
     return trades[~np.any(list(lacking.values()), axis=0)]
 
 
-def _fill_sides(table: Table, roles: dict[str, int]) -> np.ndarray:
-    """1 for a purchase and -1 for a sale: from the side, or else from the sign of the quantity."""
-    spellings = logs.FILL_SIDES | {"long": 1.0, "short": -1.0}
-    if "side" in roles and (sides := _sides(table, roles["side"], spellings)) is not None:
-        return sides
-    if not ((signs := np.sign(table.numbers(roles["size"]))) < 0).any():
-        raise DataError(
-            f"{table.file} has no profit column, and as fills it does not tell sales from purchases. Give it a side of "
-            "buy or sell, or negative quantities, or name the profit with columns=."
-        )
-    return signs
-
-
-def _sides(table: Table, column: int, spellings: Mapping[str, float]) -> np.ndarray | None:
+def _sides(table: Table, column: int) -> np.ndarray | None:
     """1 for long and -1 for short, or None where the column holds something else."""
     labels = table.symbols(column)
     spelled = {"1": 1.0, "+1": 1.0, "-1": -1.0}
-    signs = [spelled.get(label, spellings.get(key(label), np.nan)) for label in labels.categories]
+    signs = [spelled.get(label, logs.SIDES.get(key(label), np.nan)) for label in labels.categories]
     sides = np.array([*signs, np.nan])[labels.codes]
     # Platforms disagree on what 0 and 1 mean.
     return sides if 2 * np.isfinite(sides).sum() >= labels.notna().sum() and "0" not in labels.categories else None

@@ -132,6 +132,9 @@ def test_the_manifest_names_a_model_that_is_the_rule(tmp_path):
     sources = (source, source, simulated(symbols=4, seed=2))
     first, again, other = (model(qg.models.TransferPortfolio(source=each, window=60))["sha256"] for each in sources)
     assert first == again != other
+    rules = (qg.MeanVariance(qg.models.TransferCovariance(each), volatility=0.1) for each in sources)
+    first, again, other = (model(rule)["sha256"] for rule in rules)
+    assert first == again != other
 
 
 def test_a_mined_pool_is_hashed_and_traded_as_it_was_backtested(tmp_path):

@@ -120,7 +120,7 @@ def test_drivers_name_the_features_that_matter():
     today.loc[2, "desk"] = "unseen"
     ranking = replace(model, share=0.2).with_learned(model.learned).rank(qg.traders.read_features(today))
     reasons = ranking.set_index("trader")["drivers"]
-    assert reasons["1"].startswith("edge 3 (typical ") and "desk vip (typical retail)" in reasons["2"]
+    assert reasons["1"].startswith("edge: 3 (typical ") and "desk: vip (typical retail)" in reasons["2"]
     assert np.isfinite(ranking["score"]).all()
     with pytest.raises(DataError, match="fitted with 'edge', which this data does not give"):
         model.rank(qg.traders.read_features(today.drop(columns="edge")))

@@ -71,6 +71,7 @@ def test_scores_and_expected_profits_are_money(model, split):
     )
     best = outlook.profit > np.quantile(outlook.profit, 0.95)
     assert outlook.profit[best].sum() == pytest.approx(outcomes[best].sum(), rel=0.4)
+    assert (outlook.score >= outlook.profit).all()
     assert 0.5 < outlook.score.sum() / outcomes.clip(0).sum() < 2
 
 
@@ -83,7 +84,7 @@ def test_the_network_finds_an_edge_that_no_record_shows(tmp_path):
     assert "skill in the network" in model.verdict
     ranking = model.rank(table)
     assert (frame["desk"][ranking["trader"].head(25).astype(int) - 1] == "c").mean() > 0.9
-    assert "desk c (typical" in ranking["drivers"][0]
+    assert "desk: c (typical" in ranking["drivers"][0]
     model.save(tmp_path)
     pd.testing.assert_frame_equal(qg.models.load(tmp_path).rank(table), ranking)
 
@@ -111,13 +112,15 @@ def test_any_trader_is_explained_in_words_that_add_up(model, log):
     assert "over the last 50 trades" in ranking["drivers"][0] and "Simulated" in repr(found)
 
 
-def test_one_who_has_only_opened_is_ranked_by_what_they_hold():
+def test_a_large_open_position_leads_the_list_whether_or_not_its_holder_has_closed_a_trade():
     rng, count = np.random.default_rng(0), 3000
     fills = pd.DataFrame({"trader": rng.integers(0, 40, count), "qty": rng.choice([-1, 1], count)})
     fills = fills.assign(price=100 + rng.normal(size=count), time=pd.date_range("2024", periods=count, freq="10min"))
-    whale = fills.tail(1).assign(trader=99, qty=1000)
-    ranking = QUICK.fit(qg.traders.read(fills)).rank(qg.traders.read(pd.concat([fills, whale])))
-    assert ranking["trader"][0] == "99" and "open positions" in ranking["drivers"][0]
+    model = QUICK.fit(qg.traders.read(fills, fills=True))
+    for name in (99, 7):
+        log = qg.traders.read(pd.concat([fills, fills.tail(1).assign(trader=name, qty=10_000)]), fills=True)
+        first = model.rank(log).iloc[0]
+        assert first["trader"] == str(name) and first["drivers"].startswith("open positions")
 
 
 def test_misuse_is_explained(model, log):

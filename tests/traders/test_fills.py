@@ -1,5 +1,7 @@
 """Logs of fills, and who is still trading."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,9 +13,9 @@ import quantgen as qg
 from quantgen.errors import DataError, QuantgenWarning
 from quantgen.traders.activity import activity
 from quantgen.traders.trailing import latest
-from tests.data.samples import write
 from tests.naive import traders as naive
 
+pytestmark = pytest.mark.filterwarnings("ignore:The data has 1 issue. read as fills", "ignore:.*as fills .2.")
 START = pd.Timestamp("2024-01-01")
 FILLS = pd.DataFrame(
     [
@@ -70,8 +72,16 @@ def test_matching_follows_average_cost(fills):
         lambda frame: frame.assign(qty=frame["qty"] / 50, multiplier=50),
         lambda frame: frame.assign(side=["BOT", "b", "Sell Short", "SLD", "Buy to Cover", "Open Long"]),
         lambda frame: [frame[3:], frame[:3]],
+        lambda frame: frame.assign(Amount=frame["qty"] * frame["price"]).rename(columns={"qty": "Executed"}),
+        lambda frame: frame.assign(Amount=frame["qty"] * frame["price"] + 4.95).rename(columns={"qty": "Quantity"}),
+        lambda frame: frame.assign(notional=frame["qty"] * frame["price"], multiplier=50).drop(columns="qty"),
+        lambda frame: frame.assign(notional=frame["qty"] * frame["price"], qty=frame["qty"] / 50, multiplier=50),
+        lambda frame: frame.assign(net_pnl=[-1, -1, -1, 300, -20, -1], fee=1),
+        lambda frame: frame.assign(side=list("BBAABB")).rename(
+            columns={"qty": "sz", "price": "px", "symbol": "instId"}
+        ),
     ],
-    ids=["reversed", "stated", "blank", "signed", "money too", "money", "contracts", "spellings", "two tables"],
+    ids=itertools.count(),
 )
 def test_fills_as_platforms_write_them_give_the_same_trades(change):
     plain, other = qg.traders.read(FILLS), qg.traders.read(change(FILLS))
@@ -87,18 +97,44 @@ def test_a_hedged_account_keeps_its_legs_apart_and_an_unknown_cost_is_reported()
     assert log.exposure["exposure"].tolist()[-2:] == [0, 260]
 
 
-def test_closed_trades_with_a_price_stay_trades(tmp_path):
-    rows = ["a,2024-01-02,buy,1,10,0", "a,2024-01-03,sell,1,11,5"]
-    for time, options in [("close_time", {}), ("time", {"fills": False})]:
-        path = write(tmp_path, "\n".join([f"trader,{time},side,qty,price,pnl", *rows]))
-        log = qg.traders.read(path, **options)
-        assert log.trades["profit"].tolist() == [0, 5] and log.exposure is None
+@pytest.mark.parametrize(
+    "words",
+    [
+        {"side": ["long", "short", "long", "short"], "action": ["open", "open", "close", "close"]},
+        {"Type": ["buy", "sell", "sell", "buy"], "Direction": ["in", "in", "out", "out"]},
+        {"Action": ["Buy to Open", "SELL_TO_OPEN", "SellToClose", "Buy to Close"]},
+        {"dir": ["Open Long", "Open Short", "Close Long", "Close Short"]},
+    ],
+    ids=itertools.count(),
+)
+def test_words_that_say_open_or_close_keep_the_legs_apart(words):
+    frame = FILLS.head(4).drop(columns="side").assign(symbol="X", qty=10, price=[100, 105, 120, 95], **words)
+    assert qg.traders.read(frame).trades["profit"].tolist() == [200, 100]
+
+
+def test_rows_that_are_not_fills_are_listed_and_change_nothing():
+    others = FILLS.head(2).assign(side=["Dividend", "Sell"], status=["", "Cancelled"], price=[None, 90])
+    with pytest.warns(QuantgenWarning, match=r"not a fill \(2\)"):
+        log = qg.traders.read(pd.concat([FILLS.assign(status="Filled"), others]))
+    assert log.trades["profit"].tolist() == [300, -20]
+
+
+def test_closed_trades_with_a_price_stay_trades():
+    closed = qg.traders.simulate(traders=5, weeks=2).trades.drop(columns="open_time")
+    closed.loc[3, "profit"] = 0.0
+    log = qg.traders.read(closed.assign(price=1500, side=closed["side"].map({1: "buy", -1: "sell"})))
+    assert_frame_equal(log.trades[KEPT[2:5]], closed[KEPT[2:5]])
+    assert log.exposure is None and log.issues.empty
+    assert len(qg.traders.read(FILLS.assign(pnl=[0, 0, 0, 300, -20, 0]), fills=False)) == 6
 
 
 @pytest.mark.parametrize(
     ("frame", "options", "message"),
     [
         (FILLS.drop(columns="side"), {}, "does not tell sales from purchases"),
+        (FILLS.rename(columns={"qty": "Amount"}), {}, "may count units or money"),
+        (FILLS.rename(columns={"symbol": "underlying"}), {}, "'underlying' may be the instrument"),
+        (FILLS.assign(result=[55, -30, 12, 1, 2, 3]), {}, "'result' may be the profit"),
         (FILLS.head(3), {}, "None of the 3 fills closes"),
         (FILLS.assign(price=np.nan), {}, "no row with"),
         (FILLS.drop(columns="price"), {"fills": True}, "no price column"),
@@ -113,6 +149,8 @@ def test_fills_that_cannot_be_matched_say_why(frame, options, message):
 def test_binances_own_profits_are_found_again(real_data):
     fills = pd.read_csv(real_data / "traders" / "binance-copy-trading.csv.gz")
     assert (qg.traders.read(fills).trades["profit"] > 0).mean() == pytest.approx(0.84, abs=0.005)
+    net = fills.assign(realizedProfit=fills["realizedProfit"] + fills["fee"]).drop(columns="positionSide")
+    assert len(qg.traders.read(net)) == pytest.approx(7129, abs=30)
     whole = fills[~fills["history_truncated"]]
     ours = qg.traders.read(whole.drop(columns="realizedProfit")).trades.groupby("trader")["profit"].sum()
     theirs = whole.groupby(whole["account_id"].astype(str))["realizedProfit"].sum()

@@ -36,7 +36,8 @@ def outlook(habits: Habits, model: Mapping[str, Any], network: np.ndarray | floa
     score = amount(habits, model["wins"])
     if model["edge"][1:].any() or model["network"]:
         score = score * _upside(edges) / model["usual_upside"]
-    return Outlook(score, amount(habits, model["swings"]) * edges)
+    profit = amount(habits, model["swings"]) * edges
+    return Outlook(np.maximum(score, profit), profit)
 
 
 def fit_outlook(habits: Habits, split: Split, folds: Sequence[Fold], cutoff: float, learn: Learner) -> dict[str, Any]:

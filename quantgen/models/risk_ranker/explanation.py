@@ -156,7 +156,7 @@ def _in_words(name: str) -> str:
 
 
 def _reason(words: str, value: str, typical: str) -> str:
-    return f"{words} {value} (typical {typical})"
+    return f"{words}: {value} (typical {typical})"
 
 
 def _shown(value: Any, is_share: bool) -> str:

@@ -15,6 +15,7 @@ Fold = tuple[np.ndarray, np.ndarray]
 """The positions of the rows to fit on, and of those that follow."""
 
 _PENALTIES = (1e9, 100.0, 10.0)  # the first leaves the stake as it is
+_CLOSED_IN = 5  # trades
 _HOUR = pd.Timedelta(hours=1)
 
 
@@ -42,10 +43,12 @@ class Habits:
 
     @cached_property
     def stake(self) -> np.ndarray:
-        """Above 0. One who has closed no trade goes by what they hold."""
+        """Above 0. Open positions set a floor, since they have yet to be closed."""
         stakes = np.abs(self[self.stake_name])
-        for name in filter(self.features.__contains__, [*(f"stake_{each}" for each in self.lookbacks), EXPOSURE]):
-            stakes = np.where(np.isfinite(stakes), stakes, self[name])
+        for each in self.lookbacks:
+            stakes = np.where(np.isfinite(stakes), stakes, self[f"stake_{each}"])
+        if self.recipe and EXPOSURE in self.features:
+            stakes = np.fmax(stakes, self[EXPOSURE] / _CLOSED_IN)
         return np.where(np.isfinite(stakes), stakes, self.usual_stake).clip(self.usual_stake / 100)
 
     def trades_in(self, span: int | str) -> np.ndarray:
@@ -60,8 +63,8 @@ class Habits:
         """Rows x terms that may move the log of the money away from that of the stake. NaN where unknown."""
         terms = [np.log(self.stake)]
         if self.recipe:
-            longest = self.lookbacks[-1]
-            terms += [np.log(self[f"stake_{each}"] / self.stake + 0.01) for each in (1, longest)]
+            longest, trailing = self.lookbacks[-1], np.maximum(self[self.stake_name], self.usual_stake / 100)
+            terms += [np.log(self[f"stake_{each}"] / trailing + 0.01) for each in (1, longest)]
             for each in self.lookbacks:
                 swings = np.hypot(np.nan_to_num(self[f"volatility_{each}"]), self[f"profit_{each}"])
                 terms.append(np.log((swings / np.maximum(self[f"stake_{each}"], self.usual_stake / 100)).clip(1e-5)))
@@ -78,9 +81,9 @@ def fit_amount(habits: Habits, amounts: np.ndarray, rows: np.ndarray, unit: floa
     terms, amounts = habits.corrections[rows], amounts[rows]
     known = np.nan_to_num(terms, nan=0.0), np.maximum(np.count_nonzero(~np.isnan(terms), axis=0), 1)
     centres = known[0].sum(axis=0) / known[1]
-    # A term far beyond any that was fitted on must not run away with the forecast. The stake itself may.
+    # A term far beyond any that was fitted on must not run away with the forecast.
     low, high = np.quantile(np.nan_to_num(terms - centres), [0.005, 0.995], axis=0)
-    low[0], high[0] = -np.inf, np.inf
+    low[0], high[0] = -np.inf, terms[:, 0].max() - centres[0]
     model = {"centres": centres, "low": low, "high": high}
     design, target = np.column_stack([np.ones(len(rows)), _centred(terms, model)]), np.arcsinh(amounts / unit)
     # Where the rows say little, money is in proportion to the stake and nothing corrects it.
@@ -100,8 +103,9 @@ def fit_amount(habits: Habits, amounts: np.ndarray, rows: np.ndarray, unit: floa
 
 
 def amount(habits: Habits, model: Mapping[str, Any]) -> np.ndarray:
-    """What `fit_amount`'s model gives for each row."""
-    return model["level"] * np.exp(_centred(habits.corrections, model) @ model["weights"])
+    """What `fit_amount`'s model gives for each row. Beyond the largest stake that it saw, money is in proportion."""
+    beyond = np.maximum(habits.corrections[:, 0] - model["centres"][0] - model["high"][0], 0)
+    return model["level"] * np.exp(_centred(habits.corrections, model) @ model["weights"] + beyond)
 
 
 def as_mean(habits: Habits, model: Mapping[str, Any], amounts: np.ndarray, rows: np.ndarray) -> dict[str, Any]:

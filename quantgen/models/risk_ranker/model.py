@@ -153,7 +153,8 @@ class RiskRanker(Settings):
         parts = {"traders' records": model["edge"][1:].any(), "the network": model["network"]}
         proven = " and ".join(name for name, used in parts.items() if used)
         found = f"Forward folds found skill in {proven}, so it ranks by exposure times edge."
-        return found if proven else "Forward folds found no skill beyond luck, so it ranks by exposure."
+        common = " Traders as a whole won, so each is expected to." * bool(model["edge"][0] > 0)
+        return found if proven else f"Forward folds found no skill beyond luck, so it ranks by exposure.{common}"
 
     def summary(self) -> pd.Series:
         """What it was fitted on, what counts as a big win, the t-statistics of skill, and the network's best epoch."""

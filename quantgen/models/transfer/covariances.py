@@ -61,6 +61,14 @@ def lent_covariance(source: History, target: History, half_life: float) -> np.nd
     return correlations * np.outer(spreads, spreads)
 
 
+def traded(values: np.ndarray) -> np.ndarray:
+    """Returns with NaN where a price stood still for three bars, or does on most: that is no calm, but no trading."""
+    still = values == 0
+    thrice = np.pad(still[2:] & still[1:-1] & still[:-2], ((2, 2), (0, 0)))[: len(values) + 2]
+    mostly = 2 * still.sum(axis=0) > np.count_nonzero(~np.isnan(values), axis=0)
+    return np.where(thrice[2:] | thrice[1:-1] | thrice[:-2] | (still & mostly), np.nan, values)
+
+
 def mean_correlation(covariance: np.ndarray) -> float:
     """Over all pairs, within 0 and 0.99."""
     spreads = np.sqrt(covariance.diagonal())
@@ -69,9 +77,7 @@ def mean_correlation(covariance: np.ndarray) -> float:
 
 def _standardised(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each asset's log volatility and the variance of its error, which is infinite without returns; and its scores."""
-    present, returns = ~np.isnan(values), np.nan_to_num(values)
-    # A price that mostly stands still has not traded, which says nothing of how calm it is or what it moves with.
-    present &= (moved := returns != 0) | (2 * moved.sum(axis=0) >= present.sum(axis=0))
+    present, returns = ~np.isnan(traded(values)), np.nan_to_num(values)
     total = weights @ present
     variances = weights @ returns**2 / np.maximum(total, 1e-300)
     known = variances > 1e-24

@@ -41,18 +41,19 @@ class TransferCovariance(Risk):
 
     def __post_init__(self) -> None:
         check_number("window", self.window, at_least=FEWEST_BARS + 2, whole=True)
-        _ = self._sources
+        _ = self.source_histories
 
     def __repr__(self) -> str:
-        source = "" if self._sources is None else f"{outline(self._sources)!r}, "
+        source = "" if self.source_histories is None else f"{outline(self.source_histories)!r}, "
         return f"TransferCovariance({source}window={self.window})"
 
     def history(self, panel: Panel) -> "Transferred":
         check_panel(panel)
-        return Transferred(whole_of(panel), self._sources, self.window)
+        return Transferred(whole_of(panel), self.source_histories, self.window)
 
     @cached_property
-    def _sources(self) -> dict[str, History] | None:
+    def source_histories(self) -> dict[str, History] | None:
+        """The returns of `source=`, by name."""
         return dated_sources(self.source)
 
 

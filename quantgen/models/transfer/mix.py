@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from quantgen.models.domains import TooLittleDataError
-from quantgen.models.transfer.covariances import lent_covariance, mean_correlation, own_covariance
+from quantgen.models.transfer.covariances import lent_covariance, mean_correlation, own_covariance, traded
 from quantgen.models.transfer.inputs import FEWEST_BARS, History
 
 _HALF_LIVES = (10 / 252, 126 / 252)  # of a source's bars, in years
@@ -34,7 +34,8 @@ class Mix(NamedTuple):
     def covariance(self, sources: Mapping[str, History], target: History) -> np.ndarray:
         """A bar's. Sources give its shape, and the target's own returns its level."""
         mixed = np.tensordot(self.weights, _parts({name: sources[name] for name in self.names}, target), 1)
-        return mixed * max(np.nanmean(target.values**2 / mixed.diagonal()), 1e-24)
+        squares = traded(target.values) ** 2 / mixed.diagonal()
+        return mixed * max(np.nansum(squares) / max(np.count_nonzero(~np.isnan(squares)), 1), 1e-24)
 
 
 def validated_mix(sources: Mapping[str, History], target: History) -> Mix:
@@ -72,9 +73,9 @@ def _parts(sources: Mapping[str, History], target: History) -> np.ndarray:
 
 def _folds(sources: Mapping[str, History], target: History) -> Iterator[Fold]:
     """At each cut, for the assets that have every bar up to the next. The last three parts know nothing new."""
-    first = max(min(len(target) // 2, len(target) - _FOLDS), FEWEST_BARS)
+    values, first = traded(target.values), max(min(len(target) // 2, len(target) - _FOLDS), FEWEST_BARS)
     for cut, stop in pairwise(np.unique(np.linspace(first, max(len(target), first), _FOLDS + 1).astype(int))):
-        present = ~np.isnan(target.values[cut:stop])
+        present = ~np.isnan(values[cut:stop])
         # Where gaps are scattered, a few bars are dropped in place of most assets.
         kept = np.flatnonzero(present.mean(axis=0) >= 0.9)
         later = target.values[cut:stop, kept]

@@ -114,15 +114,16 @@ class TransferPortfolio(Model, RestrainedRule):
         """
         sources = as_histories(source, "source", periods_per_year)
         training = as_history(target, "the target", periods_per_year).enough().before(split)
-        offered = {
-            name: Baskets.whole(each.known_to(training), training, self.pairing_settings)
-            for name, each in sources.items()
-        }
+
+        def paired(each: History) -> Baskets:
+            return Baskets.whole(each.known_to(training), training, self.pairing_settings)
+
         learned = {"symbols": tuple(training.symbols), "span": training.span, "bars": len(training)}
         learned |= {"stated_periods": periods_per_year}
         if self.follows_paper:
+            offered = {name: paired(each) for name, each in sources.items()}
             return self.with_learned(learned | _pulled(offered, sources, screen=isinstance(source, Mapping)))
-        return self.with_learned(learned | _mixed(self._lent(sources, training), offered))
+        return self.with_learned(learned | _mixed(self._lent(sources, training), _each_possible(paired, sources)))
 
     @property
     def weights(self) -> pd.Series:
@@ -294,7 +295,7 @@ def _pulled(offered: Mapping[str, Baskets], sources: Mapping[str, History], *, s
 def _mixed(fit: Lent, offered: Mapping[str, Baskets]) -> dict[str, Any]:
     """What the other objectives learn."""
     shares = {name: fit.mix.share(name) for name in fit.sources}
-    most = max(shares, key=shares.__getitem__)
+    most = max(offered, key=shares.__getitem__)
     weights = np.zeros((len(fit.whole.symbols), 3))
     weights[fit.columns] = np.column_stack([fit.transfer, fit.direct, np.full(len(fit.columns), 1 / len(fit.columns))])
     notes = [note for each in (*fit.sources.values(), fit.whole) for note in each.notes] + fit.notes()

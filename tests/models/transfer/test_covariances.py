@@ -114,6 +114,20 @@ def test_a_price_that_stands_still_is_not_taken_for_a_calm_one():
     assert TransferPortfolio().fit(target, target).weights["N17"] < 0.1
 
 
+def test_a_suspension_that_was_filled_forward_counts_as_a_gap():
+    filled, gappy = daily(300), daily(300)
+    filled.iloc[-15:, 12:], gappy.iloc[-15:, 12:] = 0.0, np.nan
+    one, other = (TransferPortfolio().fit(each, each[-21:]) for each in (filled, gappy))
+    assert_frame_equal(one.portfolios, other.portfolios)
+    assert one.summary()["volatility"] == other.summary()["volatility"]
+
+
+def test_a_source_that_has_not_begun_gets_no_weight():
+    past = daily(300)
+    fitted = TransferPortfolio().fit({"late": past[-9:], "past": past}, past[-42:], split=past.index[-21])
+    assert fitted.source_weights["late"] == 0 < fitted.source_weights["past"]
+
+
 def test_the_rule_decides_as_a_fit_on_the_past_would():
     panel = as_panel(daily(120), market="us")
     rule = qg.Strategy("1", TransferPortfolio(window=21), rebalance="monthly")
@@ -132,7 +146,7 @@ def test_a_study_measures_each_book_on_the_bars_after_its_fit():
     assert table.loc["equal", "volatility"] == pytest.approx(np.sqrt((returns.mean(axis=1) ** 2).mean() * 365))
     first = TransferPortfolio().fit(bars.since(bars.dates[24]), days.until(days.dates[10])).weights
     assert study.decisions["transfer"].iloc[0] == pytest.approx(((returns[:2] @ first) ** 2).mean() * 365)
-    assert table["volatility"].idxmin() == "transfer" and "beat" in study.verdict
+    assert table["volatility"].idxmin() == "transfer" and (table["saved"] > table["margin"])[["oas", "equal"]].all()
     assert len(study.gains()) == 5 and len(study.plot().data) == 3
     with pytest.raises(DataError, match="too few decisions"):
         covariance_study(None, days, window=60)
