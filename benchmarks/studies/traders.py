@@ -73,7 +73,9 @@ def logs(out: Path) -> None:
         tables = {name: each.xs(measure, level="measure") for name, each in means.items()}
         cells = pd.DataFrame({name: each["0"].map("{:z.3f}".format) for name, each in tables.items()})
         for label, rules in {"chosen before": ["trailing stake", "trailing profit"], "in hindsight": RULES}.items():
-            leads = [each.loc["RiskRanker"] - each.loc[each.loc[rules, "0"].idxmax()] for each in tables.values()]
+            leads = [
+                each.loc["RiskRanker"] - each.loc[each.loc[rules, "0"].fillna(0).idxmax()] for each in tables.values()
+            ]
             cells.loc[f"lead on the best rule, its look-back {label}"] = list(map(ranged, leads))
         print(markdown(cells, title), end="\n\n", flush=True)
 

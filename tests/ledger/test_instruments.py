@@ -10,7 +10,6 @@ from pytest import approx
 
 import quantgen as qg
 from tests.backtesting.bars import FREE, NAN, at_close, closes, once, table
-from tests.ledger.mixes import Scripted
 from tests.naive.broker import Broker
 
 
@@ -24,7 +23,11 @@ def contract(prices, kind="future", funding=None, **terms):
 
 
 def buy(panel, quantity, capital=1e5, symbol="F", **options):
-    return at_close(Scripted({0: [qg.Order(symbol, quantity)]}), panel, capital, **options)
+    class AtFirst(qg.Rule):
+        def decide(self, bar):
+            return [qg.Order(symbol, quantity)] if bar.date == panel.dates[0] else None
+
+    return at_close(AtFirst(), panel, capital, **options)
 
 
 def test_a_future_costs_no_cash_and_settles_through_zero_and_below():

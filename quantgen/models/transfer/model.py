@@ -231,7 +231,8 @@ class TransferPortfolio(Model, RestrainedRule):
             return super().view()
         largest = f"Its largest weight is {self.weights.max():.0%}, in {self.weights.idxmax()}."
         verdict = f"{largest} It is not yet tested: volatility() and sharpe() do that, on later dates."
-        return View(self._title(), self.portfolios.map("{:z.1%}".format), self.notes, verdict, self.plot)
+        table = self.portfolios.sort_values(["transfer", "direct"], ascending=False)
+        return View(self._title(), table.map("{:z.1%}".format), self.notes, verdict, self.plot)
 
     def _title(self) -> str:
         if self.follows_paper:
