@@ -1,6 +1,6 @@
 """The target's covariance as a mix of its own and its sources', weighted by forward validation.
 
-After Wang, Zhang and Zhang (arXiv 2511.21221), who weight portfolios so.
+The idea of such weights is Wang, Zhang and Zhang's (arXiv 2511.21221).
 """
 
 from collections.abc import Iterator, Mapping
