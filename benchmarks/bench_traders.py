@@ -67,7 +67,12 @@ def scoring() -> Iterator[Row]:
     few, many = (best_time(lambda log=log: model.rank(log), repeats=2) for log in logs.values())
     counts = [log.summary()["traders"] for log in logs.values()]
     linear = few * counts[1] / counts[0]
-    yield Row(f"rank {counts[1]:,} traders, with drivers for {counts[1] // 100:,}", many, f"{counts[0]:,} traders, scaled linearly", linear)
+    yield Row(
+        f"rank {counts[1]:,} traders, with drivers for {counts[1] // 100:,}",
+        many,
+        f"{counts[0]:,} traders, scaled linearly",
+        linear,
+    )
     with tempfile.TemporaryDirectory() as folder:
         model.save(f"{folder}/model")
         logs[MANY].trades.to_parquet(path := f"{folder}/trades.parquet")
