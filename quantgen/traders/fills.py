@@ -33,6 +33,7 @@ _WORDS = (
     {"open": 1, "o": 1, "in": 1, "entry": 1, "close": -1, "c": -1, "out": -1, "exit": -1, "cover": -1},
 )
 _UNFILLED = ("cancelled", "canceled", "rejected", "expired", "pending", "working", "new")
+_SIGNED = re.compile("position|amount|cash|balance")  # numbers of both signs that are no profit
 _LEAST_OPENING = 0.15  # of the rows. Closed trades that make exactly nothing are rarer
 # What a table of fills adds to its rows until they are matched.
 PARTS = ["fill price", "fill units", "fill leg"]
@@ -50,9 +51,8 @@ class Fills:
         """Whether it has fills. With a profit column, some rows must open a position, and so have no profit."""
         if not self._named("price") or not self._amounts or "open_time" in self.roles:
             return False
-        if "time" in self.roles and (role_of(self.table.names[self.roles["time"]], logs.NAMES) or "").startswith(
-            "close"
-        ):
+        timed_by = role_of(self.table.names[self.roles["time"]], logs.NAMES) if "time" in self.roles else None
+        if timed_by in logs.CLOSES[0]:
             return False
         if "profit" not in self.roles:
             return True
@@ -65,9 +65,7 @@ class Fills:
             kind = "" if column in known or not name else self.table.kind(column)
             if kind == "word" and "instrument" not in self.roles:
                 doubt = "instrument" * (1 < len(self.table.symbols(column).categories) < max(len(self.table.rows), 5))
-            elif kind not in ("", "word", "date", "clock", "empty") and not re.search(
-                "position|amount|cash|balance", key(name)
-            ):
+            elif kind not in ("", "word", "date", "clock", "empty") and not _SIGNED.search(key(name)):
                 values = self.table.numbers(column)
                 doubt = "profit" * bool((values > 0).any() and (values < 0).any())
             else:

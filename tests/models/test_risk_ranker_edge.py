@@ -123,6 +123,12 @@ def test_a_large_open_position_leads_the_list_whether_or_not_its_holder_has_clos
         assert first["trader"] == str(name) and first["drivers"].startswith("open positions")
 
 
+def test_a_model_of_closed_trades_ranks_a_log_with_open_positions(model, log):
+    last = log.trades.tail(1)
+    held = pd.DataFrame({"trader": last["trader"].astype("str"), "time": log.trades["time"].max(), "exposure": 1e12})
+    assert model.rank(replace(log, exposure=held))["trader"][0] == held["trader"].item()
+
+
 def test_misuse_is_explained(model, log):
     with pytest.raises(InputError, match="no trader 'T0O1'"):
         model.explain(log, "T0O1")

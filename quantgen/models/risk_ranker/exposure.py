@@ -70,7 +70,7 @@ class Habits:
                 terms.append(np.log((swings / np.maximum(self[f"stake_{each}"], self.usual_stake / 100)).clip(1e-5)))
             terms += [np.log(self[f"hours_between_{longest}"] + 0.01), np.log(np.fmax(self["trades"], 1))]
             terms += [self[f"win_rate_{longest}"]]
-            terms += [np.log1p(np.nan_to_num(self[EXPOSURE]) / self.stake)] if EXPOSURE in self.features else []
+            terms += [np.log1p(np.nan_to_num(self[EXPOSURE] if EXPOSURE in self.features else 0) / self.stake)]
         return np.column_stack(terms)
 
 
