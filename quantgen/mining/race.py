@@ -112,12 +112,13 @@ class Course:
             return float(span_products(x, y, whole)[0])
 
         left, found = product(leg.residual, leg.residual), {}
+        parent_size = 0.0 if leg.parent is None else product(leg.parent, leg.parent)
         for step, scores in engine.run(program, operands, None):
             ranks = packed(doubled_ranks(scores[lead:]), wanted)
             size = product(ranks, ranks)
             gain, likeness = product(ranks, leg.residual) / math.sqrt(max(size * left, 1)), 0.0
             if leg.parent is not None:
-                likeness = product(ranks, leg.parent) / math.sqrt(max(size * product(leg.parent, leg.parent), 1))
+                likeness = product(ranks, leg.parent) / math.sqrt(max(size * parent_size, 1))
             found[step] = gain + held * likeness if abs(likeness) < _SAME else 0.0
         return np.array([found[step] for step in program.results])
 
