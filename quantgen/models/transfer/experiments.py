@@ -24,8 +24,10 @@ from quantgen.metrics.intervals import jackknife_margin
 from quantgen.models.domains import TooLittleDataError
 from quantgen.models.transfer.inputs import History, Sources, as_histories
 from quantgen.models.transfer.lent import OBJECTIVES
-from quantgen.models.transfer.method import METHODS, Baskets, Settings, resolved, stated_partners, too_short
+from quantgen.models.transfer.method import METHODS, Baskets, Settings
 from quantgen.models.transfer.model import TransferPortfolio
+from quantgen.models.transfer.moments import too_short
+from quantgen.models.transfer.pairing import resolved, stated_partners
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure

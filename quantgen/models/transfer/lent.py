@@ -9,8 +9,8 @@ import numpy as np
 from quantgen.errors import listing
 from quantgen.models.domains import TooLittleDataError
 from quantgen.models.transfer.inputs import History
-from quantgen.models.transfer.method import RISKLESS, Moments, best_weights, wild_notes
 from quantgen.models.transfer.mix import Mix, validated_mix
+from quantgen.models.transfer.moments import RISKLESS, Moments, best_weights, wild_notes
 
 OBJECTIVES = ("min_variance", "sharpe")
 _SPREADING = 0.3  # of each variance, added as far as the target stands alone: its correlations would concentrate a book

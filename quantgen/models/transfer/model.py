@@ -29,7 +29,9 @@ from quantgen.models.transfer.inputs import (
     outline,
 )
 from quantgen.models.transfer.lent import OBJECTIVES, Lent
-from quantgen.models.transfer.method import METHODS, Baskets, Pairing, Settings, check_covariance, check_pairing
+from quantgen.models.transfer.method import METHODS, Baskets, Settings
+from quantgen.models.transfer.moments import check_covariance
+from quantgen.models.transfer.pairing import Pairing, check_pairing
 from quantgen.models.transfer.risk import TransferRisk, choose, forecast_gain, measured, timing_notes
 from quantgen.models.transfer.rule import held, refitted
 from quantgen.portfolio.constraints import Proposal, RestrainedRule, least_history

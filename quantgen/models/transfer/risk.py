@@ -15,7 +15,9 @@ from quantgen.data.markets import DateLike
 from quantgen.data.panel import describe_time
 from quantgen.models.transfer.inputs import History, Returns, Sources, as_histories, as_history
 from quantgen.models.transfer.lent import Lent
-from quantgen.models.transfer.method import RISKLESS, Baskets, Pairing, Settings, check_covariance, check_pairing
+from quantgen.models.transfer.method import Baskets, Settings
+from quantgen.models.transfer.moments import RISKLESS, check_covariance
+from quantgen.models.transfer.pairing import Pairing, check_pairing
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure

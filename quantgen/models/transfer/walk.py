@@ -15,7 +15,7 @@ from quantgen.data.markets import DateLike
 from quantgen.errors import InputError, check_number
 from quantgen.metrics.intervals import jackknife_margin
 from quantgen.models.domains import TooLittleDataError
-from quantgen.models.transfer import method
+from quantgen.models.transfer import moments
 from quantgen.models.transfer.experiments import BLOCKS
 from quantgen.models.transfer.inputs import FEWEST_BARS, History, Returns, Sources, as_history, dated_sources
 from quantgen.models.transfer.lent import Lent
@@ -158,8 +158,8 @@ def _latest(sources: Mapping[str, History], target: History, bars: int | None) -
 def _books(fit: Lent) -> np.ndarray:
     """`BOOKS` x assets."""
     everything = np.arange(len(fit.columns))[None]
-    usual = [method.estimate(fit.target, everything, name).covariance[0] for name in ("ledoit_wolf", "oas")]
+    usual = [moments.estimate(fit.target, everything, name).covariance[0] for name in ("ledoit_wolf", "oas")]
     ones, equal = np.ones((2, everything.size)), np.full((2, everything.size), 1 / everything.size)
-    shrunk, _ = method.best_weights(method.Moments(ones, np.array(usual)), equal, 0.0, [equal], 0.0, 1.0)
-    inverse = method.marginals(fit.target)[1] ** -2.0
+    shrunk, _ = moments.best_weights(moments.Moments(ones, np.array(usual)), equal, 0.0, [equal], 0.0, 1.0)
+    inverse = moments.marginals(fit.target)[1] ** -2.0
     return np.vstack([fit.transfer, fit.direct, shrunk, inverse / inverse.sum(), equal[0]])
