@@ -32,7 +32,7 @@ docs: $(VENV)/.docs
 wheel:
 	PYTHON=$(PYTHON) .ci/wheel
 
-# Four of the notebooks train networks.
+# Three of the notebooks train networks.
 lab: $(VENV)/.lab $(VENV)/.deep
 	$(BIN)/jupyter lab notebooks
 

@@ -1,4 +1,4 @@
-"""Trend and carry on futures, each market sized by its own volatility, for about 15% a year on the account.
+"""Trend and carry on futures, each market sized by its own volatility, for an account's volatility of about 15%.
 
 Load prices with instruments=, rolls= and fx=, and start where all the rates do: see docs/guide/instruments.md.
 """
