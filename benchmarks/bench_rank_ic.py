@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 import quantgen as qg
+from quantgen.alpha.result import Evaluation
 
 
 def run() -> Iterator[Row]:
@@ -19,8 +20,14 @@ def run() -> Iterator[Row]:
         np.testing.assert_allclose(ours(), theirs(), atol=1e-12)
         pandas = best_time(theirs, repeats=3)
         yield Row(f"daily RankIC, {symbols:,} symbols", best_time(ours), "pandas", pandas)
-        everything = best_time(lambda scores=scores, panel=panel: qg.evaluate(scores, panel).summary(), repeats=3)
-        yield Row(f"all of `qg.evaluate`, {symbols:,} symbols", everything, "pandas, RankIC alone", pandas)
+        for work, read in (("to its summary", Evaluation.summary), ("with the decay over five horizons", in_full)):
+            seconds = best_time(lambda read=read, inputs=(scores, panel): read(qg.evaluate(*inputs)))
+            yield Row(f"`qg.evaluate` {work}, {symbols:,} symbols", seconds, "pandas, RankIC alone", pandas)
+
+
+def in_full(result: Evaluation) -> object:
+    """Every table that it offers. Those not named here are there when `evaluate` returns."""
+    return result.summary(), result.decay, result.by_year
 
 
 def with_pandas(scores: pd.DataFrame, prices: pd.DataFrame) -> pd.Series:

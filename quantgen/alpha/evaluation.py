@@ -1,7 +1,8 @@
 """Scoring signals against the returns that followed them."""
 
-from collections.abc import Iterable, Mapping
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import NamedTuple, cast, overload
 
 import numpy as np
@@ -20,7 +21,6 @@ from quantgen.alpha.labels import fill_lag, label_array, resolve_fill
 from quantgen.alpha.lookahead import checked_scores
 from quantgen.alpha.result import FEW_SYMBOLS, Evaluation, Evaluations
 from quantgen.alpha.signals import BuiltinSignal, Signal, aligned_scores, named_signals, signal_name
-from quantgen.core.jit import readonly
 from quantgen.data import Panel
 from quantgen.data.markets import DateLike
 from quantgen.data.price_vetoes import refuse_if_changed, suspects_of
@@ -28,6 +28,8 @@ from quantgen.errors import InputError, check_number
 from quantgen.metrics.significance import mean_test
 
 _DECAY_HORIZONS = (1, 2, 5, 10, 20)
+
+LabelRanks = Callable[[], Iterable[tuple[int, np.ndarray]]]
 
 
 class Noted(NamedTuple):
@@ -48,7 +50,7 @@ class Target:
         self.fill, self.rows = resolve_fill(panel, fill), panel.rows(start, end)
         self.dates, self.symbols = panel.dates[self.rows], panel.symbols
         self._panel, self._known = panel, panel if end is None else panel.until(end)
-        self.labels = self._labels(horizon)
+        self.labels = label_array(self._known, horizon=horizon, fill=self.fill)[self.rows]
         self.horizon = int(horizon)
         if len(self.dates) <= (reach := self.horizon + fill_lag(self.fill)):
             raise InputError(
@@ -57,16 +59,11 @@ class Target:
             )
         self.ranks = doubled_ranks(self.labels)
 
-    @cached_property
-    def ranks_by_horizon(self) -> dict[int, np.ndarray]:
-        """Label ranks for each horizon of the decay table."""
+    @property
+    def other_horizons(self) -> LabelRanks:
+        """What yields the decay table's other horizons, with their label ranks. It holds the panel, and no labels."""
         others = [h for h in _DECAY_HORIZONS if h != self.horizon and h + fill_lag(self.fill) < len(self.dates)]
-        return dict(sorted({self.horizon: self.ranks, **{h: doubled_ranks(self._labels(h)) for h in others}}.items()))
-
-    @cached_property
-    def labels_by_symbol(self) -> np.ndarray:
-        """The labels as symbols x dates."""
-        return readonly(self.labels.T)
+        return partial(_label_ranks, self._known, others, self.fill, self.rows)
 
     @cached_property
     def scorable(self) -> np.ndarray:
@@ -105,8 +102,10 @@ class Target:
         """Each date's RankIC of the span's scores."""
         return ic.spearman(doubled_ranks(scores), self.ranks)
 
-    def _labels(self, horizon: int) -> np.ndarray:
-        return label_array(self._known, horizon=horizon, fill=self.fill)[self.rows]
+
+def _label_ranks(panel: Panel, horizons: list[int], fill: str, rows: slice) -> Iterator[tuple[int, np.ndarray]]:
+    for horizon in horizons:
+        yield horizon, doubled_ranks(label_array(panel, horizon=horizon, fill=fill)[rows])
 
 
 def rank_ic(
@@ -174,43 +173,47 @@ def evaluate(
     target = Target(panel, horizon, fill, start, end)
     notes = tuple(dict.fromkeys([*panel.notes, *(signal.notes if isinstance(signal, FeatureSet) else ())]))
 
-    def measure(name: str, one: Signal | pd.DataFrame, noted: Noted | None = None) -> Evaluation:
+    def measure(name: str, one: Signal | pd.DataFrame, noted: Noted | None, others: LabelRanks) -> Evaluation:
         scores, _, own = noted or target.noted_scores(one, name, check=check)
         own = [] if isinstance(signal, FeatureSet) else [*own, *_formula_notes(one, panel)]
-        return _measure(name, scores, target, int(quantiles), (*notes, *own))
+        return _measure(name, scores, target, others, int(quantiles), (*notes, *own))
 
     def ahead(name: str, one: Signal | pd.DataFrame) -> Noted | None:
         return None if isinstance(one, str | Formula | pd.DataFrame) else target.noted_scores(one, name, check=check)
 
     if is_one_signal(signal):
-        return measure(signal_name(signal), signal)
+        return measure(signal_name(signal), signal, None, target.other_horizons)
     signals = signal if isinstance(signal, Mapping) else named_signals(cast(Iterable[Signal], signal))
     if not signals:
         raise InputError("There are no signals to evaluate.")
     # A user's function may not be safe on threads, so those run here, one at a time, as the workers ask for more.
     jobs = ((str(name), one, ahead(str(name), one)) for name, one in signals.items())
-    return Evaluations(parallel.map(lambda job: measure(*job), jobs))
+    # A decay that waits holds its signal's ranks. Those of many would fill the memory, so theirs is worked out now.
+    shared = list(target.other_horizons())
+
+    def whole(job: tuple[str, Signal | pd.DataFrame, Noted | None]) -> Evaluation:
+        result = measure(*job, lambda: shared)
+        return replace(result, _decay=result.decay)
+
+    return Evaluations(parallel.map(whole, jobs))
 
 
-def _measure(name: str, scores: np.ndarray, target: Target, quantiles: int, notes: tuple[str, ...]) -> Evaluation:
+def _measure(
+    name: str, scores: np.ndarray, target: Target, others: LabelRanks, quantiles: int, notes: tuple[str, ...]
+) -> Evaluation:
     ranks = doubled_ranks(scores)
-    rank_ics = {horizon: ic.spearman(ranks, other) for horizon, other in target.ranks_by_horizon.items()}
+    rank_ics = ic.spearman(ranks, target.ranks)
     by_quantile = ic.quantile_returns(ranks, target.labels, quantiles)
-    by_symbol = readonly(scores.T)
-    covered = np.count_nonzero(target.scorable & (ranks > 0), axis=1)
-    scorable = np.count_nonzero(target.scorable, axis=1)
+    covered, scorable = ic.coverage(ranks, target.scorable)
+    ts_ic, timing = ic.over_time(scores, target.labels)
     daily = {
         "ic": np.clip(ic.pearson(scores, target.labels), -1, 1),
-        "rank_ic": rank_ics[target.horizon],
+        "rank_ic": rank_ics,
         "spread": by_quantile[:, -1] - by_quantile[:, 0],
         "turnover": ic.rank_turnover(ranks),
         "coverage": covered / np.where(scorable, scorable, np.nan),
-        "timing": ic.timing_products(by_symbol, target.labels_by_symbol),
+        "timing": timing,
     }
-    tests = [mean_test(values, horizon=horizon) for horizon, values in rank_ics.items()]
-    decay = [
-        {"rank_ic": test.mean, "margin": test.margin, "t_stat": test.t_stat, "p_value": test.p_value} for test in tests
-    ]
     if not covered.any():
         notes += ("There are no scores on these dates. Is a window longer than the data?",)
     elif np.median(covered[covered > 0]) < FEW_SYMBOLS:
@@ -220,11 +223,18 @@ def _measure(name: str, scores: np.ndarray, target: Target, quantiles: int, note
         horizon=target.horizon,
         fill=target.fill,
         daily=pd.DataFrame(daily, target.dates),
-        decay=pd.DataFrame(decay, pd.Index(list(rank_ics), name="horizon")),
         quantile_returns=pd.DataFrame(by_quantile, target.dates, pd.RangeIndex(1, quantiles + 1, name="quantile")),
-        ts_ic=pd.Series(ic.pearson(by_symbol, target.labels_by_symbol), target.symbols, name="ts_ic"),
+        ts_ic=pd.Series(ts_ic, target.symbols, name="ts_ic"),
         notes=notes,
+        _decay=partial(_decay, {target.horizon: rank_ics}, ranks, others),
     )
+
+
+def _decay(known: dict[int, np.ndarray], ranks: np.ndarray, others: LabelRanks) -> pd.DataFrame:
+    rank_ics = known | {horizon: ic.spearman(ranks, labels) for horizon, labels in others()}
+    tests = {horizon: mean_test(rank_ics[horizon], horizon=horizon) for horizon in sorted(rank_ics)}
+    rows = [(test.mean, test.margin, test.t_stat, test.p_value) for test in tests.values()]
+    return pd.DataFrame(rows, pd.Index(list(tests), name="horizon"), ["rank_ic", "margin", "t_stat", "p_value"])
 
 
 def _formula_notes(signal: Signal | pd.DataFrame, panel: Panel) -> tuple[str, ...]:

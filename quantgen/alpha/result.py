@@ -1,6 +1,6 @@
 """What `evaluate` returns."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -29,7 +29,6 @@ class Evaluation(Result):
 
     Attributes:
         daily: by date, `ic`, `rank_ic`, `spread` (top less bottom quantile), `turnover`, `coverage` and `timing`.
-        decay: by horizon, the mean `rank_ic` with its 95% `margin`, `t_stat` and `p_value`.
         quantile_returns: dates x quantiles, lowest scores first: the return over the horizon, less that date's mean.
         ts_ic: by symbol, the correlation over time of its scores with its returns.
     """
@@ -38,10 +37,21 @@ class Evaluation(Result):
     horizon: int
     fill: str
     daily: pd.DataFrame
-    decay: pd.DataFrame
     quantile_returns: pd.DataFrame
     ts_ic: pd.Series
     notes: tuple[str, ...]
+    _decay: pd.DataFrame | Callable[[], pd.DataFrame]
+
+    @property
+    def decay(self) -> pd.DataFrame:
+        """By horizon, the mean `rank_ic` with its 95% `margin`, `t_stat` and `p_value`. Worked out when first read."""
+        if callable(table := self._decay):
+            object.__setattr__(self, "_decay", table := table())
+        return table
+
+    def __getstate__(self) -> dict[str, object]:
+        """A copy, or what another process is sent, has the decay table in place of the panel that it comes from."""
+        return vars(self) | {"_decay": self.decay}
 
     @property
     def by_year(self) -> pd.DataFrame:
@@ -65,18 +75,19 @@ class Evaluation(Result):
 
     def summary(self) -> pd.Series:
         """The key figures, then the settings and caveats behind them. Returns are fractions per horizon."""
-        means, deviations, ranked = self.daily.mean(), self.daily.std(), self.daily["rank_ic"].dropna()
-        ratios = means / deviations.where(deviations > 0)
-        test, timing = (mean_test(self.daily[column], horizon=self.horizon) for column in ("rank_ic", "timing"))
+        columns = zip(self.daily.columns, self.daily.to_numpy().T, strict=True)
+        known = {name: values[~np.isnan(values)] for name, values in columns}
+        ranked = known["rank_ic"]
+        test, timing = (mean_test(known[column], horizon=self.horizon) for column in ("rank_ic", "timing"))
         figures = {
-            "ic": means["ic"],
+            "ic": _mean(known["ic"]),
             "rank_ic": test.mean,
             "t_stat": test.t_stat,
             "p_value": test.p_value,
-            "icir": ratios["ic"],
-            "rank_icir": ratios["rank_ic"],
-            "hit_rate": (ranked > 0).mean(),
-            **means[["spread", "turnover", "coverage"]],
+            "icir": _ratio(known["ic"]),
+            "rank_icir": _ratio(ranked),
+            "hit_rate": _mean(ranked > 0),
+            **{name: _mean(known[name]) for name in ("spread", "turnover", "coverage")},
             "ts_ic": self.ts_ic.mean(),
             "ts_t_stat": timing.t_stat,
             "ts_p_value": timing.p_value,
@@ -190,6 +201,15 @@ class Evaluations(Result, Mapping[str, Evaluation]):
 
     def _title(self) -> str:
         return f"{len(self)} signal{'s' * (len(self) > 1)}: {_setting(next(iter(self.values())))}"
+
+
+def _mean(values: np.ndarray) -> float:
+    return values.mean() if len(values) else np.nan
+
+
+def _ratio(values: np.ndarray) -> float:
+    deviation = values.std(ddof=1) if len(values) > 1 else 0.0
+    return values.mean() / deviation if deviation > 0 else np.nan
 
 
 def _setting(evaluation: Evaluation) -> str:

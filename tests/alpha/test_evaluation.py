@@ -1,3 +1,7 @@
+import gc
+import pickle
+import weakref
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -144,3 +148,26 @@ def test_an_unknown_signal_among_many_is_named():
     assert "revers" not in results
     with pytest.raises(qg.QuantgenError, match="Did you mean 'reversal'"):
         results["revers"]
+
+
+def test_a_decay_that_is_read_later_is_that_of_the_call():
+    values = PLANTED.array("signal").copy()
+    scores = PLANTED.frame(values)
+    alone, among = qg.evaluate(scores, PLANTED, horizon=3), qg.evaluate({"a": scores}, PLANTED, horizon=3)["a"]
+    values *= -1
+    alone.daily.iloc[:] = 0.0
+    pd.testing.assert_frame_equal(alone.decay, among.decay, check_exact=True)
+    assert list(alone.decay.index) == [1, 2, 3, 5, 10, 20]
+    assert alone.decay.loc[1, "rank_ic"] > 0
+
+
+def test_a_result_lets_go_of_the_panel():
+    panel = PLANTED.cut(slice(100))
+    alone, sent, among = (qg.evaluate(signal, panel) for signal in ("signal", "signal", ["signal"]))
+    decay, copied, held = alone.decay, pickle.dumps(sent), weakref.ref(panel)
+    del panel
+    gc.collect()
+    assert held() is None
+    assert len(copied) < PLANTED.array("close")[:100].nbytes
+    pd.testing.assert_frame_equal(pickle.loads(copied).decay, decay)  # noqa: S301
+    pd.testing.assert_frame_equal(among["signal"].decay, decay)

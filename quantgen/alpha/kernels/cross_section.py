@@ -2,20 +2,22 @@
 
 Sums are taken about one of the row's own values, so that a constant row has exactly no spread.
 
-Numpy sorts integers with vector instructions, several times faster than any argsort. So each value becomes an integer
+Integers are sorted with vector instructions, several times faster than any argsort. So each value becomes an integer
 that sorts as it does, with its column in the lowest bits. Values that this makes look alike are then put right.
 """
-
-from collections.abc import Iterator
 
 import numpy as np
 
 from quantgen.alpha.kernels.simd import TILE_COLUMNS, TILE_ROWS, transpose_tile
+from quantgen.alpha.kernels.sorting import ROWS, row_sorter
 from quantgen.core.jit import kernel
 
-_CACHED_CELLS = 16_384
+_CACHED_CELLS = 32_768
 _LARGEST, _LARGEST_SHORT = np.iinfo(np.int64).max, np.iinfo(np.int32).max
-_WIDEST_SHORT = 1_023  # short keys sort twice as fast, but in wider rows too many of them look alike
+_WIDEST_SHORT = 8_191  # short keys sort much faster, but in wider rows too many of them look alike
+_WORTH_A_NETWORK = 1 << 18  # cells; fewer are sorted by numpy, which need not be compiled
+_MANTISSA, _SPARE_BITS = 23, 4  # of a float32. Without four bits of its exponent, it spans 16 octaves
+_OCTAVES_BELOW = 3  # a short key is linear up to this many halvings of a typical distance, and logarithmic from there
 MEAN, DEVIATION, DEMEAN, ZSCORE, UNIT_GROSS = range(5)
 
 # A mean as a pivot and a remainder. Subtracting them in turn keeps the digits that their sum would round away.
@@ -27,32 +29,42 @@ _BAND = 4 * TILE_ROWS  # rows written side by side; with more, the processor sto
 def doubled_ranks(x: np.ndarray) -> np.ndarray:
     """Twice each value's rank in its row, from 2 up, so that averaged ties are whole numbers. 0 where not finite."""
     out = np.empty(x.shape, np.int32)
-    for rows, keys in _sorted_keys(x):
-        _unpack(out[rows], keys, x[rows])
+    ranker = _Ranker(x)
+    for rows in ranker.blocks:
+        ranker.rank(out[rows], x[rows])
     return out
 
 
 def percentiles(out: np.ndarray, x: np.ndarray) -> None:
     """Rank over the row's count of finite values, with ties averaged."""
-    for rows, keys in _sorted_keys(x):
-        ranks = np.empty(keys.shape, np.int32)
-        _unpack(ranks, keys, x[rows])
+    ranker = _Ranker(x)
+    ranks = np.empty(ranker.keys.shape, np.int32)
+    for rows in ranker.blocks:
+        ranker.rank(ranks, x[rows])
         _divide(out[rows], ranks)
 
 
-def _sorted_keys(x: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-    height = max(1, _CACHED_CELLS // x.shape[1])
-    short = x.shape[1] <= _WIDEST_SHORT
-    buffer = np.empty((height, x.shape[1]), np.int32 if short else np.int64)
-    for start in range(0, len(x), height):
-        rows = slice(start, start + height)
-        keys = buffer[: len(x) - start]
+class _Ranker:
+    """Ranks the rows of an array in blocks that fit the cache."""
+
+    def __init__(self, x: np.ndarray) -> None:
+        height, width = (min(_CACHED_CELLS // x.shape[1], len(x)) // ROWS + 1) * ROWS, x.shape[1]
+        self.blocks = [slice(start, start + height) for start in range(0, len(x), height)]
+        self.keys = np.empty((height, width), np.int32 if width <= _WIDEST_SHORT else np.int64)
+        self.network = row_sorter(width) if width <= _WIDEST_SHORT and x.size >= _WORTH_A_NETWORK else None
+
+    def rank(self, out: np.ndarray, x: np.ndarray) -> None:
+        keys, short = self.keys[: len(x)], self.keys.dtype == np.int32
         if short:
-            _pack_short(keys, x[rows])
+            _pack_short(keys, x)
         else:
-            _pack(keys, x[rows].view(np.int64))
-        keys.sort(axis=1)
-        yield rows, keys
+            _pack(keys, x.view(np.int64))
+        if short and self.network and len(keys) % ROWS == 0:
+            self.network(keys)
+        else:
+            keys.sort(axis=1)
+        if 8 * _unpack(out, keys, x) > keys.size and short:  # values in tight clusters need the long keys
+            self.keys = np.empty(self.keys.shape, np.int64)
 
 
 @kernel(inline=True, allocates=False)
@@ -75,24 +87,45 @@ def _pack(keys: np.ndarray, bits: np.ndarray) -> None:
 
 @kernel(allocates=False)
 def _pack_short(keys: np.ndarray, x: np.ndarray) -> None:
-    """Distances from one value of the row keep the order, and tell values apart that lie close to a common level."""
-    low = _column_bits(keys.shape[1])
+    """Distances from one value of the row keep the order, and tell values apart that lie close to a common level.
+
+    A key spends its few bits on the octaves around the row's typical distance. What lies beyond them looks alike.
+    """
+    low = np.int32(_column_bits(keys.shape[1]))
+    farthest = np.int32((_LARGEST_SHORT - low - 1) >> _SPARE_BITS)
     for t in range(keys.shape[0]):
-        values, row, origin = x[t], keys[t], 0.0
-        for value in values:
-            if np.isfinite(value):
-                origin = value
-                break
+        values, row, origin = x[t], keys[t], _middling(x[t])
+        exponents = apart = np.int32(0)
         for i in range(len(row)):
-            bits = np.float32(values[i] - origin).view(np.int32)
-            magnitude = np.int32(bits & _LARGEST_SHORT)
-            key = np.int32(-magnitude) if bits < 0 else magnitude
-            row[i] = ((key if abs(values[i]) < np.inf else np.int32(_LARGEST_SHORT)) & ~low) | i
+            bits = np.float32(values[i] - origin + 0.0 * values[i]).view(np.int32)  # NaN for an infinite value too
+            exponent = np.int32((bits >> _MANTISSA) & 0xFF)
+            counts = (exponent > 0) & (exponent < 0xFF)
+            exponents, apart = np.int32(exponents + (exponent if counts else 0)), np.int32(apart + counts)
+            row[i] = bits
+        least = np.int32(max(exponents // max(apart, 1) - _OCTAVES_BELOW, 1) << _MANTISSA)
+        for i in range(len(row)):
+            distance = np.float32(abs(np.int32(row[i]).view(np.float32)) + np.int32(least).view(np.float32))
+            steps = np.int32(min(np.int32(distance.view(np.int32) - least), farthest) << _SPARE_BITS)
+            key = np.int32(_LARGEST_SHORT if np.isnan(distance) else -steps if row[i] < 0 else steps)
+            row[i] = np.int32(key & ~low) | np.int32(i)
+
+
+@kernel(inline=True, allocates=False)
+def _middling(values: np.ndarray) -> float:
+    """The median of the first three finite values, so that one outlier among them does no harm."""
+    found, first, second = 0, 0.0, 0.0
+    for value in values:
+        if np.isfinite(value):
+            if found == 2:
+                return max(min(first, second), min(max(first, second), value))
+            found, first, second = found + 1, value, first
+    return first
 
 
 @kernel(allocates=False)
-def _unpack(out: np.ndarray, keys: np.ndarray, x: np.ndarray) -> None:
-    width = keys.shape[1]
+def _unpack(out: np.ndarray, keys: np.ndarray, x: np.ndarray) -> int:
+    """Write the ranks of sorted keys. Returns how many values had to be sorted again."""
+    width, again = keys.shape[1], 0
     low, missing = _column_bits(width), np.iinfo(keys.dtype).max
     for t in range(keys.shape[0]):
         row, values, ranks = keys[t], x[t], out[t]
@@ -100,25 +133,36 @@ def _unpack(out: np.ndarray, keys: np.ndarray, x: np.ndarray) -> None:
         while count > 0 and row[count - 1] | low == missing:
             count -= 1
             ranks[row[count] & low] = 0
-        settled = 0
-        for k in range(count):
-            ranks[np.uintp(row[k] & low)] = 2 * k + 2
-        for k in range(count - 1):
-            if row[k] | low == row[k + 1] | low and k >= settled:
-                settled = k + 2
-                while settled < count and row[settled] | low == row[k] | low:
-                    settled += 1
-                _rank_lookalikes(ranks, row, values, k, settled, low)
+        start = 0
+        while start < count:
+            before = missing
+            for k in range(np.uintp(start), np.uintp(count)):
+                key = row[k]
+                if key | low == before:
+                    break
+                ranks[np.uintp(key & low)], before = 2 * np.intp(k) + 2, key | low
+            else:
+                break
+            first, start = np.intp(k) - 1, np.intp(k) + 1
+            while start < count and row[np.uintp(start)] | low == before:
+                start += 1
+            if start - first > 2:
+                again += _rank_lookalikes(ranks, row, values, first, start, low)
+            else:
+                one, other = np.uintp(row[first] & low), np.uintp(row[first + 1] & low)
+                lead = np.intp(values[one] > values[other]) - np.intp(values[one] < values[other])
+                ranks[one], ranks[other] = first + start + 1 + lead, first + start + 1 - lead
+    return again
 
 
 @kernel(allocates=False)
-def _rank_lookalikes(ranks: np.ndarray, row: np.ndarray, values: np.ndarray, start: int, stop: int, low: int) -> None:
-    tied = True
-    for k in range(start, stop):
-        tied &= values[row[k] & low] == values[row[start] & low]
-        ranks[row[k] & low] = start + stop + 1
+def _rank_lookalikes(ranks: np.ndarray, row: np.ndarray, values: np.ndarray, start: int, stop: int, low: int) -> int:
+    tied, size, first = True, stop - start, values[row[start] & low]
+    for key in row[start:stop]:
+        tied &= values[np.uintp(key & low)] == first
+        ranks[np.uintp(key & low)] = start + stop + 1
     if tied:
-        return
+        return 0
     gap = stop - start
     while gap > 1:  # Shell sort, so that a long run stays quick
         gap = gap // 5 + 1
@@ -135,11 +179,12 @@ def _rank_lookalikes(ranks: np.ndarray, row: np.ndarray, values: np.ndarray, sta
         for k in range(start, end):
             ranks[row[k] & low] = start + end + 1
         start = end
+    return size
 
 
 @kernel(allocates=False)
 def _divide(out: np.ndarray, ranks: np.ndarray) -> None:
-    for t in range(ranks.shape[0]):
+    for t in range(len(out)):
         count = 0
         for i in range(ranks.shape[1]):
             count += ranks[t, i] > 0

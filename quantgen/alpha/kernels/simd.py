@@ -121,6 +121,16 @@ def where(typing: Any, mask: Any, a: Any, b: Any) -> Any:
     return _LANES(mask, a, b), _lowering(ir.IRBuilder.select)
 
 
+@intrinsic
+def total(typing: Any, lanes: Any) -> Any:
+    """The sum of the lanes."""
+
+    def add(builder: Any, x: Any) -> Any:
+        return _call(builder, f"llvm.vector.reduce.fadd.v{WIDTH}f64", _DOUBLES.element, _DOUBLES.element(0.0), x)
+
+    return types.float64(lanes), _lowering(add)
+
+
 def _cell(context: Any, builder: Any, signature: Any, values: Any) -> tuple[Any, Any]:
     """For arguments (array, row, column): the address, and how many cells the row has from there."""
     array = context.make_array(signature.args[0])(context, builder, values[0])
@@ -144,20 +154,30 @@ def _first_lanes(builder: Any, count: Any) -> Any:
     return builder.icmp_signed("<", numbers, _broadcast(builder, count))
 
 
+def _read(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    address, left = _cell(context, builder, signature, values)
+    source, loaded = builder.bitcast(address, _DOUBLES.as_pointer()), cgutils.alloca_once(builder, _DOUBLES)
+    with builder.if_else(builder.icmp_signed(">=", left, _INT64(WIDTH)), likely=True) as (whole, part):
+        with whole:
+            builder.store(builder.load(source, align=8), loaded)
+        with part:
+            masked = (source, _INT32(8), _first_lanes(builder, left), _NAN)
+            builder.store(_call(builder, f"llvm.masked.load.v{WIDTH}f64.p0", _DOUBLES, *masked), loaded)
+    return builder.load(loaded)
+
+
+@intrinsic
+def load_raw(typing: Any, array: Any, row: Any, column: Any) -> Any:
+    """`array[row, column : column + WIDTH]` of a C-ordered array. Cells past the row's end are NaN."""
+    return (_LANES(array, row, column), _read) if array.layout == "C" and array.dtype == types.float64 else None
+
+
 @intrinsic
 def load(typing: Any, array: Any, row: Any, column: Any) -> Any:
-    """`array[row, column : column + WIDTH]` of a C-ordered array. Infinities and cells past the row's end are NaN."""
+    """The same, with NaN for infinities."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address, left = _cell(context, builder, signature, values)
-        source, loaded = builder.bitcast(address, _DOUBLES.as_pointer()), cgutils.alloca_once(builder, _DOUBLES)
-        with builder.if_else(builder.icmp_signed(">=", left, _INT64(WIDTH)), likely=True) as (whole, part):
-            with whole:
-                builder.store(builder.load(source, align=8), loaded)
-            with part:
-                masked = (source, _INT32(8), _first_lanes(builder, left), _NAN)
-                builder.store(_call(builder, f"llvm.masked.load.v{WIDTH}f64.p0", _DOUBLES, *masked), loaded)
-        x = builder.load(loaded)
+        x = _read(context, builder, signature, values)
         return builder.select(_is_finite(builder, x), x, _NAN)
 
     return (_LANES(array, row, column), lower) if array.layout == "C" and array.dtype == types.float64 else None
