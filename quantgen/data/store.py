@@ -7,28 +7,27 @@ meets either the old store or the new one.
 import json
 import re
 import uuid
-from collections.abc import Container
+from collections.abc import Callable, Container
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from quantgen import storage
-from quantgen.data.ingest.records import TABLES, Dataset, Prices, cells
+from quantgen.data.ingest.records import TABLES, Dataset
 from quantgen.data.markets import NO_MARKET, Market, as_market
-from quantgen.data.memory import check_fits
+from quantgen.data.store_bars import Change, Part, StoredBars
 from quantgen.errors import DataError
-from quantgen.tables.dates import distinct
-from quantgen.tables.typed import read_parquet
 
 MANIFEST = "quantgen-store.json"
-_KIND, _VERSION = "quantgen store", 3
+_KIND, _VERSION = "quantgen store", 4
 _OWN_FILE = re.compile(r"[a-z]+-[0-9a-f]{32}\.parquet|\..+\.[0-9a-f]{32}\.tmp")
 _RULES = ("periods_per_year", "lot_size", "price_limit", "shorts", "intraday_shorts", "same_day_sales")
 _READ_ATTEMPTS = 20
+_Read = TypeVar("_Read")
 # What the manifests of earlier versions lack.
 _LATER_SETTINGS: dict[str, Any] = {"quotes": {}, "stamped": None, "currency": None, "roll_rule": None}
 
@@ -41,32 +40,49 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     """The manifest, or that of an empty store where there is none yet."""
     if not is_store(folder):
         settings = {"market": None, "intraday": False, "notes": [], "rescaled": None, **_LATER_SETTINGS}
-        return {"revision": 0, "files": {}, **settings}
+        return {"revision": 0, "files": {}, "bars": [], "fields": [], **settings}
     manifest = _LATER_SETTINGS | storage.read_versioned(folder / MANIFEST, _KIND, _VERSION)
-    files = manifest.get("files")
+    files: Any = manifest.get("files")
     complete = {"revision", "market", "intraday", "notes", "rescaled"} <= manifest.keys() and isinstance(files, dict)
-    if not complete or not all(_OWN_FILE.fullmatch(str(name)) for name in manifest["files"].values()):
+    if complete and manifest["version"] < 4:  # all bars were in one file
+        manifest |= {"bars": [[manifest["files"].pop("bars"), 0, 0]] if "bars" in files else [], "fields": []}
+    parts = manifest.get("bars")
+    complete &= "fields" in manifest and isinstance(parts, list) and all(map(Part.is_valid, parts))
+    if not complete or not all(_OWN_FILE.fullmatch(str(name)) for name in _file_names(manifest)):
         raise DataError(f"{folder / MANIFEST} is damaged. Restore the store from a backup.")
     return manifest
 
 
-def read_store(folder: Path, market: Market | str | None = None, parts: Container[str] = ("bars", *TABLES)) -> Dataset:
-    """What the store holds now of these parts. `market` stands in for its own. Needs no lock and no right to write."""
+def _file_names(manifest: dict[str, Any]) -> list[str]:
+    return [*manifest["files"].values(), *(part[0] for part in manifest["bars"])]
+
+
+def read_store(folder: Path, market: Market | str | None = None) -> Dataset:
+    """All that the store holds now. `market` stands in for its own."""
+    return read_with(folder, market, lambda tables, bars: replace(tables, prices=bars.read(bars.parts)))
+
+
+def read_with(
+    folder: Path,
+    market: Market | str | None,
+    read: Callable[[Dataset, StoredBars], _Read],
+    tables: Container[str] = TABLES,
+) -> _Read:
+    """What `read` makes of one revision: a dataset of these tables, and the bars. Needs no lock or right to write."""
     for _ in range(_READ_ATTEMPTS):
         manifest = read_manifest(folder)
-        try:
-            files = {name: folder / file for name, file in manifest["files"].items() if name in parts}
-            tables: dict[str, Any] = {name: _read_table(files[name]) for name in TABLES if name in files}
-            prices = _read_prices(files["bars"]) if "bars" in files else None
-        except (OSError, pa.ArrowException) as error:
-            if read_manifest(folder) == manifest:
-                raise DataError(f"The store {folder} is damaged: {error}. Restore it from a backup.") from error
-            continue  # an append cleared the old files away meanwhile
-        stated = stored_market(manifest, folder, market)
+        files, stated = manifest["files"], stored_market(manifest, folder, market)
         settings: dict[str, Any] = {"notes": tuple(manifest["notes"])} | {
             name: manifest[name] for name in ("rescaled", *_LATER_SETTINGS)
         }
-        return Dataset(prices, as_market(stated), market_stated=stated is not None, **settings, **tables)
+        try:
+            settings |= {name: _read_table(folder / files[name]) for name in TABLES if name in files and name in tables}
+            symbols = _read_table(folder / files["symbols"]).set_index("symbol") if "symbols" in files else None
+            bars = StoredBars(folder, [Part(*part) for part in manifest["bars"]], manifest["fields"], symbols)
+            return read(Dataset(None, as_market(stated), market_stated=stated is not None, **settings), bars)
+        except (OSError, pa.ArrowException) as error:
+            if read_manifest(folder) == manifest:  # else an append cleared the old files away meanwhile
+                raise DataError(f"The store {folder} is damaged: {error}. Restore it from a backup.") from error
     raise DataError(f"The store {folder} changed {_READ_ATTEMPTS} times while it was being read. Try again.")
 
 
@@ -76,18 +92,16 @@ def read_revisions(folder: Path) -> pd.DataFrame | None:
     return None if name is None else _read_table(folder / name)
 
 
-def write_store(folder: Path, old: Dataset, new: Dataset, revisions: pd.DataFrame | None) -> int:
-    """Write the parts of `new` that are not those of `old`, and return the store's revision. Hold the lock for this."""
-    import pyarrow.parquet as pq
-
+def write_store(folder: Path, old: Dataset, new: Dataset, bars: Change | None, revisions: pd.DataFrame | None) -> int:
+    """Write `bars` and the tables of `new` that are not `old`'s, and return the revision. Hold the lock for this."""
     manifest = read_manifest(folder)
     tables = {
         name: pa.Table.from_pandas(getattr(new, name), preserve_index=False)
         for name in TABLES
         if getattr(new, name) is not getattr(old, name)
     }
-    if new.prices is not None and new.prices is not old.prices:
-        tables["bars"] = _long_table(new.prices)
+    if bars is not None:
+        tables["symbols"] = pa.Table.from_pandas(bars.symbols.reset_index(), preserve_index=False)
     if revisions is not None:
         tables["revisions"] = pa.Table.from_pandas(revisions, preserve_index=False)
     settings = {
@@ -103,14 +117,16 @@ def write_store(folder: Path, old: Dataset, new: Dataset, revisions: pd.DataFram
     if tables or any(manifest[name] != value for name, value in settings.items()):
         if not is_store(folder):  # so that what a crash leaves behind is never taken for a folder of prices
             storage.write_versioned(folder / MANIFEST, _KIND, _VERSION, manifest)
-        files = manifest["files"] | {name: f"{name}-{uuid.uuid4().hex}.parquet" for name in tables}
-        for name, table in tables.items():
-            with storage.atomic_path(folder / files[name]) as temporary:
-                pq.write_table(table, temporary, use_dictionary=["date", "symbol"])
-        manifest = settings | {"files": files, "revision": manifest["revision"] + 1}
+        files = manifest["files"] | {name: _write_table(folder, name, table) for name, table in tables.items()}
+        parts, fields = manifest["bars"], manifest["fields"]
+        if bars is not None:
+            written = [Part(_write_table(folder, "bars", table), first, last) for table, first, last in bars.tables]
+            parts, fields = sorted([*bars.kept, *written], key=lambda part: part.first), bars.fields
+        manifest = settings | {"files": files, "bars": parts, "fields": fields, "revision": manifest["revision"] + 1}
         storage.write_versioned(folder / MANIFEST, _KIND, _VERSION, manifest)
+    current = set(_file_names(manifest))
     for path in folder.iterdir():
-        if _OWN_FILE.fullmatch(path.name) and path.name not in manifest["files"].values():
+        if path.name not in current and _OWN_FILE.fullmatch(path.name):
             with suppress(OSError):  # Windows keeps a file that is being read; the next append clears it
                 path.unlink()
     return manifest["revision"]
@@ -159,26 +175,10 @@ def _read_table(path: Path) -> pd.DataFrame:
         return opened.read().to_pandas()
 
 
-def _long_table(prices: Prices) -> pa.Table:
-    present = np.any([~np.isnan(values) for values in prices.fields.values()], axis=0)
-    # An empty row keeps a date or a symbol that has no values at all.
-    present[~present.any(axis=1), 0] = True
-    present[0, ~present.any(axis=0)] = True
-    rows, columns = cells(present)
-    symbols = pa.DictionaryArray.from_arrays(columns.astype(np.int32), pa.array(list(prices.symbols), pa.string()))
-    values = [pa.array(field[present]) for field in prices.fields.values()]
-    return pa.table([pa.array(prices.dates[rows]), symbols, *values], ["date", "symbol", *prices.fields])
+def _write_table(folder: Path, kind: str, table: pa.Table) -> str:
+    import pyarrow.parquet as pq
 
-
-def _read_prices(path: Path) -> Prices:
-    table = read_parquet(path)
-    (date_codes, stamps), (symbol_codes, names) = (distinct(table.column(at).combine_chunks()) for at in (0, 1))
-    rows, dates = pd.factorize(pd.DatetimeIndex(stamps.to_pandas()), sort=True)
-    columns, symbols = pd.factorize(pd.Index(names.to_pylist(), dtype="str"), sort=True)
-    check_fits(len(dates), len(symbols), table.num_columns - 2)
-    positions = (rows * len(symbols))[date_codes] + columns[symbol_codes]
-    fields = {}
-    for name, values in zip(table.column_names[2:], table.columns[2:], strict=True):
-        fields[name] = np.full((len(dates), len(symbols)), np.nan)
-        fields[name].ravel()[positions] = values.to_numpy()
-    return Prices(dates.rename("date"), symbols, fields, lambda rows, columns: {"file": str(path.parent)})
+    name = f"{kind}-{uuid.uuid4().hex}.parquet"
+    with storage.atomic_path(folder / name) as temporary:
+        pq.write_table(table, temporary, use_dictionary=["date", "symbol"])
+    return name

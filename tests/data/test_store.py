@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from quantgen import QuantgenWarning
-from quantgen.data import Market, append, datasets, load, revisions
+from quantgen.data import Market, append, datasets, load, revisions, store_bars
 from quantgen.errors import DataError, InputError
 from tests.data.samples import DAYS, append_faulty, assert_same_panel, assert_values, bars, closes, load_faulty, write
 
@@ -214,6 +214,7 @@ def test_kill_9_leaves_the_old_store_or_the_new(store):
         "bars",
         "quantgen",
         "sectors",
+        "symbols",
     ]
 
 
@@ -236,3 +237,63 @@ def test_a_misspelt_option_is_refused_with_the_nearest(store):
     with pytest.raises(InputError, match="no option markt=.*Did you mean 'market'.*date_format"):
         append(store, closes(A=[1, 1.1]), markt="us")
     assert not store.exists()
+
+
+def small_parts(monkeypatch, days):
+    monkeypatch.setattr(store_bars, "PART_CELLS", 0)
+    monkeypatch.setattr(store_bars, "LEAST_DAYS", days)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_store_in_many_parts_is_the_store_in_one(tmp_path, monkeypatch, seed):
+    """A vendor restates its history at each dividend. One name pauses, one is listed late, and one has bare closes."""
+    rng, days = np.random.default_rng(seed), pd.bdate_range("2024-01-01", periods=60, unit="us")
+    close = pd.DataFrame(50 * np.exp(rng.normal(0, 0.01, (60, 5)).cumsum(axis=0)), days, list("ABCDE"))
+    steps = pd.DataFrame(np.where(rng.random((60, 5)) < 0.06, 1.02, 1.0), days, close.columns)
+    close.iloc[18:42, 1] = close.iloc[:25, 2] = NAN
+    steps.iloc[15:48, 1] = steps.iloc[:26, 2] = steps.iloc[:33, 3] = 1.0
+    total = close * steps.cumprod()
+
+    def download(start, stop, today):
+        adjusted = total / steps[:today].prod()
+        adjusted["D"] *= NAN if today < 35 else 1
+        return {"close": close[start:stop], "adj_close": adjusted[start:stop]}
+
+    appends = [download(6, 20, 20), *(download(stop - 9, stop, stop) for stop in range(25, 61, 5))]
+    appends += [download(0, 10, 20), download(20, 30, 30)]  # older downloads: an earlier start, and a repeat
+    found = []
+    for size in (100, 4):
+        small_parts(monkeypatch, size)
+        reports = [append_faulty(tmp_path / str(size), each) for each in appends]
+        found.append((load_faulty(tmp_path / str(size)), [(each.added, len(each.rebased)) for each in reports]))
+        assert revisions(tmp_path / str(size))["field"].eq("basis").all()
+    assert found[0][1] == found[1][1]
+    for panel, _ in found:
+        assert_values(panel["close"], total / (total / close).bfill().iloc[0])
+        assert_values(panel["raw_close"], close)
+
+
+def test_an_append_opens_and_replaces_only_the_latest_parts_even_for_a_rebasing(store, monkeypatch):
+    small_parts(monkeypatch, 3)
+    close = np.arange(100.0, 118)
+    append(store, bars(close=close[:17], adj_close=close[:17]))
+    files = [store / part[0] for part in json.loads((store / "quantgen-store.json").read_text())["bars"]]
+    early = {path: path.read_bytes() for path in files[:3]}
+    for path in early:
+        path.write_bytes(b"")
+    assert_values(append(store, bars(14, close=close[14:], adj_close=close[14:] * 0.98)).rebased, 0.98)
+    for path, content in early.items():
+        path.write_bytes(content)
+    assert_values(load(store)["close"], close)
+
+
+def test_earlier_closes_join_an_adjusted_store_without_a_false_return(store):
+    append(store, bars(2, close=[100, 101], adj_close=[80, 80.8]))
+    append_faulty(store, bars(close=[98, 99]))
+    assert_values(load(store)["close"], [98, 99, 100, 101])
+
+
+def test_adjusted_closes_that_start_late_gain_no_false_return_from_an_append(store):
+    append_faulty(store, bars(close=[98, 99, 100], adj_close=[NAN, 79.2, 80]))
+    append_faulty(store, bars(2, close=[100, 101], adj_close=[80, 80.8]))
+    assert_values(load_faulty(store)["close"], [98, 99, 100, 101])
