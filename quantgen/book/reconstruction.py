@@ -52,7 +52,7 @@ def replay(
         and `complete`, which is False in the middle of one of the venue's events, where no one could act on the book.
     """
     replayer = _Replayer(levels, every, opening, strict)
-    events = events if isinstance(events, Events) else as_events(list(event_blocks(events, _BLOCK, strict=strict)))
+    events = events if isinstance(events, Events) else as_events(list(event_blocks(events, None, strict=strict)))
     frame = replayer.run(events)
     if (last := replayer.finish()) is not None:
         frame = pd.concat([frame, last])

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from quantgen.book.feeds import columns
 from quantgen.book.feeds.columns import NO_TIME
@@ -27,6 +28,9 @@ def stamps(table: Table, position: int) -> tuple[np.ndarray, str]:
         whole = (
             columns.exact_times(column) if not columns.is_text(column) or "." not in table.cell(position, 0) else None
         )
+        if whole is not None and (earliest := int(whole.min())) != NO_TIME:
+            per_unit = _unit(float(earliest), default=1)
+            return whole if per_unit == 1 else columns.in_nanoseconds(whole, per_unit), zone or "UTC"
         numbers = table.numbers(position)
         per_unit = _unit(np.nanmin(numbers, initial=np.inf), default=1 if whole is not None else 10**9)
         if whole is None or ((whole == NO_TIME) & np.isfinite(numbers)).any():
@@ -36,11 +40,39 @@ def stamps(table: Table, position: int) -> tuple[np.ndarray, str]:
         return columns.in_nanoseconds(whole, per_unit), zone or "UTC"
     stated = getattr(column.type, "tz", None)
     days = table.spare_dates([position]) if table.kind(position) == "clock" else []
+    if (walled := _wall_times(table, position, days) if days or (zone and not stated) else None) is not None:
+        wall, offset = walled
+        rounded = _placed(Times(np.arange(len(wall)), wall.astype("M8[us]"), offset), zone)
+        return np.where(rounded == NO_TIME, rounded, rounded + wall.view(np.int64) % 1000), zone or "UTC"
     time = None if days or table.options.date_format else columns.exact_times(column)
     if time is None or (zone and not stated):
         rounded = _placed(table.times(days[0], clock=position) if days else table.times(position), zone)
         time = rounded if time is None else np.where(rounded == NO_TIME, rounded, rounded + time % 1000)
     return time, zone or stated or "UTC"
+
+
+def _wall_times(table: Table, position: int, days: list[int]) -> tuple[np.ndarray, np.ndarray] | None:
+    """Times without a zone as datetime64[ns], and their offsets as in `Times`. None unless all are typed or ISO.
+
+    The table reader goes over each distinct time, and in a feed nearly all are.
+    """
+    cells, column = list(table.columns), table.columns[position]
+    if column.null_count or (table.options.date_format and not days):
+        return None
+    try:
+        if days:
+            column = pc.binary_join_element_wise("1970-01-01", column.cast(pa.string()), " ")
+        column[:1].cast(pa.timestamp("ns"))  # fails faster
+        wall = column.cast(pa.timestamp("ns")).to_numpy()
+    except pa.ArrowException:
+        return None
+    if not days:
+        cells[position] = cells[position][:1]
+        return wall, np.repeat(replace(table, columns=cells).times(position).offset, len(wall))
+    cells[position] = pa.DictionaryArray.from_arrays(np.zeros(len(wall), np.int8), ["00:00"])
+    midnights = replace(table, columns=cells).times(days[0], clock=position)
+    starts = columns.in_nanoseconds(midnights.wall.view(np.int64), 1000).view("M8[ns]")
+    return starts[midnights.codes] + wall.view("m8[ns]"), midnights.offset[midnights.codes]
 
 
 def stamps_on_days(table: Table, day: int, clock: int, *, seconds: bool) -> tuple[np.ndarray, str]:

@@ -10,13 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from quantgen.book.events import LATEST, Findings, Instrument, Places
+from quantgen.book.kernels import reading
+from quantgen.book.kernels.reading import NO_TIME
 from quantgen.book.kernels.state import LARGEST, NO_PRICE, Stream
+from quantgen.core.jit import readonly
 from quantgen.tables.dates import distinct
 from quantgen.tables.numbers import MISSING
 
-NO_TIME = np.iinfo(np.int64).min
-TOO_LARGE = LARGEST + 1
 _MOST_DECIMALS = 12
+_LONG = 1 << 15  # cells; for fewer, Arrow and pandas are quick enough, and need not be compiled
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?$"
 
 
@@ -67,12 +69,34 @@ def integers(cells: pa.Array, missing: int = 0) -> np.ndarray:
         return np.where(np.abs(values) < 2.0**63, values, missing).astype(np.int64)
     if not pa.types.is_integer(cells.type):
         cells = converted(cells.cast(pa.string()), pa.uint64())[0]
-    return cells.cast(pa.int64(), safe=False).fill_null(missing).to_numpy(zero_copy_only=False)
+    return _filled(cells, missing)
+
+
+def _filled(cells: pa.Array, missing: int) -> np.ndarray:
+    whole = cells.cast(pa.int64(), safe=False)
+    return (whole.fill_null(missing) if whole.null_count else whole).to_numpy(zero_copy_only=False)
+
+
+def numbered(cells: pa.Array) -> tuple[np.ndarray, pa.Array]:
+    """As `distinct`, and several times as fast on a long column of few numbers or short words."""
+    words = cells.type in (pa.string(), pa.large_string())
+    if len(cells) < _LONG or cells.null_count or not (words or cells.type in (pa.int64(), pa.float64())):
+        return distinct(cells)
+    codes, slots = np.empty(len(cells), np.int32), np.zeros(1 << reading.SLOT_BITS, np.uint16)
+    seen, count = np.empty((reading.MOST_DISTINCT, 3), np.uint64), -1
+    if not words:
+        count = reading.number_values(codes, readonly(cells.to_numpy().view(np.uint64)), slots, seen)
+    elif (text := cells.cast(pa.large_string())).buffers()[2].size >= 8:
+        _, offsets, data = text.buffers()
+        bounds = readonly(np.frombuffer(offsets, np.int64, len(text) + 1, 8 * text.offset))
+        overlapping = np.ndarray(data.size - 7, "<u8", memoryview(data).toreadonly(), strides=(1,))
+        count = reading.number_texts(codes, bounds, overlapping, slots, seen)
+    return distinct(cells) if count < 0 else (codes, cells.take(seen[:count, 0]))
 
 
 def scale_for(columns: list[np.ndarray], spare: int = 9) -> float:
     """A power of ten that makes all values whole, with `spare` decimals if the largest has room for them."""
-    values = np.abs(np.concatenate([pd.unique(column) for column in columns]))
+    values = np.abs(np.concatenate([pd.unique(_thinned(column)) for column in columns]))
     values = values[np.isfinite(values) & (values > 0) & (values < LARGEST)]
     if not len(values):
         return 10.0**spare
@@ -85,13 +109,17 @@ def scale_for(columns: list[np.ndarray], spare: int = 9) -> float:
     return 10.0**most
 
 
+def _thinned(values: np.ndarray) -> np.ndarray:
+    if len(values) < _LONG:
+        return values
+    kept, recent = np.empty(len(values), np.uint64), np.zeros(1 << reading.SLOT_BITS, np.uint64)
+    return kept[: reading.drop_repeats(kept, readonly(values).view(np.uint64), recent)].view(values.dtype)
+
+
 def scaled(values: np.ndarray, scale: float, missing: int = NO_PRICE) -> np.ndarray:
     """Floats times a scale, as integers: `missing` for NaN, and TOO_LARGE for what no event can hold."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        exact = values * scale
-        whole = np.rint(exact, out=exact).astype(np.int64)
-    unfit = ~((exact >= -LARGEST) & (exact <= LARGEST))
-    whole[unfit] = np.where(np.isnan(exact[unfit]), missing, TOO_LARGE)
+    whole = np.empty(len(values), np.int64)
+    reading.scale_to_integers(whole, readonly(values), float(scale), missing)
     return whole
 
 
@@ -99,14 +127,17 @@ class Words:
     """A column of few distinct words, whatever their case."""
 
     def __init__(self, cells: pa.Array) -> None:
-        self._positions, values = distinct(cells)
+        self._positions, values = numbered(cells)
         texts = ("" if value is None else str(value) for value in values.to_pylist())
         self._words = [text.strip().lower().removesuffix(".0") for text in texts]
 
     def coded(self, codes: Mapping[str, int], unknown: int) -> np.ndarray:
         """Each cell's code."""
         table = np.array([codes.get(word, unknown) for word in self._words], np.int8)
-        return table[self._positions] if (table != unknown).any() else np.full(len(self._positions), unknown, np.int8)
+        out = np.full(len(self._positions), unknown, np.int8)
+        if (table != unknown).any():
+            reading.look_up_codes(out, table, readonly(self._positions))
+        return out
 
 
 def coded(cells: pa.Array, codes: Mapping[str, int], unknown: int) -> np.ndarray:
@@ -133,15 +164,13 @@ def exact_times(cells: pa.Array) -> np.ndarray | None:
     if not (pa.types.is_integer(cells.type) or pa.types.is_timestamp(cells.type) or pa.types.is_duration(cells.type)):
         return None
     per_unit = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}[getattr(cells.type, "unit", "ns")]
-    return in_nanoseconds(
-        cells.cast(pa.int64(), safe=False).fill_null(NO_TIME).to_numpy(zero_copy_only=False), per_unit
-    )
+    return in_nanoseconds(_filled(cells, NO_TIME), per_unit)
 
 
 def in_nanoseconds(counts: np.ndarray, per_unit: int) -> np.ndarray:
     """Counts of a unit of time as nanoseconds, with NO_TIME for those out of range."""
-    times = counts * per_unit
-    times[(counts < -LATEST // per_unit) | (counts > LATEST // per_unit)] = NO_TIME
+    times = np.empty(len(counts), np.int64)
+    reading.scale_times(times, readonly(counts), per_unit, LATEST)
     return times
 
 

@@ -18,7 +18,7 @@ from quantgen.book.feeds import columns as cells
 from quantgen.book.feeds.columns import Block, Format, faults_in
 from quantgen.book.feeds.csv_blocks import Head, read_lines
 from quantgen.book.kernels import state as types
-from quantgen.book.kernels.events import record_starts
+from quantgen.book.kernels.reading import record_starts
 from quantgen.errors import DataError, listing, require
 from quantgen.tables.dates import distinct
 from quantgen.tables.table import symbol_text

@@ -12,11 +12,13 @@ from quantgen.book.events import Instrument, as_stream
 from quantgen.book.feeds import clocks, columns, databento, lobster
 from quantgen.book.feeds.columns import Block, Format
 from quantgen.book.kernels import state as types
-from quantgen.book.kernels.events import complete_orders
+from quantgen.book.kernels.reading import complete_orders, void_late
+from quantgen.core.jit import readonly
 from quantgen.errors import DataError, listing
 from quantgen.tables import Table
 from quantgen.tables.dates import distinct
 from quantgen.tables.headers import SYMBOL
+from quantgen.tables.table import symbol_text
 
 NAMES = {
     "time": "tsrecv receivetime recvtime receivedat localtimestamp localts timestamp ts datetime tsevent timens "
@@ -68,7 +70,7 @@ class _Reading:
 
 
 def table_blocks(tables: list[Table]) -> Iterator[Block]:
-    """One block for each table, all in the same units."""
+    """One block for each table, all in the same units. Its arrays are its own."""
     readings = []
     for table in tables:
         table = replace(table, vocabulary=NAMES | _ORDER)
@@ -92,16 +94,13 @@ def _block(reading: _Reading, price_scale: float, size_scale: float) -> Block:
         size[kind == types.DELETE] = 0
         kind[np.isin(kind, (types.ADD, types.MODIFY, types.DELETE))] = types.LEVEL
     unstated = np.isnan(reading.size)
-    kind[(kind == types.CANCEL) & (unstated | (size == 0))] = types.DELETE
+    if (cancels := kind == types.CANCEL).any():
+        kind[cancels & (unstated | (size == 0))] = types.DELETE
     size[unstated & ((kind == types.DELETE) | (kind >= types.CLEAR))] = 0
     _check_sides(reading, kind, side)
     instruments, book = _books(reading)
     order = _orders(reading.column("order_id")) if "order_id" in roles else np.zeros(count, np.int64)
-    late = np.zeros(count, bool)
-    if ((kind == types.DELETE) | ((kind <= types.MODIFY) & ((side == 0) | (price == types.NO_PRICE)))).any():
-        numbers = _numbered(order)
-        numbers = numbers if len(instruments) == 1 else _numbered(numbers * len(instruments) + book)
-        complete_orders(numbers, np.full(numbers.max() + 1, -1), kind, side, price, late)
+    late = _follow_orders(order, book if len(instruments) > 1 else None, kind, side, price)
     flags = (
         columns.coded(reading.column("complete"), _TRUE, 0) if "complete" in roles else np.full(count, types.LAST, "u1")
     )
@@ -122,7 +121,7 @@ def _kinds(reading: _Reading) -> np.ndarray:
             raise table.lacks("action")
         return np.full(len(table.rows), types.LEVEL, np.int8)
     kind = reading.actions.coded(_ACTIONS, -1)
-    if 2 * (kind < 0).sum() > len(kind):
+    if 2 * np.count_nonzero(kind < 0) > len(kind):
         row = (kind < 0).argmax()
         raise DataError(
             f"{table.file}, row {table.rows[row]}: the action {table.cell(reading.roles['action'], row)[:40]!r} is not "
@@ -130,8 +129,8 @@ def _kinds(reading: _Reading) -> np.ndarray:
         )
     if not has_orders and np.isin(kind, (types.CANCEL, types.EXECUTE)).any():
         raise table.lacks("order_id")
-    numbered = reading.actions.coded({"5": 5, "6": 5, "7": 7}, 0)
-    kind[(numbered == 7) & (reading.price == 1)] = types.RESUME
+    halts = np.flatnonzero(reading.actions.coded({"7": 1}, 0).view(bool))
+    kind[halts[reading.price[halts] == 1]] = types.RESUME
     added = reading.price[reading.actions.coded({"1": 1}, 0) == 1]
     if len(added) and (added % 1 == 0).all() and (added % 100 == 0).mean() > 0.9 and np.median(added) >= 10_000:
         raise DataError(
@@ -160,29 +159,53 @@ def _check_sides(reading: _Reading, kind: np.ndarray, side: np.ndarray) -> None:
 def _orders(column: pa.Array) -> np.ndarray:
     """Whole numbers as they are, and any other ids by their order of appearance."""
     if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
-        return columns.integers(column)
+        return columns.integers(column).copy()  # or they would change with the user's table
     try:
+        column[:1].cast(pa.string()).cast(pa.uint64())  # fails faster
         return columns.integers(column.cast(pa.string()).cast(pa.uint64()))
     except pa.ArrowException:
         # A hash, since the same id must get the same number in the next file.
         positions, names = distinct(column)
-        return pd.util.hash_array(np.array(list(map(str, names.to_pylist())), object)).view(np.int64)[positions]
+        texts = names.cast(pa.string()).fill_null("None").to_numpy(zero_copy_only=False)
+        return pd.util.hash_array(texts, categorize=False).view(np.int64)[positions]
 
 
-def _numbered(ids: np.ndarray) -> np.ndarray:
-    """A number from 0 for each id, below twice their count. Ids that were counted out need no hashing."""
-    lowest = ids.min()
-    return ids - lowest if int(ids.max()) - int(lowest) < 2 * len(ids) else pd.factorize(ids)[0]
+def _follow_orders(
+    order: np.ndarray, book: np.ndarray | None, kind: np.ndarray, side: np.ndarray, price: np.ndarray
+) -> np.ndarray:
+    """Void the events that came too late, and return which. Others get the side and price of their order if need be."""
+    late = np.zeros(len(kind), bool)
+    lacking = ((kind <= types.MODIFY) & ((side == 0) | (price == types.NO_PRICE))).any()
+    if lacking or (kind == types.DELETE).any():
+        numbers, lowest, count = _numbered(order)
+        if book is not None:
+            numbers, lowest, count = _numbered((numbers - lowest) * (int(book.max()) + 1) + book)
+        void_late(late, kind, numbers, lowest, np.zeros(count, np.uint8))
+        if lacking:
+            complete_orders(side, price, kind, numbers, lowest, np.full(count, -1))
+    return late
+
+
+def _numbered(ids: np.ndarray) -> tuple[np.ndarray, int, int]:
+    """A number for each id, the lowest, and how many they span. Ids that were counted out need no hashing."""
+    lowest, highest = int(ids.min()), int(ids.max())
+    if highest - lowest < 4 * len(ids):
+        return readonly(ids), lowest, highest - lowest + 1
+    numbers, found = pd.factorize(ids)
+    return readonly(numbers), 0, len(found)
 
 
 def _books(reading: _Reading) -> tuple[list[Instrument], np.ndarray]:
-    book, names = np.zeros(len(reading.table.rows), np.int64), [("", "")]
+    book, names = np.zeros(len(reading.table.rows), np.int32), [("", "")]
     for place, role in enumerate(("symbol", "venue")):
         if role in reading.roles:
-            column = reading.table.symbols(reading.roles[role])
-            spellings = ["", *column.categories]
-            book, pairs = pd.factorize(book * len(spellings) + column.codes + 1)
-            parts = (divmod(pair, len(spellings)) for pair in pairs.tolist())
+            codes, values = columns.numbered(reading.column(role))
+            merged, spellings = pd.factorize(np.array([symbol_text(value) for value in values.to_pylist()], object))
+            pairs = [0]
+            if len(spellings) > 1 or len(names) > 1:
+                book, found = columns.numbered(pa.array(book * np.int64(len(spellings)) + merged[codes]))
+                pairs = found.to_pylist()
+            parts = (divmod(pair, len(spellings)) for pair in pairs)
             names = [(names[old][0], spellings[new]) if place else (spellings[new], "") for old, new in parts]
     return [Instrument(*name) for name in names], book
 

@@ -15,6 +15,7 @@ from quantgen.book.feeds import columns as cells
 from quantgen.book.feeds.columns import Block, Format
 from quantgen.book.feeds.csv_blocks import Head, Lines, read_lines
 from quantgen.book.kernels import state as types
+from quantgen.book.kernels.reading import TOO_LARGE
 from quantgen.errors import DataError
 from quantgen.tables.sources import neighbours
 from quantgen.tables.unpack import Contents, Location
@@ -197,10 +198,10 @@ def _stream(lines: Lines, midnight: int) -> types.Stream:
 def _images(lines: Lines) -> np.ndarray:
     # The vendor puts each level's ask before its bid.
     columns = [lines.columns[position ^ 2] for position in range(len(lines.columns))]
-    images = np.array([cells.integers(column, cells.TOO_LARGE) for column in columns]).T
+    images = np.array([cells.integers(column, TOO_LARGE) for column in columns]).T
     prices, sizes = images[:, ::2], images[:, 1::2]
     # Two empty cells are a missing level. One alone stays TOO_LARGE, and so is reported.
-    sizes[(np.abs(prices) == _DUMMY_PRICE) | ((prices == cells.TOO_LARGE) & (sizes == cells.TOO_LARGE))] = 0
+    sizes[(np.abs(prices) == _DUMMY_PRICE) | ((prices == TOO_LARGE) & (sizes == TOO_LARGE))] = 0
     return images
 
 

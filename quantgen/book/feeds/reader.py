@@ -5,6 +5,7 @@ import os
 import zipfile
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any, NoReturn
 
 import numpy as np
@@ -20,7 +21,6 @@ from quantgen.book.events import (
     check_chosen,
     chosen,
     multipliers_of,
-    rests,
     symbol_list,
     zoned,
 )
@@ -29,9 +29,9 @@ from quantgen.book.feeds import databento as dbn
 from quantgen.book.feeds.columns import NO_TIME, Block
 from quantgen.book.feeds.csv_blocks import Head
 from quantgen.book.feeds.definitions import BySymbol, Terms
-from quantgen.book.kernels import events, replay
-from quantgen.book.kernels import events as book_feeds
+from quantgen.book.kernels import reading, replay
 from quantgen.book.kernels import state as types
+from quantgen.book.kernels.events import follow_images
 from quantgen.book.snapshots import crossings, snapshot_frame
 from quantgen.core.jit import readonly
 from quantgen.errors import DataError, check_choice, check_number, warn
@@ -66,8 +66,8 @@ def parts_of(source: Any, count: int, orderbook: str | None) -> Iterator[Block |
                 yield table
 
 
-def blocks_of(parts: Iterable[Block | Table], count: int) -> Iterator[Block]:
-    """Yield the rows of all parts as events, at most `count` at a time."""
+def blocks_of(parts: Iterable[Block | Table], count: int | None) -> Iterator[Block]:
+    """Yield the rows of all parts as events: those of the user's own tables `count` at a time, or with None whole."""
     own: list[Table] = []
     for part in parts:
         if isinstance(part, Block):
@@ -79,7 +79,7 @@ def blocks_of(parts: Iterable[Block | Table], count: int) -> Iterator[Block]:
         else:
             own.append(part)
     for block in generic.table_blocks(own) if own else ():
-        yield from _split(block, count)
+        yield from _split(block, count or len(block.rows))
 
 
 def _vendor_blocks(
@@ -150,16 +150,15 @@ def tidied(
         if timeless.any():
             block = block.with_fault("unreadable row", timeless).take(~timeless)
         rows += len(block.rows)
-        present = np.bincount(block.stream.book, minlength=len(block.instruments)) > 0
+        present = types.room_for(block.stream, len(block.instruments)) > 0
         for instrument, wanted, seen in zip(
             block.instruments, chosen(block.instruments, symbols, venue), present, strict=True
         ):
             if seen and instrument not in numbers:
                 numbers[instrument] = len(instruments) if wanted else -1
                 instruments += [terms.completed(instrument)] * bool(wanted)
-        book = np.array([numbers.get(instrument, -1) for instrument in block.instruments], np.int32)[block.stream.book]
-        block = replace(block, stream=as_stream(block.stream._replace(book=book)), instruments=list(instruments))
-        block = _usable(block if (book >= 0).all() else block.take(book >= 0))
+        block = _renumbered(block, np.array([numbers.get(each, -1) for each in block.instruments], np.int32))
+        block = _usable(replace(block, instruments=list(instruments)))
         latest = np.pad(latest, (0, len(instruments) - len(latest)), constant_values=NO_TIME)
         if len(block.rows) and block.file != last_file:
             _check_follows(block, latest)
@@ -171,6 +170,15 @@ def tidied(
     if not rows:
         raise DataError(f"{name} has no rows that can be read.")
     check_chosen(list(numbers), symbols, venue)
+
+
+def _renumbered(block: Block, numbers: np.ndarray) -> Block:
+    """The block with a new number for each book, and without the events of those that get -1."""
+    if np.array_equal(numbers, np.arange(len(numbers))):
+        return block
+    book = numbers[block.stream.book]
+    block = replace(block, stream=as_stream(block.stream._replace(book=book)))
+    return block if (book >= 0).all() else block.take(book >= 0)
 
 
 def _check_alike(first: Block, block: Block) -> None:
@@ -195,25 +203,25 @@ def _check_follows(block: Block, latest: np.ndarray) -> None:
 
 
 def _usable(block: Block) -> Block:
-    stream = block.stream
-    priced = stream.price != types.NO_PRICE
-    wrong = (stream.kind < 0) | (stream.side < -1) | (stream.side > 1)
-    wrong |= (stream.size < 0) | (stream.size > types.LARGEST)
-    wrong |= priced & ((stream.price < -types.LARGEST) | (stream.price > types.LARGEST))
-    wrong |= (rests(stream) | (stream.kind == types.LEVEL)) & (~priced | (stream.side == 0))
+    stream, wrong = as_stream(block.stream), np.empty(len(block.rows), bool)
+    reading.mark_unusable(wrong, stream)
     if wrong.any():
         blank = {"kind": types.NOTHING, "side": 0, "price": types.NO_PRICE, "size": 0}
         stream = stream._replace(**{name: np.where(wrong, blank[name], getattr(stream, name)) for name in blank})
     if block.images is not None:
         images = np.array(block.images, order="C")
-        wrong |= events.blank_missing_levels(images)
+        wrong |= reading.blank_missing_levels(images)
         block = replace(block, images=readonly(images))
     return replace(block, stream=as_stream(stream)).with_fault("unusable row", wrong)
 
 
 def _in_order(block: Block, latest: np.ndarray) -> Block:
-    time = events.never_backwards(block.stream.time, block.stream.book, latest)
-    backwards = time != block.stream.time
+    found = np.empty((len(block.rows), 2), np.int64)
+    rows, times = found[: reading.find_backwards(found, block.stream.time, block.stream.book, latest)].T
+    if not len(rows):
+        return block
+    time, backwards = block.stream.time.copy(), np.zeros(len(block.rows), bool)
+    time[rows], backwards[rows] = times, True
     if block.loose_times is not None:
         backwards &= ~block.loose_times
     return replace(block, stream=block.stream._replace(time=readonly(time))).with_fault("time backwards", backwards)
@@ -250,7 +258,7 @@ def read(
         strict: raise at the first row that cannot be used as it is. Otherwise those are counted in a warning.
     """
     options = {"definitions": definitions, "tick_size": tick_size, "multiplier": multiplier, "orderbook": orderbook}
-    blocks = list(event_blocks(source, _ROWS, symbols=symbols, venue=venue, strict=strict, **options))
+    blocks = list(event_blocks(source, None, symbols=symbols, venue=venue, strict=strict, **options))
     events = as_events(blocks)
     events.findings.warn()
     return events
@@ -287,7 +295,7 @@ def read_snapshots(
         frame, findings = snapshot_tables.table_snapshots(tables, levels, symbol_list(symbols), venue)
         frame.attrs = {"feed": "levels"}
     else:
-        blocks, terms = blocks_of(itertools.chain(first, parts), _ROWS), Terms(None, None, None)
+        blocks, terms = blocks_of(itertools.chain(first, parts), None), Terms(None, None, None)
         tidy = tidied(blocks, describe(source), symbol_list(symbols), venue, terms, strict)
         frame, findings = _vendor_snapshots(tidy, levels)
     if strict:
@@ -323,7 +331,7 @@ def _vendor_snapshots(tidy: Iterable[Block], levels: int | None) -> tuple[pd.Dat
 
 def event_blocks(
     source: Any,
-    rows: int,
+    rows: int | None,
     *,
     symbols: Symbols = None,
     venue: str | int | None = None,
@@ -333,10 +341,13 @@ def event_blocks(
     orderbook: str = "follow",
     strict: bool = False,
 ) -> Iterator[Block]:
-    """Yield the events of so many rows at a time, with a vendor's pictures of the book turned into events too."""
+    """Yield the events of so many rows at a time, with a vendor's pictures of the book turned into events too.
+
+    With None, they come in the blocks that are quickest to read and join.
+    """
     check_choice("orderbook", orderbook, ("follow", "opening", "ignore"))
     terms, books = Terms(definitions, tick_size, multiplier), types.new_books(np.zeros(0, np.int64))
-    blocks = blocks_of(parts_of(source, rows, orderbook), rows)
+    blocks = blocks_of(parts_of(source, rows or _ROWS, orderbook), rows)
     for block in tidied(blocks, describe(source), symbol_list(symbols), venue, terms, strict):
         if block.images is not None:
             books, block = _with_images_as_events(books, block)
@@ -354,15 +365,17 @@ def as_events(blocks: list[Block]) -> Events:
     )
     counts = [len(block.rows) for block in blocks]
     file = np.repeat(np.array([files[block.file] for block in blocks], np.int32), counts) if len(files) > 1 else None
+    # A vendor's arrays may lie in the user's table, and so are copied even if there is nothing to join.
+    join = itemgetter(0) if len(blocks) == 1 and form.name == "table" else np.concatenate
     return Events(
-        as_stream(map(np.concatenate, zip(*(block.stream for block in blocks), strict=True))),
+        as_stream(map(join, zip(*(block.stream for block in blocks), strict=True))),
         tuple(blocks[-1].instruments),
         feed=form.feed,
         depth=min((block.depth for block in blocks if block.depth), default=None),
         timezone=form.timezone,
         price_scale=form.price_scale,
         size_scale=form.size_scale,
-        places=Places(tuple(files), file, np.concatenate([block.rows for block in blocks])),
+        places=Places(tuple(files), file, join([block.rows for block in blocks])),
         findings=sum((block.findings for block in blocks), Findings()),
     )
 
@@ -378,7 +391,7 @@ def _with_images_as_events(books: types.Books, block: Block) -> tuple[types.Book
         deepest = int((books.ladders["best"] - books.ladders["floor"]).max(initial=0))
         changes = np.empty((2 * len(block.rows) + 4 * (deepest + block.images.shape[1]), 5), np.int64)
         quotes_first = block.format.name != "LOBSTER"
-        done, count = book_feeds.follow_images(books, block.stream, block.images, quotes_first, done, changes)
+        done, count = follow_images(books, block.stream, block.images, quotes_first, done, changes)
         parts.append(changes[:count])
     row, kind, side, price, size = np.concatenate(parts).T
     block = replace(block, images=None).take(row)

@@ -1,4 +1,4 @@
-"""How each kind of event changes a book, and the loops of reading a feed.
+"""How each kind of event changes a book.
 
     books = new_books(room_for(stream, count))
     for event in range(len(stream.time)):  # in a kernel
@@ -41,7 +41,6 @@ from quantgen.book.kernels.state import (
     DUPLICATE_ORDER,
     HALT,
     IMAGE,
-    LARGEST,
     LAST,
     LEVEL,
     MODIFY,
@@ -60,8 +59,6 @@ from quantgen.core.jit import kernel
 from quantgen.core.scalars import int64
 
 _AHEAD = 8
-_SHORTEST_RECORD = 16
-_UNSEEN, _ADDED, _DELETED, _DELETED_EARLY = range(4)
 
 
 @intrinsic
@@ -187,71 +184,6 @@ def _settle(books: Books, book: int) -> None:
     if crossed and not status.crossed & 1 and not status.halted:
         note(books.shared[0], CROSSED)
     status.crossed, status.newer_side = crossed, 0
-
-
-@kernel()
-def record_starts(data: np.ndarray, most: int) -> tuple[np.ndarray, int]:
-    """Where the first whole DBN records start, and where they end. Each begins with its length in 4-byte words."""
-    starts = np.empty(min(most, len(data) // _SHORTEST_RECORD), np.int64)
-    count = end = 0
-    while count < len(starts) and end < len(data) and _SHORTEST_RECORD <= 4 * data[end] <= len(data) - end:
-        starts[count] = end
-        count, end = count + 1, end + 4 * data[end]
-    return starts[:count], end
-
-
-@kernel()
-def never_backwards(time: np.ndarray, book: np.ndarray, latest: np.ndarray) -> np.ndarray:
-    """Each time, or its book's latest if that is later. `latest` is brought up to date."""
-    held = np.empty(len(time), np.int64)
-    for row in range(len(time)):
-        held[row] = latest[book[row]] = max(time[row], latest[book[row]])
-    return held
-
-
-@kernel()
-def blank_missing_levels(images: np.ndarray) -> np.ndarray:
-    """Give every level without a usable price and size NO_PRICE and 0. Returns which rows had an impossible one."""
-    wrong = np.zeros(len(images), np.bool_)
-    for row in range(len(images)):
-        for column in range(0, images.shape[1], 2):
-            price, size = images[row, column], images[row, column + 1]
-            if not (-LARGEST <= price <= LARGEST and 0 < size <= LARGEST):
-                wrong[row] |= price != NO_PRICE and size != 0
-                images[row, column], images[row, column + 1] = NO_PRICE, 0
-    return wrong
-
-
-@kernel()
-def complete_orders(
-    number: np.ndarray, previous: np.ndarray, kind: np.ndarray, side: np.ndarray, price: np.ndarray, late: np.ndarray
-) -> None:
-    """Give events the side and price of their order where they have none, and void those that came too late.
-
-    An event is late if its order has been deleted. An ADD may use the id again, unless the DELETE overtook it.
-    `number` counts the orders from 0, and `previous` has -1 for each.
-    """
-    state = np.zeros(len(previous), np.int8)
-    for row in range(len(number)):
-        order = number[row]
-        if not ADD <= kind[row] <= MODIFY:
-            continue
-        if state[order] == _DELETED_EARLY or (state[order] == _DELETED and kind[row] != ADD):
-            if kind[row] == ADD:
-                state[order] = _DELETED
-            late[row], kind[row] = True, NOTHING
-            continue
-        if kind[row] == ADD:
-            state[order] = _ADDED
-        elif previous[order] >= 0:
-            if side[row] == 0:
-                side[row] = side[previous[order]]
-            if price[row] == NO_PRICE:
-                price[row] = price[previous[order]]
-        if kind[row] == DELETE:
-            state[order] = _DELETED if state[order] == _ADDED else _DELETED_EARLY
-        elif kind[row] == ADD or kind[row] == MODIFY:
-            previous[order] = row
 
 
 @kernel(allocates=False)
