@@ -53,6 +53,7 @@ _ZONE_HOURS = {"Z": 0, "UTC": 0, "GMT": 0, "EST": -5, "EDT": -4, "CDT": -5, "PST
 _COMPACT = {4: "%Y", 6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S", 17: "%Y%m%d%H%M%S%f"}
 _SERIAL_ORIGIN = np.datetime64("1899-12-30", "us")
 _NO_TIME = np.datetime64("NaT", "us")
+_SAMPLE_STEP = 31
 
 
 @functools.lru_cache(maxsize=1 << 14)  # a folder's files share their days
@@ -226,7 +227,8 @@ class Times:
     @property
     def unread(self) -> np.ndarray:
         """True for each row without a time."""
-        return np.isnat(self.wall)[self.codes]
+        blank = np.isnat(self.wall)
+        return blank[self.codes] if blank.any() else np.zeros(len(self.codes), bool)
 
     def take(self, keep: np.ndarray) -> "Times":
         """The rows where `keep` is true, with only their stamps."""
@@ -262,10 +264,13 @@ def is_clock(text: str) -> bool:
 def distinct(cells: pa.Array) -> tuple[np.ndarray, pa.Array]:
     """Each row's position among the distinct values, and those values; null is one of them."""
     if pa.types.is_dictionary(cells.type):
-        positions = cells.indices.cast(pa.int32()).fill_null(len(cells.dictionary)).to_numpy()
-        used = np.bincount(positions, minlength=len(cells.dictionary) + 1) > 0
-        values = pa.concat_arrays([cells.dictionary, pa.nulls(1, cells.dictionary.type)])
-        return (np.cumsum(used, dtype=np.int32) - 1)[positions], values.filter(used)
+        indices, used = cells.indices.cast(pa.int32()), np.zeros(len(cells.dictionary) + 1, bool)
+        positions = (indices.fill_null(len(cells.dictionary)) if indices.null_count else indices).to_numpy()
+        used[positions[::_SAMPLE_STEP]] = True
+        if indices.null_count or not used[:-1].all():  # in a long column, a sample mostly shows every value
+            used[positions] = True
+        values = pa.concat_arrays([cells.dictionary, pa.nulls(1, cells.dictionary.type)]).filter(used)
+        return positions if used[:-1].all() else (np.cumsum(used, dtype=np.int32) - 1)[positions], values
     encoded = pc.dictionary_encode(cells.cast(pa.string()) if pa.types.is_null(cells.type) else cells, "encode")
     return encoded.indices.to_numpy(), encoded.dictionary
 

@@ -43,7 +43,7 @@ class Issues:
         cells = {"kind": kind, "action": action, "detail": detail, **place}
         if getattr(cells.get("date"), "tz", None) is not None:
             cells["date"] = cells["date"].tz_localize(None)
-        count = next((len(value) for value in cells.values() if np.ndim(value)), 1)
+        count = next((len(value) for value in cells.values() if _is_array(value)), 1)
         if count:
             self._parts.append({name: _repeated(cells.get(name), count, name == "date") for name in ISSUE_TYPES})
 
@@ -64,6 +64,10 @@ def warn_once(issues: pd.DataFrame, where: str) -> None:
         warn(f"The data has {len(issues):,} issue{'s' * (len(issues) > 1)}: {counts}. See {where}.")
 
 
+def _is_array(value: Any) -> bool:
+    return isinstance(value, list) or np.ndim(value) > 0  # which would first make an array of a list
+
+
 def _repeated(value: Any, count: int, is_date: bool) -> np.ndarray:
     dtype = ISSUE_TYPES["date"] if is_date else object
-    return pd.Index(value).to_numpy(dtype) if np.ndim(value) else np.full(count, value, dtype)
+    return pd.Index(value).to_numpy(dtype) if _is_array(value) else np.array([value], dtype).repeat(count)

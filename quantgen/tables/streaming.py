@@ -3,7 +3,9 @@
 Anything irregular gives None, and the general path then reads the file to the same result.
 """
 
+import codecs
 import functools
+import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import BinaryIO
@@ -15,14 +17,14 @@ import pyarrow.compute as pc
 from quantgen import parallel
 from quantgen.errors import DataError
 from quantgen.tables import delimited
+from quantgen.tables.blocks import PADDING, Block, read_block
 from quantgen.tables.headers import LABELS, role_of
 from quantgen.tables.issues import Issues
 from quantgen.tables.layout import find_tables
-from quantgen.tables.numbers import MISSING, has_decimal_point, plain_numbers
+from quantgen.tables.numbers import has_decimal_point, plain_numbers
 from quantgen.tables.table import Table
 
 BLOCK = 1 << 21
-_TEXT = pa.dictionary(pa.int32(), pa.string())
 
 
 def read_regular(stream: BinaryIO, size: int, blank: Table) -> Table | None:
@@ -42,17 +44,18 @@ def read_regular(stream: BinaryIO, size: int, blank: Table) -> Table | None:
     if b"\0" in head or len(tables) != 1 or len(tables[0].rows) < 2 or len(tables[0].columns) != len(grid.columns):
         return None
     table, lines = tables[0], head.splitlines(keepends=True)
-    numeric = _plain_columns(table)
+    numeric = np.array(_plain_columns(table))
     if len(lines) != len(grid.widths) or not any(map(has_decimal_point, table.columns)) or all(numeric):
         return None
     stream.seek(sum(map(len, lines[: table.rows[0] - 1])))
     try:
-        blocks = parallel.imap(functools.partial(_parse, numeric=numeric, separator=grid.separator), _blocks(stream))
-        columns = _joined(blocks, numeric, len(lines) * size // len(head))
+        read = functools.partial(read_block, numeric=numeric, separator=grid.separator)
+        columns = _joined(parallel.imap(read, _blocks(stream)), numeric, len(lines) * size // len(head))
     except ValueError:
         return None
     next(find_tables(grid, blank))  # reports the titles
-    return replace(table, columns=columns, rows=np.arange(len(columns[0]), dtype=np.int32) + int(table.rows[0]))
+    rows = np.arange(table.rows[0], table.rows[0] + len(columns[0]), dtype=np.int32)
+    return replace(table, columns=columns, rows=rows, issues=blank.issues)
 
 
 def _plain_columns(table: Table) -> list[bool]:
@@ -65,52 +68,41 @@ def _plain_columns(table: Table) -> list[bool]:
 
 
 def _blocks(stream: BinaryIO) -> Iterator[bytes]:
-    """Whole lines, without the empty ones that end the file."""
-    block = stream.read(BLOCK) + stream.readline()
-    while (following := stream.read(BLOCK) + stream.readline()).strip():
-        yield block
-        block = following
+    """Whole lines and their padding, without the empty lines that end the file."""
+    lines, rest = stream.read(BLOCK).removeprefix(codecs.BOM_UTF8), stream.readline()
+    while (following := stream.read(BLOCK)) and not following.isspace():
+        yield b"".join([lines, rest, PADDING])
+        lines, rest = following, stream.readline()
     if stream.read(1):
         raise ValueError("a long stretch of empty lines")
-    yield block.rstrip(b"\r\n")
+    yield (lines + rest).rstrip(b"\r\n") + b"\n" + PADDING
 
 
-def _parse(block: bytes, numeric: list[bool], separator: str) -> list[pa.Array]:
-    import pyarrow.csv
-
-    if b'"' in block and block.count(b'"') % 2:
-        raise ValueError("a quote that spans blocks")
-    types = {str(column): pa.float64() if plain else _TEXT for column, plain in enumerate(numeric)}
-    parsed = pyarrow.csv.read_csv(
-        pa.BufferReader(block),
-        pyarrow.csv.ReadOptions(column_names=list(types), use_threads=False, block_size=len(block) + 1),
-        pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
-        pyarrow.csv.ConvertOptions(column_types=types, null_values=[*MISSING, "NA", "N/A", "NULL"]),
-    )
-    return [cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks() for cells in parsed.columns]
-
-
-def _joined(blocks: Iterator[list[pa.Array]], numeric: list[bool], expected: int) -> list[pa.Array]:
-    """Whole columns. Numbers go straight to their place, since fresh memory costs as much as parsing does."""
-    numbers = {column: np.empty(2 * expected) for column, plain in enumerate(numeric) if plain}
-    texts: dict[int, list[pa.Array]] = {column: [] for column, plain in enumerate(numeric) if not plain}
-    start = 0
+def _joined(blocks: Iterator[Block], numeric: np.ndarray, expected: int) -> list[pa.Array]:
+    """Whole columns. Rows go straight to their place, since fresh memory costs as much as parsing does."""
+    order = np.argsort(~numeric, kind="stable")
+    wholes = [np.empty(2 * expected, np.float64 if numeric[column] else np.int32) for column in order]
+    values: list[list[pa.Array]] = []
+    ends = [0]
     for block in blocks:
-        stop = start + len(block[0])
-        for column, values in numbers.items():
-            if stop > len(values):
-                values = numbers[column] = np.resize(values, 2 * stop)
-            values[start:stop] = block[column].to_numpy(zero_copy_only=False)
-        for column, chunks in texts.items():
-            chunks.append(block[column])
-        start = stop
-    columns = {column: pa.array(values[:start]) for column, values in numbers.items()}
-    columns |= {column: pa.chunked_array(chunks).combine_chunks() for column, chunks in texts.items()}
-    # Empty rows and totals leave the first text empty, and a quote after a space is not taken for one.
-    if "" in columns[min(texts)].dictionary.to_pylist() or any(_has_quotes(columns[column]) for column in texts):
+        start, stop = ends[-1], ends[-1] + block.numbers.shape[1]
+        for place, part in enumerate([*block.numbers, *(texts.codes for texts in block.texts)]):
+            if stop > len(wholes[place]):
+                wholes[place] = np.resize(wholes[place][:start], 2 * stop)
+            wholes[place][start:stop] = part
+        values.append([texts.values for texts in block.texts])
+        ends.append(stop)
+    count = np.count_nonzero(numeric)
+    numbers = [pa.array(whole[: ends[-1]]) for whole in wholes[:count]]
+    texts = [_recoded(codes, ends, own) for codes, *own in zip(wholes[count:], *values, strict=True)]
+    if pc.index(texts[0].dictionary, "").as_py() >= 0:  # as empty rows and totals leave it
         raise ValueError("rows that are not data")
-    return [columns[column] for column in range(len(numeric))]
+    return [(numbers if plain else texts).pop(0) for plain in numeric]
 
 
-def _has_quotes(cells: pa.Array) -> bool:
-    return bool(pc.any(pc.match_substring(cells.dictionary, '"')).as_py())
+def _recoded(codes: np.ndarray, ends: list[int], values: list[pa.Array]) -> pa.Array:
+    """A column of text from blocks that each have their own values. The codes are changed in place."""
+    merged = pc.dictionary_encode(pa.chunked_array(values))
+    for (start, stop), own in zip(itertools.pairwise(ends), merged.chunks, strict=True):
+        codes[start:stop] = own.indices.to_numpy().take(codes[start:stop])
+    return pa.DictionaryArray.from_arrays(codes[: ends[-1]], merged.chunks[-1].dictionary, safe=False)

@@ -193,7 +193,9 @@ class Table:
         codes, values = distinct(self.columns[column])
         texts = [symbol_text(value) or None for value in values.to_pylist()]
         merged, names = pd.factorize(pd.array(texts, "str"))
-        return pd.Categorical.from_codes(merged.astype(np.int32)[codes], names, validate=False)
+        if len(names) < len(texts):  # some are empty, or spellings of one name
+            codes = merged.astype(np.int32)[codes]
+        return pd.Categorical.from_codes(codes, names, validate=False).copy()  # of Arrow's read-only codes
 
     def numbers(self, column: int, *, percent: bool = False) -> np.ndarray:
         """A column as float64. Cells that are no finite number become NaN and are reported.

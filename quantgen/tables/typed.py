@@ -55,8 +55,11 @@ def from_arrow_file(data: bytes, blank: Table) -> Table:
     periods = any(column["numpy_type"].startswith("period") for column in described.get("columns", ()))
     if len(described.get("column_indexes", ())) > 1 or unnamed or periods:
         return from_frame(table.to_pandas(), blank)
-    columns = [_flat(cells.combine_chunks()) for cells in table.columns]
-    return replace(blank, names=table.column_names, columns=columns, rows=np.arange(1, table.num_rows + 1))
+    names, columns, rows = table.column_names, table.columns, np.arange(1, table.num_rows + 1)
+    del table  # so that each column's pieces are freed once they are joined
+    for position, cells in enumerate(columns):
+        columns[position] = _flat(cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks())
+    return replace(blank, names=names, columns=columns, rows=rows)
 
 
 def read_parquet(source: Any) -> pa.Table:
@@ -93,12 +96,24 @@ def _as_array(cells: pd.Series | pd.Index) -> pa.Array:
     try:
         # Arrow would give every object in a column the zone of the first.
         mixed = cells.dtype == object and pd.api.types.infer_dtype(cells) == "datetime"
-        array = None if mixed else pa.array(cells, from_pandas=True)
+        array = None if mixed else _converted(cells)
     except (pa.ArrowException, OverflowError, TypeError):
         array = None
     if array is None:
         array = pa.array([None if pd.isna(cell) is True else str(cell) for cell in cells], pa.string())
     return _flat(array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array)
+
+
+def _converted(cells: pd.Series | pd.Index) -> pa.Array:
+    """Arrow looks for missing cells more slowly than pandas does, so it is asked to only where there are some."""
+    values = cells.array
+    if isinstance(values, pd.Categorical) and values.categories.dtype == "str" and not cells.hasnans:
+        return pa.DictionaryArray.from_arrays(
+            values.codes, pa.array(values.categories.tolist(), pa.string()), safe=False
+        )
+    if isinstance(values, pd.arrays.DatetimeArray) and not cells.hasnans:
+        return pa.array(values.view("int64")).view(pa.timestamp(values.unit, values.tz))
+    return pa.array(cells, from_pandas=cells.dtype != float or cells.hasnans)
 
 
 def _flat(cells: pa.Array) -> pa.Array:

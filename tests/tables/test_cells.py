@@ -118,3 +118,20 @@ def test_a_table_without_dates_reads_through_the_same_reader(tmp_path):
 def test_field_names_suit_formulas():
     names = ["Earnings/Share", "peRatio", "52 week low", "Yield", "Change %"]
     assert list(map(field_name, names)) == ["earnings_share", "pe_ratio", "field_52_week_low", "yield_", "change_pct"]
+
+
+@pytest.mark.parametrize("gap", [False, True])
+@pytest.mark.parametrize(
+    "cells",
+    [
+        pd.Series([1.5, 2.5, 3.5]),
+        pd.Series(["B", "A", "B"], dtype="category"),
+        pd.Series(pd.date_range("2024-03-09", periods=3, unit="s")),
+        pd.Series(pd.date_range("2024-03-09", periods=3, tz="America/New_York", unit="ns")),
+        pd.Series(pd.date_range("2024-03-09 00:00+05:30", periods=3)),
+    ],
+)
+def test_a_frame_keeps_its_typed_cells(cells, gap):
+    cells = cells.mask(np.array([gap, False, False]))
+    (table,) = read_tables(File(cells.to_frame("x")[::-2]), {}, Issues())
+    assert table.columns[0].to_pylist() == [cells[2], None if gap else cells[0]]

@@ -1,4 +1,5 @@
 import gzip
+import re
 
 import pandas as pd
 import pytest
@@ -12,6 +13,16 @@ CHANGES = {
     "title, CRLF and empty last lines": (lambda text: ("Prices\n\n" + text + "\n\n").replace("\n", "\r\n"), True),
     "quoted symbols": (lambda text: text.replace("000002", '"000002"'), True),
     "an empty last cell": (lambda text: text + "2016-01-04,000001,5.5,\n", True),
+    "a BOM and no header": (
+        lambda text: "\ufeff" + re.sub(r"^d.*\n|,[^,]*(?=\n)", "", text.replace(",00000", ",X")),
+        True,
+    ),
+    "no last line end": (lambda text: text.rstrip(), True),
+    "far shorter rows later": (lambda text: text + "2016-01-04,A,5,\n" * 2000, True),
+    "an exponent and NA": (lambda text: text + "2016-01-04,000001,5.5e1,NA\n", True),
+    "no symbol": (lambda text: text + "2016-01-04,,5.5,1\n", True),
+    "an unreadable date": (lambda text: text + "2016-13-45,000001,5.5,1\n", True),
+    "an infinite price": (lambda text: text + "2016-01-04,000001,inf,1\n", True),
     "a damaged cell": (lambda text: text + "2016-01-04,000001,about 5,1\n", False),
     "a footer": (lambda text: text + "Source: nobody\n", False),
     "an empty row": (lambda text: text + "\n2016-01-04,000001,5.5,1\n", False),

@@ -1,0 +1,1 @@
+"""Numba loops that read the cells of long text files."""
