@@ -13,7 +13,7 @@ from quantgen.data.bar_ends import usual_spacing
 from quantgen.data.ingest.bad_ticks import SPIKE
 from quantgen.data.ingest.column_names import PRICES
 from quantgen.data.ingest.quality import JUMP
-from quantgen.data.ingest.records import Prices, carried_forward, cells
+from quantgen.data.ingest.records import Prices, cells_where
 from quantgen.tables.issues import Issues
 
 WINDOW = 20  # bars that say what is usual, and the longest suspension that a bar is compared across
@@ -55,10 +55,7 @@ class Move(NamedTuple):
 def large_moves(prices: Prices) -> list[Move]:
     """By symbol, then by date. Intraday, only a day's first bar has a gap, and is set beside earlier days' firsts."""
     fields, days = prices.fields, prices.dates.tz_localize(None).normalize()
-    falls = carried_forward(fields["close"])[:-1] / fields["close"][1:]
-    rows, columns = cells((falls > _LEAST_MOVE) | (falls < 1 / _LEAST_MOVE))
-    order = np.argsort(columns, kind="stable")
-    rows, columns, falls = rows[order] + 1, columns[order], falls[rows, columns][order]
+    rows, columns, falls = _large_falls(fields["close"])
     moves = [Move(*move) for move in zip(rows.tolist(), columns.tolist(), falls.tolist(), strict=True)]
 
     opens, high, low, close = (
@@ -85,6 +82,23 @@ def large_moves(prices: Prices) -> list[Move]:
                 evidence = gaps[at], spans[row], _usual(spans[earlier]), volume[row] / _usual(volume[earlier])
                 moves[at] = Move(*moves[at][:3], *evidence)
     return moves
+
+
+def _large_falls(close: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Row, column and the last close over this one, by symbol. A move across a gap is found from the gap's two ends."""
+    rows, columns = cells_where(lambda a, b: _is_large(a / b) | (np.isnan(a) != np.isnan(b)), close[:-1], close[1:])
+    order = np.argsort(columns, kind="stable")
+    rows, columns = rows[order] + 1, columns[order]
+    before = close[rows - 1, columns]
+    resumed = np.flatnonzero(np.isnan(before[1:]) & (columns[1:] == columns[:-1])) + 1
+    before[resumed] = before[resumed - 1]
+    falls = before / close[rows, columns]
+    large = _is_large(falls)
+    return rows[large], columns[large], falls[large]
+
+
+def _is_large(falls: np.ndarray) -> np.ndarray:
+    return (falls > _LEAST_MOVE) | (falls < 1 / _LEAST_MOVE)
 
 
 def places(moves: list[Move]) -> tuple[np.ndarray, np.ndarray]:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from quantgen.data.ingest.column_names import BAR_FIELDS
-from quantgen.data.ingest.records import Bars, Prices, cells
+from quantgen.data.ingest.records import Bars, Prices, cells, slabs
 from quantgen.data.memory import check_fits
 from quantgen.data.panel import describe_time
 from quantgen.errors import DataError
@@ -81,7 +81,7 @@ def assemble(parts: list[Bars], stamps: list[pd.DatetimeIndex], on_duplicate: st
         owners = _owners(positions, values, records, Prices(dates, symbols, {}), on_duplicate, issues)
         vacant = np.flatnonzero(owners < 0)
         for name in list(values):
-            dense = values.pop(name)[owners] if len(positions) else np.empty(len(owners))
+            dense = _taken(values.pop(name), owners) if len(positions) else np.empty(len(owners))
             dense[vacant] = np.nan
             dense = dense.reshape(shape)
             fields[name] = np.where(np.isnan(fields[name]), dense, fields[name]) if name in fields else dense
@@ -118,9 +118,20 @@ def _joined(arrays: list[np.ndarray]) -> np.ndarray:
 
 def _positions(part: Bars, stamps: pd.DatetimeIndex, dates: pd.DatetimeIndex, symbols: pd.Index) -> np.ndarray:
     """Each record's cell in the flattened panel."""
-    positions = (dates.get_indexer(stamps) * len(symbols)).take(part.times.codes)
-    positions += symbols.get_indexer(part.symbols.categories).take(part.symbols.codes)
+    starts, columns = dates.get_indexer(stamps) * len(symbols), symbols.get_indexer(part.symbols.categories)
+    times, names = part.times.codes, part.symbols.codes
+    positions = np.empty(len(times), np.int32 if len(dates) * len(symbols) < 2**31 else np.int64)
+    for slab in slabs(positions):
+        positions[slab] = starts.take(times[slab]) + columns.take(names[slab])
     return positions
+
+
+def _taken(values: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    """`values[indices]`, and anything for -1. `take` is quicker, as long as it need not widen all indices at once."""
+    taken = np.empty(len(indices), values.dtype)
+    for slab in slabs(indices):
+        values.take(indices[slab], out=taken[slab], mode="clip")
+    return taken
 
 
 def _owners(

@@ -6,7 +6,7 @@ import numpy as np
 
 from quantgen.data.ingest.column_names import PRICES
 from quantgen.data.ingest.quality import JUMP
-from quantgen.data.ingest.records import Prices, carried_forward, cells
+from quantgen.data.ingest.records import Prices, carried_forward, cells, cells_where
 from quantgen.errors import DataError, listing
 from quantgen.tables.issues import Issues
 
@@ -46,10 +46,10 @@ def without_contradictions(prices: Prices, issues: Issues) -> Prices:
     if "high" in prices.fields and "low" in prices.fields:
         prices = _open_in_range(_close_in_range(prices, issues), issues)
     close = prices.fields["close"]
-    ceiling, floor, opens = close * SPIKE, close / SPIKE, prices.fields.get("open", close)
+    opens = prices.fields.get("open", close)
     for name in (name for name in ("open", "high", "low") if name in prices.fields):
         values = prices.fields[name]
-        at = cells((values > ceiling) | (values < floor))
+        at = cells_where(lambda price, last: (price > last * SPIKE) | (price < last * (1 / SPIKE)), values, close)
         before = previous(close, *at)
         most, least = SPIKE * np.fmax(before, close[at]), np.fmin(before, close[at]) / SPIKE
         wild = (values[at] > most) | (values[at] < least)
@@ -64,10 +64,14 @@ def without_contradictions(prices: Prices, issues: Issues) -> Prices:
     return prices
 
 
+def _is_outside(price: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    return (price > high) | (price < low)
+
+
 def _close_in_range(prices: Prices, issues: Issues) -> Prices:
     """Between a close and a range that excludes it, keep whichever is nearer the last sound close."""
     high, low, close = (prices.fields[name] for name in ("high", "low", "close"))
-    at = cells((close > high) | (close < low))
+    at = cells_where(_is_outside, close, low, high)
     excess = np.fmax(close[at] / high[at], low[at] / close[at])
     slight = (excess > _ROUNDING) & (excess <= _AUCTION)
     issues.add("outside range", "kept", "close is just outside", **prices.place(at[0][slight], at[1][slight]))
@@ -109,7 +113,7 @@ def _open_in_range(prices: Prices, issues: Issues) -> Prices:
     if "open" not in prices.fields:
         return prices
     opens, high, low = (prices.fields[name] for name in ("open", "high", "low"))
-    at = cells((opens > high) | (opens < low))
+    at = cells_where(_is_outside, opens, low, high)
     clear = np.fmax(opens[at] / high[at], low[at] / opens[at]) > _ROUNDING
     at = at[0][clear], at[1][clear]
     bars = zip(opens[at], low[at], high[at], strict=True)

@@ -12,6 +12,8 @@ from quantgen.tables.dates import Times
 
 # From positions among the dates and symbols to the `file` and `row` of those bars.
 Origin = Callable[[np.ndarray, np.ndarray], dict[str, Any]]
+_SLAB_CELLS = 1 << 15
+_LONG_ROW = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,9 +140,30 @@ TABLES = (*ATTACHMENTS, "contracts", "applied")
 
 def carried_forward(values: np.ndarray) -> np.ndarray:
     """Each cell, or the last one above it that is not NaN."""
-    return pd.DataFrame(values, copy=False).ffill().to_numpy() if np.isnan(values).any() else values
+    missing = np.isnan(values)
+    if not missing.any():
+        return values
+    if values.size < _LONG_ROW * len(values):
+        return pd.DataFrame(values, copy=False).ffill().to_numpy()
+    filled = values.copy()  # pandas walks down each column, which is slow where rows are long
+    for row in range(1, len(filled)):
+        np.putmask(filled[row], missing[row], filled[row - 1])
+    return filled
 
 
 def cells(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Rows and columns where a mask is true: `np.nonzero`, which is slow in two dimensions."""
     return np.divmod(np.flatnonzero(mask), mask.shape[1])
+
+
+def slabs(array: np.ndarray) -> list[slice]:
+    """Runs of rows so short that what is computed from one stays in the cache, and needs no fresh memory."""
+    step = max(_SLAB_CELLS * len(array) // max(array.size, 1), 1)
+    return [slice(start, start + step) for start in range(0, max(len(array), 1), step)]
+
+
+def cells_where(test: Callable[..., np.ndarray], *arrays: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`cells(test(*arrays))`, for a test that looks at each cell alone."""
+    width = arrays[0].shape[1]
+    found = [np.flatnonzero(test(*(each[rows] for each in arrays))) + rows.start * width for rows in slabs(arrays[0])]
+    return np.divmod(np.concatenate(found), width)

@@ -52,7 +52,8 @@ def in_shares_and_yuan(bars: Bars, table: Table, columns: dict[str, int], *, vol
     The value over volume times price tells a table that its user has already converted.
     """
     keys, fields = {key(name) for name in table.names}, dict(bars.fields)
-    if not {"close", "volume"} <= fields.keys() & columns.keys():
+    tushare, eastmoney = {"tscode", "tradedate"} <= keys, {"成交量", "成交额", "振幅", "换手率"} <= keys
+    if not (tushare or eastmoney) or not {"close", "volume"} <= fields.keys() & columns.keys():
         return bars
     traded = fields["volume"] * fields["close"]
     ratios = (fields.get("amount", traded * np.nan) / np.where(traded > 0, traded, np.nan))[traded > 0]
@@ -63,10 +64,10 @@ def in_shares_and_yuan(bars: Bars, table: Table, columns: dict[str, int], *, vol
 
     mainland = len(bars.symbols.categories) and bars.symbols.categories.str.fullmatch(r"\d{6}\.(SH|SZ|BJ)").all()
     units = {}
-    if {"tscode", "tradedate"} <= keys and mainland:
+    if tushare and mainland:
         in_lots = key(table.names[columns["volume"]]) == "vol" and not near(1, 0.001)
         units = {"volume": 100 if in_lots or near(0.1, 100) else 1, "amount": 1 if near(1, 100) else 1000}
-    elif {"成交量", "成交额", "振幅", "换手率"} <= keys and ratio > 20:
+    elif eastmoney and ratio > 20:
         units = {"volume": 100}
     for name, unit in units.items():
         if name in fields and unit != 1 and not (name == "volume" and volume_stated):
