@@ -1,6 +1,6 @@
 """`Formula`, and the engine that runs its program on arrays."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import cast
 
@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from quantgen import parallel
+from quantgen.alpha.formula.live_values import ROOMY_BYTES, check_room, depth_first, is_roomy, most_live
 from quantgen.alpha.formula.operands import Operands, read_operands
 from quantgen.alpha.formula.operators import OPERATORS
 from quantgen.alpha.formula.own_bars import OwnBars, own_bars
-from quantgen.alpha.formula.parser import parse
-from quantgen.alpha.formula.program import FIELD, NUMBER, Program, Step, blank_steps, normal_form
+from quantgen.alpha.formula.program import FIELD, NUMBER, Program, Step, blank_steps, merged, normal_form
+from quantgen.alpha.formula.templates import parse_one
 from quantgen.alpha.formula.workspace import OWN, Workspace
 from quantgen.alpha.kernels.own_bars import blank_from, count_from
 from quantgen.alpha.kernels.simd import WIDTH
@@ -21,6 +22,7 @@ from quantgen.data import Panel
 from quantgen.errors import InputError
 
 _CELLS_PER_THREAD = 500_000  # below this, starting a thread costs more than it saves
+_FEW_VALUES = 8  # about what the panel itself takes
 
 
 def members(panel: Panel) -> np.ndarray | None:
@@ -37,10 +39,11 @@ def masked(values: np.ndarray, universe: np.ndarray | None) -> np.ndarray:
 def run(program: Program, operands: Operands, universe: np.ndarray | None) -> Iterator[tuple[int, np.ndarray]]:
     """Yield the number and the values of each step that is a result. Values last until the next one is asked for."""
     fields, shape, labels, symbols, bars = operands
+    check_room(program, shape, 2 if bars and len(bars.gapped) else 1)
     worthwhile = shape[0] * shape[1] // _CELLS_PER_THREAD
     threads = min(parallel.thread_count(), worthwhile) if worthwhile > 1 else 1
     blank = blank_steps(program, lambda name: bars.is_blank(name, fields[name])) if bars else set()
-    space = Workspace(shape, bars, blank)
+    space, results = Workspace(shape, bars, blank), set(program.results)
     for number, step in program.needed():
         if step.inputs:
             operator = OPERATORS[step.operator]
@@ -63,7 +66,7 @@ def run(program: Program, operands: Operands, universe: np.ndarray | None) -> It
         else:
             constant = step.constants[0]
             space.lend(number, np.full((1, 1), constant) if step.operator == NUMBER else fields[constant])
-        if number in program.results:
+        if number in results:
             yield number, space.result(number)
         for source in {number, *step.inputs}:
             if program.last_use[source] == number:
@@ -134,7 +137,7 @@ class Formula:
     __slots__ = ("_text", "parsed")
 
     def __init__(self, text: str) -> None:
-        self.parsed = parse([text])
+        self.parsed = parse_one(text)
         self._text = text
 
     @property
@@ -167,17 +170,51 @@ class Formula:
 
 def formula_scores(formula: Formula, panel: Panel, *, calendar: bool = False) -> np.ndarray:
     """The formula's scores in a new array. With `calendar`, windows count the panel's bars, and not a symbol's own."""
-    return next(program_scores(formula.parsed, panel, calendar=calendar))[1]
+    program = formula.parsed
+    if not is_roomy(program, panel.shape):
+        program = min(program, depth_first(program), key=most_live)
+        if most_live(program) > _FEW_VALUES and not program.crosses("symbols"):
+            return _in_strips(program, panel, calendar)
+    return next(program_scores(program, panel, calendar=calendar))[1]
+
+
+def _in_strips(program: Program, panel: Panel, calendar: bool) -> np.ndarray:
+    """The scores of a program that crosses no symbols, a few symbols at a time."""
+    operands, scores = read_operands(program, panel, _counted(program, panel, calendar)), np.empty(panel.shape)
+    width = max(ROOMY_BYTES // (8 * len(scores) * most_live(program) * parallel.thread_count() * WIDTH), 1) * WIDTH
+
+    def compute(first: int) -> None:
+        columns = slice(first, first + width)
+        scores[:, columns] = next(run(program, operands.strip(columns), None))[1]
+
+    parallel.map(compute, range(0, scores.shape[1], width))
+    if (universe := members(panel)) is not None:
+        np.copyto(scores, np.nan, where=~universe)
+    return scores
+
+
+def _counted(program: Program, panel: Panel, calendar: bool) -> OwnBars | None:
+    return own_bars(panel) if not calendar and program.crosses("time") else None
 
 
 def program_scores(program: Program, panel: Panel, *, calendar: bool = False) -> Iterator[tuple[int, np.ndarray]]:
     """As `run`, on a panel, and NaN outside its universe."""
-    universe, bars = members(panel), own_bars(panel) if program.crosses("time") and not calendar else None
+    universe, bars = members(panel), _counted(program, panel, calendar)
     for number, scores in run(program, read_operands(program, panel, bars), universe):
         if universe is not None:
             scores = scores if program.last_use[number] == number else scores.copy()  # a later step reads all of it
             np.copyto(scores, np.nan, where=~universe)
         yield number, scores
+
+
+def shared_scores(formulas: Mapping[int, Formula], panel: Panel) -> Iterator[tuple[int, np.ndarray]]:
+    """Each formula's key and its scores, which last until the next are asked for. What they share is computed once."""
+    program, keys = merged([formula.parsed for formula in formulas.values()]), dict[int, list[int]]()
+    for key, result in zip(formulas, program.results, strict=True):
+        keys.setdefault(result, []).append(key)
+    for result, scores in program_scores(program, panel):
+        for key in keys[result]:
+            yield key, scores
 
 
 def check_panel(panel: object) -> None:

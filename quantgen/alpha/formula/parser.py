@@ -125,13 +125,61 @@ def for_syntax(text: str) -> str:
 
 def parse(texts: Iterable[str]) -> Program:
     """One program with a result for each text. Whatever the texts share is computed once."""
-    parser = _Parser()
+    parser = Parser()
     results = tuple([parser.formula(text) for text in texts])
     steps = tuple(parser.steps)
     return Program(steps, results, last_uses(steps, results), parser.places, parser.symbol_places)
 
 
-class _Parser:
+def tidied(text: str) -> str:
+    """The text as it is parsed, and as errors show it."""
+    if not isinstance(text, str):
+        raise FormulaError(f'A formula is text, such as "rank(returns)", not {type(text).__name__}.')
+    if len(text) > MAX_LENGTH:
+        raise FormulaError(f"The formula has {len(text):,} characters, and the limit is {MAX_LENGTH:,}.")
+    if "\n" in text or "\r" in text:
+        text = textwrap.dedent(text.replace("\r\n", "\n").replace("\r", "\n"))
+    return text.strip()
+
+
+def as_constant(parameter: Parameter, value: Value, window: int) -> Any:
+    """A share, or a whole number of bars. Raises ValueError if the parameter cannot take it."""
+    if not isinstance(value, float) or value != value:
+        raise ValueError(f"The {parameter.name} must be a constant number.")
+    if parameter.kind == "share":
+        if not 0 <= value <= parameter.at_most:
+            raise ValueError(f"{parameter.name} is a share from 0 to {parameter.at_most:g}, not {value:g}.")
+        return value
+    if value < 0:
+        raise ValueError(f"A {parameter.name} of {value:g} would read the future.")
+    least, most = int(parameter.kind != "lag"), window if parameter.kind == "min_periods" else MAX_WINDOW
+    bars = int(value + 1e-9)  # rounded down as in Alpha101, but 0.29 * 100 is still 29
+    if not least <= bars <= most:
+        raise ValueError(f"The {parameter.name} must be from {least} to {most:,} bars, not {value:g}.")
+    return bars
+
+
+def folded(name: str, left: float, right: float) -> float:
+    """Arithmetic on two numbers. Raises ValueError unless it is finite or NaN."""
+    if math.isnan(left) or math.isnan(right):
+        return math.nan
+    try:
+        number = _FOLDED[name](left, right)
+    except (ArithmeticError, ValueError):
+        number = math.inf
+    if math.isinf(number):
+        raise ValueError("This is not a finite number.")
+    return number
+
+
+def is_swappable(name: str, constants: tuple[Any, ...]) -> bool:
+    """Whether a step's inputs are sorted, so that `a * b` is `b * a`. Rolling pairs would round differently."""
+    return not constants and OPERATORS[name].commutative
+
+
+class Parser:
+    """Gathers the steps of any number of formulas."""
+
     def __init__(self) -> None:
         self.steps: dict[Step, int] = {}
         self.places: dict[str, Place] = {}
@@ -156,13 +204,7 @@ class _Parser:
         return self.series(result)
 
     def statements(self, text: str) -> list[ast.stmt]:
-        if not isinstance(text, str):
-            raise FormulaError(f'A formula is text, such as "rank(returns)", not {type(text).__name__}.')
-        if len(text) > MAX_LENGTH:
-            raise FormulaError(f"The formula has {len(text):,} characters, and the limit is {MAX_LENGTH:,}.")
-        if "\n" in text or "\r" in text:
-            text = textwrap.dedent(text.replace("\r\n", "\n").replace("\r", "\n"))
-        self.text = text.strip()
+        self.text = tidied(text)
         try:
             with _PARSING:
                 statements = ast.parse(self.text).body
@@ -187,7 +229,7 @@ class _Parser:
             case ast.Constant(value=int() | float() as number):
                 if abs(number) > sys.float_info.max:
                     raise self.error(node, "This number is too large.")
-                value = float(number)
+                value = self.number(float(number), written=self.expanding is None)
             case ast.Call(func=ast.Name(id=name)):
                 value = self.call(node, name)
             case ast.BinOp() if type(node.op) in _SYMBOLS:
@@ -199,9 +241,9 @@ class _Parser:
             case ast.UnaryOp(op=ast.UAdd()):
                 value = self.value(node.operand)
             case ast.UnaryOp(op=ast.USub()):
-                value = self.apply(node, "multiply", -1.0, self.value(node.operand))
+                value = self.apply(node, "multiply", self.number(-1.0), self.value(node.operand))
             case ast.UnaryOp():
-                value = self.apply(node, "equal", self.value(node.operand), 0.0)
+                value = self.apply(node, "equal", self.value(node.operand), self.number(0.0))
             case ast.BoolOp():
                 value = self.value(node.values[0])
                 for operand in node.values[1:]:
@@ -213,13 +255,17 @@ class _Parser:
         self.depth -= 1
         return value
 
+    def number(self, value: float, *, written: bool = False) -> float:
+        """Every number comes through here. `written` ones stand in the user's own text."""
+        return value
+
     def name(self, node: ast.Name) -> Value:
         if node.id in self.names:
             return self.names[node.id]
         if node.id == "nan":
-            return math.nan
+            return self.number(math.nan)
         if average := _AVERAGE_VOLUME.fullmatch(node.id):
-            window = self.constant(node, Parameter("window", "window"), float(average[1]), 0)
+            window = self.constant(node, Parameter("window", "window"), self.number(float(average[1])), 0)
             return self.step("ts_mean", (self.field(node, "volume"),), (window, window))
         return self.field(node, node.id)
 
@@ -330,19 +376,16 @@ class _Parser:
         return given
 
     def constant(self, node: ast.AST, parameter: Parameter, value: Value, window: int) -> Any:
-        if not isinstance(value, float) or math.isnan(value):
-            raise self.error(node, f"The {parameter.name} must be a constant number.")
-        if parameter.kind == "share":
-            if not 0 <= value <= parameter.at_most:
-                raise self.error(node, f"{parameter.name} is a share from 0 to {parameter.at_most:g}, not {value:g}.")
-            return value
-        if value < 0:
-            raise self.error(node, f"A {parameter.name} of {value:g} would read the future.")
-        least, most = int(parameter.kind != "lag"), window if parameter.kind == "min_periods" else MAX_WINDOW
-        bars = int(value + 1e-9)  # rounded down as in Alpha101, but 0.29 * 100 is still 29
-        if not least <= bars <= most:
-            raise self.error(node, f"The {parameter.name} must be from {least} to {most:,} bars, not {value:g}.")
-        return bars
+        try:
+            return as_constant(parameter, value, window)
+        except ValueError as error:
+            raise self.error(node, str(error)) from None
+
+    def fold(self, node: ast.AST, name: str, left: float, right: float) -> float:
+        try:
+            return folded(name, left, right)
+        except ValueError as error:
+            raise self.error(node, str(error)) from None
 
     def expand(self, node: ast.AST, definition: str, arguments: dict[str, Value]) -> Value:
         outside = self.names, self.expanding
@@ -355,19 +398,9 @@ class _Parser:
 
     def apply(self, node: ast.AST, name: str, *inputs: Value, constants: tuple[Any, ...] = ()) -> Value:
         if name in _FOLDED and isinstance(inputs[0], float) and isinstance(inputs[1], float):
-            if math.isnan(inputs[0]) or math.isnan(inputs[1]):
-                return math.nan
-            try:
-                folded = _FOLDED[name](*inputs)
-            except (ArithmeticError, ValueError):
-                folded = math.inf
-            if math.isinf(folded):
-                raise self.error(node, "This is not a finite number.")
-            return folded
+            return self.fold(node, name, inputs[0], inputs[1])
         sources = [self.series(value) for value in inputs]
-        # Sorting lets `a * b` share a step with `b * a`. Rolling pairs round differently when swapped, so they stay.
-        swappable = OPERATORS[name].commutative and not constants
-        return self.step(name, tuple(sorted(sources) if swappable else sources), constants)
+        return self.step(name, tuple(sorted(sources) if is_swappable(name, constants) else sources), constants)
 
     def series(self, value: Value) -> int:
         return self.step(NUMBER, (), (value or 0.0,)) if isinstance(value, float) else value

@@ -42,7 +42,7 @@ class Place(NamedTuple):
         return FormulaError(f"Formula error at {at}: {message}\n    {shown}\n    {' ' * (self.column - start)}^")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Program:
     """Steps in an order that can be run, and the ones that are results.
 
@@ -78,18 +78,20 @@ class Program:
 
 def merged(programs: Iterable[Program]) -> Program:
     """One program with all their results, in order. Whatever they share is computed once."""
-    steps: dict[Step, int] = {}
+    steps: dict[tuple[Any, ...], int] = {}
     results: list[int] = []
     places: dict[str, Place] = {}
     symbol_places: dict[str, Place] = {}
     for program in programs:
         numbers: dict[int, int] = {}
-        for number, (operator, inputs, constants) in program.needed():
-            step = Step(operator, tuple([numbers[source] for source in inputs]), constants)
-            numbers[number] = steps.setdefault(step, len(steps))
-        results += [numbers[result] for result in program.results]
+        for number, (operator, inputs, constants) in enumerate(program.steps):
+            if number in program.last_use:
+                step = operator, tuple(map(numbers.__getitem__, inputs)), constants
+                numbers[number] = steps.setdefault(step, len(steps))
+        results += map(numbers.__getitem__, program.results)
         places, symbol_places = program.places | places, program.symbol_places | symbol_places
-    return Program(tuple(steps), tuple(results), last_uses(tuple(steps), tuple(results)), places, symbol_places)
+    ordered = tuple(map(Step._make, steps))
+    return Program(ordered, tuple(results), last_uses(ordered, tuple(results)), places, symbol_places)
 
 
 def first_row(program: Program, row: int, before: Callable[[int, int], int]) -> int:
@@ -138,9 +140,9 @@ def shared_results(program: Program, references: Collection[str]) -> list[bool]:
 
 def last_uses(steps: tuple[Step, ...], results: tuple[int, ...]) -> dict[int, int]:
     """See `Program.last_use`."""
-    last_use: dict[int, int] = {}
+    last_use, wanted = dict[int, int](), set(results)
     for number in range(len(steps) - 1, -1, -1):
-        if number in last_use or number in results:
+        if number in last_use or number in wanted:
             last_use.setdefault(number, number)
             for source in steps[number].inputs:
                 last_use.setdefault(source, number)

@@ -27,6 +27,7 @@ class Workspace:
         self._values: dict[int, dict[int, np.ndarray]] = {}
         self._buffers: dict[int, dict[int, np.ndarray]] = {}
         self._spare: list[np.ndarray] = []
+        self._views: dict[int, np.ndarray] = {}  # read-only, by the buffer's id
 
     def form_for(self, axis: Axis, inputs: Iterable[int]) -> int:
         """The form in which to compute a step. Arithmetic stays packed, unless all its inputs are at hand by date."""
@@ -46,12 +47,14 @@ class Workspace:
 
     def read(self, number: int, form: int) -> np.ndarray:
         """A step's values in this form, read-only. A number stays a single cell unless the form is OWN."""
+        if self._bars is None:
+            return self._values[number][BY_DATE]
         if form == OWN and number in self._blank:
             form = PACKED
         forms, bars = self._values[number], self._bars
         if form == PACKED and not (self._packs and (BY_DATE not in forms or forms[BY_DATE].size > 1)):
             form = BY_DATE
-        if form not in forms and bars is not None:
+        if form not in forms:
             if form == OWN:
                 bars.keep(self._buffer(number, OWN), self.read(number, PACKED))
             elif form == PACKED:
@@ -80,8 +83,11 @@ class Workspace:
         self._spare += self._buffers.pop(number).values()
 
     def _buffer(self, number: int, form: int) -> np.ndarray:
-        out = self._buffers[number][form] = self._spare.pop() if self._spare else _allocate(self._shape)
-        self._values[number][form] = readonly(out)
+        if not self._spare:
+            self._spare.append(new := _allocate(self._shape))
+            self._views[id(new)] = readonly(new)
+        out = self._buffers[number][form] = self._spare.pop()
+        self._values[number][form] = self._views[id(out)]
         return out
 
 
