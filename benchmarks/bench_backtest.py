@@ -16,18 +16,18 @@ import quantgen as qg
 DAYS, FEE = 2520, 0.001
 
 
-def jobs(symbols: int, days: int = DAYS) -> dict[str, Callable[[], tuple[pd.Series, float]]]:
+def jobs(symbols: int, days: int = DAYS, tables: bool = False) -> dict[str, Callable[[], tuple]]:
     """The same work for each side, on simulated closes and fresh random weights every day."""
     close = qg.datasets.simulate(symbols=symbols, days=days)["close"].copy()
     weights = pd.DataFrame(np.random.default_rng(0).random(close.shape), close.index, close.columns)
     weights = weights.div(weights.sum(axis=1), axis=0)
     panel = qg.Panel({"close": close})
 
-    def ours() -> tuple[pd.Series, float]:
+    def ours() -> tuple:
         result = qg.backtest(weights, panel, costs=qg.Costs(bps=1e4 * FEE), fill="same_close")
-        return result.equity, result.summary()["sharpe"]
+        return result.equity, result.summary()["sharpe"], tables and (result.fills, result.positions)
 
-    def theirs(engine: str) -> tuple[pd.Series, float]:
+    def theirs(engine: str) -> tuple:
         import vectorbt as vbt
 
         portfolio = vbt.Portfolio.from_orders(
@@ -42,22 +42,27 @@ def jobs(symbols: int, days: int = DAYS) -> dict[str, Callable[[], tuple[pd.Seri
             freq="1D",
             engine=engine,
         )
-        return portfolio.value(), portfolio.sharpe_ratio(year_freq="252 days")
+        sharpe = portfolio.sharpe_ratio(year_freq="252 days")
+        return portfolio.value(), sharpe, tables and (portfolio.orders.records_readable, portfolio.assets())
 
     return {"quantgen": ours} | {engine: lambda engine=engine: theirs(engine) for engine in vectorbt_engines()}
 
 
 def run() -> Iterator[Row]:
-    for symbols in (500, 3000):
-        sides = jobs(symbols)
+    for symbols, tables in ((500, False), (500, True), (3000, False)):
+        sides = jobs(symbols, tables=tables)
         ours = sides.pop("quantgen")
         times = {engine: best_time(job, repeats=3 if symbols == 500 else 1) for engine, job in sides.items()}
         engine = min(times, key=times.__getitem__)
         # vectorbt sizes before fees and leaves the last buys short of cash, so the curves are close, not equal.
-        np.testing.assert_allclose(ours()[0], sides[engine]()[0], rtol=0.02)
-        work, peer = f"daily rebalance, {symbols:,} symbols", f"vectorbt ({engine})"
-        yield Row(work, best_time(ours, repeats=9), peer, times[engine])
-        if sys.platform == "linux":
+        both = ours(), sides[engine]()
+        np.testing.assert_allclose(*(equity for equity, _, _ in both), rtol=0.02)
+        if tables:
+            np.testing.assert_allclose(*([table.shape[0] for table in made] for _, _, made in both), rtol=0.01)
+        del both
+        work = f"daily rebalance, {symbols:,} symbols" + ", with fills and positions as tables" * tables
+        yield Row(work, best_time(ours, repeats=9), f"vectorbt ({engine})", times[engine])
+        if sys.platform == "linux" and not tables:
             least = min(_memory_in_a_new_process(symbols, engine) for engine in sides)
             yield Row(
                 "the memory that call adds", _memory_in_a_new_process(symbols, "quantgen"), "vectorbt", least, "MB"

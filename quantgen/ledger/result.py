@@ -15,9 +15,11 @@ from quantgen.errors import DataError, InputError
 from quantgen.ledger.events import last_bars, listed
 from quantgen.ledger.kernels import state
 from quantgen.ledger.kernels.state import Account, Plan, Records, Tape, Terms
+from quantgen.ledger.kernels.tables import split_fills
 from quantgen.ledger.kernels.valuation import read_journal, value_account
 from quantgen.ledger.orders import orders_table, statuses
 from quantgen.ledger.stops import StopLevels
+from quantgen.ledger.tables import labelled
 from quantgen.ledger.view import whole_where_near
 
 SHORTS_REFUSED = "shorts not allowed"
@@ -212,9 +214,8 @@ class Run:
         return fills_table(self.details.fills, self.terms, self.panel)
 
     def blocked_table(self) -> pd.DataFrame:
-        blocked = dict(zip(state.BLOCKED_COLUMNS, self.details.blocked.T, strict=True))
-        shares = blocked["value"] / blocked["share_value"]
-        return _labelled(blocked, self.panel, BLOCK_REASONS, shares=shares, value=blocked["value"])
+        codes, (value, share_value) = self.details.blocked.T[:3].astype(np.int32), self.details.blocked.T[3:]
+        return labelled(codes, self.panel, BLOCK_REASONS, shares=value / share_value, value=value.copy())
 
     def orders_table(self) -> pd.DataFrame:
         placed = self.plan.orders[np.isfinite(self.plan.orders[:, state.PLACED])]
@@ -228,28 +229,26 @@ class Run:
 
     def frozen_table(self) -> pd.DataFrame:
         columns, stop = self.frozen_columns, self.bars.stop
+        values = value_account(readonly(self.account.price), self.account)[0][columns] if len(columns) else np.empty(0)
         return pd.DataFrame(
             {
                 "symbol": self.panel.symbols[columns],
                 "last_priced": self.panel.dates[last_bars(self.panel)[stop - 1, columns]],
-                "value": value_account(readonly(self.account.price), self.account)[0][columns],
+                "value": values,
             }
         )
 
 
 def fills_table(entries: np.ndarray, terms: Terms, panel: Panel) -> pd.DataFrame:
     """Recorded fills in real shares and prices, with the panel's labels."""
-    fills = _fill_columns(entries)
-    shares = fills["units"] / fills["scale"]
-    table = _labelled(
-        fills,
-        panel,
-        FILL_REASONS,
-        shares=whole_where_near(shares) if terms.lot >= 1 else shares,
-        price=fills["price"] * fills["scale"],
-        **{name: fills[name] for name in ("value", "fee", "slippage")},
-    )
+    codes, numbers = np.empty((3, len(entries)), np.int32), np.empty((5, len(entries)))
+    split_fills(entries, codes, numbers)
+    if terms.lot >= 1:
+        numbers[0] = whole_where_near(numbers[0])
+    amounts = dict(zip(("shares", "price", "value", "fee", "slippage"), numbers, strict=True))
+    table = labelled(codes, panel, FILL_REASONS, **amounts)
     if derivatives(panel).any():
+        fills = _fill_columns(entries)
         contracts = held_contracts(panel, fills["bar"].astype(np.intp), fills["column"].astype(np.intp))
         if (rolled := fills["reason"] == state.BY_ROLL).any():
             legs = panel.rolls[["from_contract", "to_contract"]].to_numpy(object).ravel()
@@ -261,18 +260,3 @@ def fills_table(entries: np.ndarray, terms: Terms, panel: Panel) -> pd.DataFrame
 def _fill_columns(entries: np.ndarray) -> dict[str, np.ndarray]:
     names = (*state.FILL_COLUMNS, *state.FURTHER_FILL_COLUMNS)
     return dict(zip(names, entries.T, strict=False))  # only an account with specs has the further ones
-
-
-def _labelled(
-    entries: dict[str, np.ndarray], panel: Panel, reasons: dict[int, str], **numbers: np.ndarray
-) -> pd.DataFrame:
-    words = pd.Index([reasons.get(code, "") for code in range(max(reasons) + 1)])
-    return pd.DataFrame(
-        {
-            "date": panel.dates.take(entries["bar"].astype(np.intp)),
-            "symbol": panel.symbols.take(entries["column"].astype(np.intp)),
-            "side": pd.Index(["sell", "buy"]).take((numbers["value"] > 0).astype(np.intp)),
-            **numbers,
-            "reason": words.take(entries["reason"].astype(np.intp)),
-        }
-    )

@@ -84,17 +84,19 @@ def record_block(t: int, i: int, reason: int, missing: float, one_share: float, 
 @kernel(allocates=False)
 def record_orders(t: int, terms: Terms, account: Account, orders: Orders, records: Records) -> None:
     """Write down the fills of a detailed run, before the holdings change."""
-    taxes = taxes_at(t, terms)
-    for side in (-1.0, 1.0):  # sales go first
-        for i in range(len(orders.value)):
-            order = orders.value[i]
-            if order * side > 0.0:
-                fee, concession = charges(i, order, orders.impact[i], taxes, terms, account)
-                units = units_traded(i, order, orders.held[i], account.price[i], account)
-                price = executed_price(i, account.price[i], order, concession, account.specs)
-                record_fill(
-                    t, i, BY_REBALANCE, -1, (units, price, fee, concession, order + concession), account, records
-                )
+    taxes, columns, count = taxes_at(t, terms), orders.allowed, 0
+    for side in range(-1, 2, 2):  # sales go first. They are listed without a branch, which would be a coin toss
+        for i in range(len(columns)):
+            if count < len(columns):
+                columns[count] = i
+                count += orders.value[i] * side > 0.0
+    for k in range(count):
+        i = np.int64(columns[k])
+        order = orders.value[i]
+        fee, concession = charges(i, order, orders.impact[i], taxes, terms, account)
+        units = units_traded(i, order, orders.held[i], account.price[i], account)
+        price = executed_price(i, account.price[i], order, concession, account.specs)
+        record_fill(t, i, BY_REBALANCE, -1, (units, price, fee, concession, order + concession), account, records)
 
 
 @kernel(inline=True, allocates=False)
