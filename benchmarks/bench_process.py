@@ -1,5 +1,6 @@
 """A whole `quantgen backtest` process beside a vectorbt script for the same job: first ever, and once compiled."""
 
+import compileall
 import json
 import os
 import subprocess
@@ -20,6 +21,7 @@ FORMULA = "-ts_mean(returns, 5)"
 
 
 def run() -> Iterator[Row]:
+    compileall.compile_dir(ROOT / "quantgen", quiet=1)  # to bytecode, as pip did for the peer
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         prices = folder / "prices.parquet"

@@ -1,40 +1,56 @@
-"""1,000 moving-average pairs on one asset, each to its Sharpe ratio, beside vectorbt."""
+"""Grids of 1,000 points on one asset, beside vectorbt: its side to the Sharpe ratios, and ours to the whole table."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from benchmarks.harness import Row, best_time, vectorbt_engines
 
 # isort: split
 import numpy as np
+import pandas as pd
 import vectorbt as vbt
 
 import quantgen as qg
 
 FAST, SLOW = range(2, 27), range(30, 230, 5)
+WINDOWS, WIDTHS = range(10, 210, 5), np.linspace(0.1, 2.5, 25).round(1).tolist()
+Signals = tuple[pd.DataFrame, pd.DataFrame]
 
 
 def run() -> Iterator[Row]:
     panel = qg.Panel({"close": qg.datasets.simulate(symbols=1, days=5000)["close"]})
     close = panel["close"].iloc[:, 0].copy()
 
-    def crossover(fast: int, slow: int) -> qg.Strategy:
-        return qg.Strategy(f"ts_mean(close, {fast}) > ts_mean(close, {slow})", qg.AsWeights())
-
-    def ours() -> np.ndarray:
-        grid = {"fast": FAST, "slow": SLOW}
-        table = qg.sweep(crossover, panel, grid, costs=qg.Costs(bps=10), fill="same_close", progress=False)
-        return table["sharpe"].to_numpy()
-
-    def theirs(engine: str) -> np.ndarray:
+    def crossings() -> Signals:
         fast = vbt.MA.run(close, np.repeat(FAST, len(SLOW)), short_name="fast")
         slow = vbt.MA.run(close, np.tile(SLOW, len(FAST)), short_name="slow")
-        entries, exits = fast.ma_above(slow), fast.ma_below(slow)
-        portfolio = vbt.Portfolio.from_signals(close, entries, exits, fees=0.001, freq="1D", engine=engine)
+        return fast.ma_above(slow), fast.ma_below(slow)
+
+    def bands() -> Signals:
+        made = vbt.BBANDS.run(close, np.tile(WINDOWS, len(WIDTHS)), alpha=np.repeat(WIDTHS, len(WINDOWS)))
+        return made.close_below(made.lower), made.close_above(made.middle)
+
+    formula = "ts_mean(close, {fast}) > ts_mean(close, {slow})"
+    yield _beside("1,000 moving-average pairs", panel, formula, {"fast": FAST, "slow": SLOW}, crossings)
+    formula = "hold(close < bollinger_lower(close, {window}, {width}), close > ts_mean(close, {window}))"
+    yield _beside("1,000 Bollinger entries and exits", panel, formula, {"width": WIDTHS, "window": WINDOWS}, bands)
+
+
+def _beside(work: str, panel: qg.Panel, formula: str, grid: dict, signals: Callable[[], Signals]) -> Row:
+    close = panel["close"].iloc[:, 0].copy()
+
+    def make(**point: float) -> qg.Strategy:
+        return qg.Strategy(formula.format(**point), qg.AsWeights())
+
+    def ours() -> pd.DataFrame:
+        return qg.sweep(make, panel, grid, costs=qg.Costs(bps=10), fill="same_close", progress=False)
+
+    def theirs(engine: str) -> np.ndarray:
+        portfolio = vbt.Portfolio.from_signals(close, *signals(), fees=0.001, freq="1D", engine=engine)
         return portfolio.sharpe_ratio(year_freq="252 days").to_numpy()
 
-    times = {engine: best_time(lambda engine=engine: theirs(engine)) for engine in vectorbt_engines()}
-    engine = min(times, key=times.__getitem__)
-    # vectorbt counts each pair's warm-up as bars in cash, which dilutes its ratio by the root of their share.
-    dilution = np.sqrt(1 - np.tile(SLOW, len(FAST)) / len(close))
-    np.testing.assert_allclose(ours() * dilution, theirs(engine), atol=1e-3)
-    yield Row("1,000 moving-average pairs, 5,000 bars", best_time(ours), f"vectorbt ({engine})", times[engine])
+    times = {engine: best_time(lambda engine=engine: theirs(engine), 3) for engine in vectorbt_engines()}
+    engine, table = min(times, key=times.__getitem__), ours()
+    # vectorbt counts each point's warm-up as bars in cash, which dilutes its ratio by the root of their share.
+    dilution = np.sqrt(1 - panel.dates.get_indexer(pd.to_datetime(table["start"])) / len(close))
+    np.testing.assert_allclose(table["sharpe"] * dilution, theirs(engine), atol=1e-3)
+    return Row(f"{work}, 5,000 bars", best_time(ours, 9), f"vectorbt ({engine})", times[engine])

@@ -27,6 +27,7 @@ from quantgen.ledger.stops import WIDE_STOPS, Stops
 from quantgen.portfolio.entries import SignalFrames
 from quantgen.portfolio.optimizers import FAILURE
 
+NOTHING_TRADED = "Nothing was traded."
 _FILLS = {
     "next_open": "Decided at a close, filled at the next open.",
     "next_close": "Decided at a close, filled at the next close.",
@@ -168,7 +169,7 @@ def notes(setup: Setup, run: Run) -> list[str]:
     if run.ruined:
         found.append(f"Ruined on {describe_time(panel.dates[run.bars.stop - 1])}: equity fell to zero or below.")
     if not run.fill_count:
-        found.append("Nothing was traded.")
+        found.append(NOTHING_TRADED)
     if len(frozen := run.frozen_columns):
         symbols = listing(panel.symbols[frozen])
         found.append(f"Held without a price at the end, and valued at the last known one: {symbols}.")

@@ -96,7 +96,9 @@ def find_benchmark(benchmark: str | pd.Series | None, venue: Venue) -> Benchmark
 
 def _equal_weights(panel: Panel) -> np.ndarray:
     """Each bar's mean return."""
-    return equal_weight_returns(*_counted(panel))
+    if "equal weights" not in panel.memo:
+        panel.memo["equal weights"] = readonly(equal_weight_returns(*_counted(panel)))
+    return panel.memo["equal weights"]
 
 
 def weighted_benchmark(field: str | None, venue: Venue) -> Benchmark:

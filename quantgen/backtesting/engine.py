@@ -25,6 +25,7 @@ from quantgen.backtesting.strategy import (
     side_signals,
     tracked_fields,
 )
+from quantgen.core.jit import readonly
 from quantgen.data import Panel
 from quantgen.data.markets import DateLike
 from quantgen.data.price_vetoes import refuse_if_changed, suspects_of
@@ -117,9 +118,17 @@ class Backtester:
                 "as a column of the prices."
             )
 
-    def run(self, strategy: Tradable, *, check: bool) -> BacktestResult:
-        """Backtest one strategy, unless a likely split would change the result. Safe to call from several threads."""
-        result = self.trade(strategy, check)
+    @property
+    def panel(self) -> Panel:
+        """The bars that a signal sees."""
+        return self._venue.panel
+
+    def run(self, strategy: Tradable, *, check: bool, scored: np.ndarray | None = None) -> BacktestResult:
+        """Backtest one strategy, unless a likely split would change the result. Safe to call from several threads.
+
+        `scored` are its formula's scores on `panel`, where they are at hand.
+        """
+        result = self.trade(strategy, check, scored)
         if suspects_of(self._venue.panel):
 
             def again(panel: Panel) -> np.ndarray:
@@ -133,7 +142,7 @@ class Backtester:
         chosen = result.setup.benchmark.returns if isinstance(self._options.benchmark, str) else np.empty(0)
         return np.append(result.run.equity / self._capital, chosen)
 
-    def trade(self, strategy: Tradable, check: bool) -> BacktestResult:
+    def trade(self, strategy: Tradable, check: bool, scored: np.ndarray | None = None) -> BacktestResult:
         """`run`, without the refusal of likely splits."""
         options, is_table = self._options, isinstance(strategy, pd.DataFrame | pd.Series)
         given: Any = strategy
@@ -153,8 +162,11 @@ class Backtester:
         scores, sources, decide = list[np.ndarray](), list[BuiltinSignal](), None
         if own is not None:
             with tracing.traced() as sources:
-                for signal in signals_of(own):
-                    scores.append(scores_of(signal, self._venue.panel, check=check, rows=self._venue.bars))
+                if scored is not None:
+                    scores = [held_over(readonly(scored), self.panel)]
+                else:
+                    score = partial(scores_of, panel=self.panel, check=check, rows=self._venue.bars)
+                    scores = list(map(score, signals_of(own)))
                 decide = partial(_decisions, own, scores, self._venue, options.rebalance, fill)
                 decisions = decide(costs, self._capital, check=check)
         else:

@@ -29,8 +29,8 @@ class Backdrop(NamedTuple):
     @classmethod
     def of(cls, setup: Setup, run: Run) -> "Backdrop":
         """Worked out from one of them."""
-        times, returns = _times(setup), setup.benchmark.returns[: len(run.returns)]
-        years = float((times[run.bars.stop - 1] - times[run.bars.start]) / _YEAR)
+        returns = setup.benchmark.returns[: len(run.returns)]
+        years = years_between(setup, run.bars.start, run.bars.stop - 1)
         shared = _Shared.of(setup, run)
         mean, spread, _ = moments(shared.excess(returns))
         growth, drawdown = compound(shared.compounded(returns) if shared.periods else returns)
@@ -49,11 +49,11 @@ class _Shared(NamedTuple):
 
     @classmethod
     def of(cls, setup: Setup, run: Run) -> "_Shared":
-        closes, times = setup.benchmark.closes_within(run.bars), _times(setup)[run.bars]
+        closes, start = setup.benchmark.closes_within(run.bars), run.bars.start
         periods = len(run.returns) if closes is None else max(len(closes) - 1, 0)
         first, last = (0, len(run.returns)) if closes is None or not periods else closes[[0, -1]]
         per_year = setup.panel.periods_per_year * (periods / (last - first) if periods else 1)
-        return cls(setup, closes, periods, per_year, float((times[last] - times[first]) / _YEAR))
+        return cls(setup, closes, periods, per_year, years_between(setup, start + first, start + last))
 
     def compounded(self, returns: np.ndarray) -> np.ndarray:
         return returns if self.closes is None else readonly(compounded_between(returns, self.closes))
@@ -68,6 +68,12 @@ class _Shared(NamedTuple):
 def _times(setup: Setup) -> np.ndarray:
     dates = setup.panel.dates
     return dates.asi8.view(f"datetime64[{dates.unit}]")
+
+
+def years_between(setup: Setup, first: int, last: int) -> float:
+    """Calendar years from one of the panel's bars to another."""
+    times = _times(setup)
+    return float((times[last] - times[first]) / _YEAR)
 
 
 def excess_returns(setup: Setup, run: Run) -> np.ndarray:

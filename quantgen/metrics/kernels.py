@@ -1,5 +1,7 @@
 """Statistics of returns, and the test of whether the best of many trials stays ahead."""
 
+import math
+
 import numpy as np
 
 from quantgen.core.jit import kernel
@@ -13,20 +15,19 @@ _NO_VARIANCE, _RESIDUE = 1e-28, 1e-12
 _RUN = 64
 
 
-@kernel(reorder=True, allocates=False)
 def moments(returns: np.ndarray) -> tuple[float, float, float]:
     """Mean, sample deviation, and root mean square of the losses over all periods. No spread gives exactly 0."""
-    count = len(returns)
-    total = squares = losses = 0.0
-    for t in range(count):
-        total += returns[t]
-    mean = total / count
-    for t in range(count):
-        squares += (returns[t] - mean) ** 2
-        losses += min(returns[t], 0.0) ** 2
-    spread = np.sqrt(squares / (count - 1)) if count > 1 else np.nan
-    downside = np.sqrt(losses / count)
+    if not (count := len(returns)):
+        return np.nan, np.nan, np.nan
+    mean = float(np.add.reduce(returns)) / count
+    gaps, losses = returns - mean, np.minimum(returns, 0.0)
+    spread = math.sqrt(_dot(gaps, gaps) / (count - 1)) if count > 1 else np.nan
+    downside = math.sqrt(_dot(losses, losses) / count)
     return mean, 0.0 if spread < _NO_SPREAD else spread, 0.0 if downside < _NO_SPREAD else downside
+
+
+def _dot(left: np.ndarray, right: np.ndarray) -> float:
+    return float(np.einsum("i,i", left, right))  # BLAS would round by its number of threads
 
 
 @kernel(allocates=False)
@@ -43,24 +44,17 @@ def compound(returns: np.ndarray) -> tuple[float, float]:
 
 def regress(y: np.ndarray, x: np.ndarray) -> tuple[float, float, float]:
     """Least squares of y on x: intercept, slope, and the intercept's t-statistic."""
-    return _regress(y, x, moments(y)[0], *moments(x)[:2])  # called from a kernel, `moments` would be compiled twice
-
-
-@kernel(reorder=True, allocates=False)
-def _regress(y: np.ndarray, x: np.ndarray, mean_y: float, mean_x: float, spread_x: float) -> tuple[float, float, float]:
-    count = len(x)
-    if not spread_x > 0.0:
+    if (count := len(x)) < 2:
         return np.nan, np.nan, np.nan
-    product = squares = 0.0
-    for t in range(count):
-        product += (x[t] - mean_x) * (y[t] - mean_y)
-    spread_squares = spread_x**2 * (count - 1)
-    slope = product / spread_squares
-    for t in range(count):
-        squares += (y[t] - mean_y - slope * (x[t] - mean_x)) ** 2
-    residual = np.sqrt(squares / (count - 2)) if count > 2 else 0.0
+    mean_y, mean_x = float(np.add.reduce(y)) / count, float(np.add.reduce(x)) / count
+    gaps_y, gaps_x = y - mean_y, x - mean_x
+    if not (scatter := _dot(gaps_x, gaps_x)) >= _NO_SPREAD**2 * (count - 1):
+        return np.nan, np.nan, np.nan
+    slope = _dot(gaps_x, gaps_y) / scatter
+    gaps_y -= slope * gaps_x
+    residual = math.sqrt(_dot(gaps_y, gaps_y) / (count - 2)) if count > 2 else 0.0
     intercept = mean_y - slope * mean_x
-    error = residual * np.sqrt(1.0 / count + mean_x**2 / spread_squares)
+    error = residual * math.sqrt(1.0 / count + mean_x**2 / scatter)
     return intercept, slope, intercept / error if residual > _NO_SPREAD else np.nan
 
 
@@ -132,7 +126,7 @@ def overfit_share(sums: np.ndarray) -> float:
     """
     blocks, _, trials = sums.shape
     half = blocks // 2
-    whole, running = np.zeros((3, trials)), np.zeros((half + 1, 3, trials))
+    whole, running = np.zeros((3, trials)), np.zeros((half, 3, trials))
     for block in range(blocks):
         _add(whole, whole, sums[block])
     inside, outside = np.empty(trials), np.empty(trials)
@@ -141,9 +135,9 @@ def overfit_share(sums: np.ndarray) -> float:
     chosen = np.arange(half)
     changed = overfit = splits = best_inside = best_outside = 0
     while True:
-        for place in range(changed, half):
+        for place in range(changed, half - 1):
             _add(running[place + 1], running[place], sums[chosen[place]])
-        _score_halves(running[half], whole, inside, outside)
+        _score_halves(running[half - 1], sums[chosen[half - 1]], whole, inside, outside)
         best_inside, best_outside = _best(inside, best_inside), _best(outside, best_outside)
         overfit += _falls_behind(best_inside, outside) + _falls_behind(best_outside, inside)
         splits += 2
@@ -165,9 +159,12 @@ def _add(out: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
 
 
 @kernel(allocates=False)
-def _score_halves(part: np.ndarray, whole: np.ndarray, inside: np.ndarray, outside: np.ndarray) -> None:
+def _score_halves(
+    part: np.ndarray, last: np.ndarray, whole: np.ndarray, inside: np.ndarray, outside: np.ndarray
+) -> None:
     for trial in range(len(inside)):
-        count, total, squares = part[0, trial], part[1, trial], part[2, trial]
+        count, total = part[0, trial] + last[0, trial], part[1, trial] + last[1, trial]
+        squares = part[2, trial] + last[2, trial]
         least = _RESIDUE * whole[2, trial] + _NO_VARIANCE * whole[0, trial]
         inside[trial] = _score(count, total, squares, least)
         outside[trial] = _score(whole[0, trial] - count, whole[1, trial] - total, whole[2, trial] - squares, least)

@@ -6,21 +6,14 @@ import sys
 from array import array
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sized
 from contextlib import ExitStack, closing
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from quantgen import parallel
-from quantgen.alpha import Formula
-from quantgen.alpha.in_sample import is_in_sample
-from quantgen.alpha.signals import describe_signal
-from quantgen.backtesting.assumptions import signals_of
 from quantgen.backtesting.engine import Backtester, Tradable
 from quantgen.backtesting.options import RunOptions
-from quantgen.backtesting.result import BacktestResult
-from quantgen.backtesting.strategy import Strategy
-from quantgen.backtesting.summary import Backdrop, key_figures
 from quantgen.core.progress import progress_bar
 from quantgen.data import Panel
 from quantgen.data.markets import DateLike
@@ -29,35 +22,17 @@ from quantgen.errors import InputError, check_call, listing, warn
 from quantgen.ledger.costs import Costs, Rate
 from quantgen.ledger.stops import Stops
 from quantgen.metrics.overfitting import Track, deflate
-from quantgen.portfolio.rule import is_compiled
+from quantgen.validation.points import Job, Outcome, Point, Row, Runner, is_formula
 from quantgen.validation.study import Study
 from quantgen.validation.trials import (
     RETURNS,
-    Trial,
-    backtest_track,
-    backtest_trial,
     checked_tags,
-    code_of,
-    failed_trial,
 )
-
-Point = Mapping[str, Any]
-_Job = tuple[Point, Tradable | Exception]
 
 # On a smaller panel a backtest is mostly Python, and threads only queue for the interpreter.
 _CELLS_WORTH_THREADS = 50_000
-_BATCH, _MOST_BACKDROPS = 32, 256
-
-
-class _Row(NamedTuple):
-    point: Point
-    figures: dict[str, float]
-    words: tuple[str, str, str]
-    track: Track | None
-    problems: list[str]
-
-
-_Outcome = tuple[_Row | Exception, Trial | None]
+# The points of a batch share their formulas' steps, of which each may keep an array or two alive.
+_BATCH, _TIMING_BATCH, _CELLS_IN_A_BATCH, _BATCHES_PER_THREAD = 32, 1024, 2**24, 4
 
 
 class _Table:
@@ -70,7 +45,7 @@ class _Table:
         self._numbers = array("d")
         self._words: list[str] = []
 
-    def add(self, row: _Row) -> None:
+    def add(self, row: Row) -> None:
         self._kinds = self._kinds or {name: type(value) for name, value in row.figures.items()}
         self._points.append(row.point)
         self._numbers.extend(row.figures.values())
@@ -79,10 +54,10 @@ class _Table:
 
     def frame(self, standings: pd.DataFrame, dates: pd.DatetimeIndex) -> pd.DataFrame:
         numbers = np.reshape(self._numbers, (len(self._points), -1))
-        summaries = pd.DataFrame(numbers, columns=list(self._kinds)).astype(self._kinds)
-        summaries["start"] = summaries["start"].map({bar: describe_time(dates[bar]) for bar in set(summaries["start"])})
-        for place, name in enumerate(("fill", "costs", "notes")):
-            summaries[name] = self._words[place::3]
+        columns = {name: numbers[:, place].astype(kind) for place, (name, kind) in enumerate(self._kinds.items())}
+        starts, places = np.unique(columns["start"], return_inverse=True)
+        words = {name: self._words[place::3] for place, name in enumerate(("fill", "costs", "notes"))}
+        summaries = pd.DataFrame(columns | {"start": pd.Index(map(describe_time, dates[starts]))[places]} | words)
         taken = {*summaries, *standings}
         named = pd.DataFrame(self._points).rename(columns=lambda name: f"param_{name}" if name in taken else name)
         return pd.concat([named, summaries, standings], axis=1)
@@ -140,46 +115,23 @@ def sweep(
             raise InputError(f"study={study!r} is not a Study. Open one with qg.Study(path).")
         visible = study.visible(panel, start, end)
         recorder, end = study.recorder(panel, visible, start, RETURNS), visible.dates[-1]
-    backtester = Backtester(panel, RunOptions.among(locals()))
-    backdrops: dict[tuple[float, int, str], Backdrop] = {}
-
-    def run(job: _Job) -> _Outcome:
-        point, strategy = job
-        try:
-            if isinstance(strategy, Exception):
-                raise strategy
-            if study is not None:
-                study.refuse_fitted(signals_of(strategy), panel)
-            result = backtester.run(strategy, check=check)
-            if study is not None:
-                study.refuse_fitted(result.setup.sources, panel)
-        except Exception as error:
-            error.add_note(f"At the grid point {dict(point)}.")
-            return error, failed_trial(point_name(make_strategy, point), "", error).made_by(
-                [make_strategy], point, marks
-            )
-        figures, notes = _figures(result, backdrops), " ".join(result.notes)
-        figures["start"] = result.run.bars.start
-        words = (result.setup.fill, str(result.setup.costs), notes)
-        track = None if is_in_sample([notes]) or study is not None else backtest_track(result)
-        row = _Row(point, figures, words, track, result.problems())
-        if study is None:
-            return row, None
-        trial = backtest_trial(point_name(make_strategy, point), result)
-        return row, trial.made_by([make_strategy, *code_of(strategy)], point, marks)
-
+    runner = Runner(make_strategy, Backtester(panel, RunOptions.among(locals())), panel, study, marks, check)
     points, table = checked_points(points, make_strategy), _Table()
     problems: list[str] = []
     with ExitStack() as stack:
         if recorder:
             stack.enter_context(recorder)
-        outcomes: Iterator[_Outcome]
+        outcomes: Iterator[Outcome]
         if executor is not None:
-            outcomes = stack.enter_context(closing(_on_cluster(run, make_strategy, points, executor)))
-        elif math.prod(panel.shape) >= _CELLS_WORTH_THREADS:
-            outcomes = parallel.imap(run, _jobs(make_strategy, points))
+            outcomes = stack.enter_context(closing(_on_cluster(runner, points, executor)))
         else:
-            outcomes = map(run, _in_batches(_jobs(make_strategy, points)))
+            cells = math.prod(panel.shape)
+            threads = parallel.thread_count() if cells >= _CELLS_WORTH_THREADS else 1
+            size = min(_TIMING_BATCH if runner.times else _BATCH, max(_CELLS_IN_A_BATCH // cells, 1))
+            if threads > 1 and total:
+                size = min(size, -(-total // (_BATCHES_PER_THREAD * threads)))
+            batches = _in_batches(_jobs(make_strategy, points), size)
+            outcomes = itertools.chain.from_iterable((parallel.imap if threads > 1 else map)(runner, batches))
         for outcome, trial in progress_bar(outcomes, total=total, unit="backtest", show=progress):
             if recorder and trial:
                 recorder.add(trial)
@@ -200,37 +152,16 @@ def sweep(
     return table.frame(standings, panel.dates)
 
 
-def _figures(result: BacktestResult, backdrops: dict[tuple[float, int, str], Backdrop]) -> dict[str, float]:
-    """Its key figures, with the benchmark's worked out once for each risk-free rate and first bar."""
-    setup, run = result.setup, result.run
-    rate = setup.fixed_risk_free
-    if run.ruined or rate is None:
-        return key_figures(setup, run)
-    key = rate, run.bars.start, setup.benchmark.name
-    if key not in backdrops:
-        if len(backdrops) >= _MOST_BACKDROPS:  # memory must not grow with the grid
-            backdrops.clear()
-        backdrops[key] = Backdrop.of(setup, run)
-    return key_figures(setup, run, backdrops.get(key))
-
-
-def point_name(make_strategy: Callable[..., Any], point: Point) -> str:
-    values = (describe_signal(value) if callable(value) else str(value) for value in point.values())
-    return f"{describe_signal(make_strategy)}({', '.join(map('{}={:.200}'.format, point, values))})"
-
-
-def _in_batches(jobs: Iterator[_Job]) -> Iterator[_Job]:
-    """Making a few strategies and then running them keeps each stage's code in the processor's cache."""
+def _in_batches(jobs: Iterator[Job], size: int) -> Iterator[list[Job]]:
     batch = []
     for job in jobs:
         batch.append(job)
         # A user's function or table may share state with the next point's, so it runs before that is made.
-        _, made = job
-        can_wait = isinstance(made, Strategy) and isinstance(made.signal, Formula) and is_compiled(made.rule)
-        if len(batch) == _BATCH or not can_wait:
-            yield from batch
-            batch.clear()
-    yield from batch
+        if len(batch) == size or not is_formula(job[1]):
+            yield batch
+            batch = []
+    if batch:
+        yield batch
 
 
 def grid_points(grid: Mapping[str, Iterable[Any]] | Iterable[Point]) -> tuple[Iterable[Point], int | None]:
@@ -256,7 +187,7 @@ def checked_points(points: Iterable[Point], make_strategy: Callable[..., Tradabl
         yield point
 
 
-def _jobs(make_strategy: Callable[..., Tradable], points: Iterable[Point]) -> Iterator[_Job]:
+def _jobs(make_strategy: Callable[..., Tradable], points: Iterable[Point]) -> Iterator[Job]:
     """Strategies made one at a time, as they are needed."""
     for point in points:
         try:
@@ -267,16 +198,11 @@ def _jobs(make_strategy: Callable[..., Tradable], points: Iterable[Point]) -> It
         yield point, strategy
 
 
-def _on_cluster(
-    run: Callable[[_Job], _Outcome],
-    make_strategy: Callable[..., Tradable],
-    points: Iterable[Point],
-    executor: parallel.Executor,
-) -> Generator[_Outcome, None, None]:
+def _on_cluster(runner: Runner, points: Iterable[Point], executor: parallel.Executor) -> Generator[Outcome, None, None]:
     """The workers make the strategies, so that only points travel, and not the tables and models that they hold."""
 
-    def make_and_run(point: Point) -> _Outcome:
-        row, trial = run(next(_jobs(make_strategy, [point])))
+    def make_and_run(point: Point) -> Outcome:
+        [(row, trial)] = runner(list(_jobs(runner.make_strategy, [point])))
         return row if isinstance(row, Exception) else row._replace(point={}), trial
 
     sent, kept = itertools.tee(points)

@@ -28,7 +28,8 @@ from quantgen.ledger.stops import DISTANCES, Stops
 from quantgen.ledger.view import AccountView
 from quantgen.metrics.overfitting import Track, deflate
 from quantgen.portfolio.rule import Bar, Decision, Rule, is_compiled
-from quantgen.validation.sweeps import Point, checked_points, grid_points, point_name
+from quantgen.validation.points import Point, point_name
+from quantgen.validation.sweeps import checked_points, grid_points
 from quantgen.validation.walk_forward import Span, refit_rows
 
 MOST_CANDIDATES = 10_000

@@ -9,6 +9,7 @@ from scipy import stats
 
 import quantgen as qg
 from quantgen.errors import LookaheadError
+from quantgen.validation.sweeps import _BATCH
 
 
 @pytest.fixture(scope="module")
@@ -119,7 +120,7 @@ def test_memory_grows_only_by_the_rows_of_the_table(panel, monkeypatch):
         return sizes[0]
 
     held(1)
-    assert 0 < held(100) - held(10) < 90 * 2000  # one equity curve is 4,000 bytes
+    assert 0 < held(4 * _BATCH) - held(_BATCH) < 3 * _BATCH * 2000  # one equity curve is 4,000 bytes
 
 
 def test_a_small_panel_keeps_the_order_of_points_and_a_functions_state(panel):

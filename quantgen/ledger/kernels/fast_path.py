@@ -20,24 +20,28 @@ _KNOWN = {
     Plan: {"weights", "row"},
     Account: {"cash", "equity", "units", "price", "scale", "unsettled"},
 }
-_UNKNOWN = [[name for name in kind._fields if name not in known] for kind, known in _KNOWN.items()]  # type: ignore[attr-defined]
+_UNKNOWN = {kind: [name for name in kind._fields if name not in known] for kind, known in _KNOWN.items()}  # type: ignore[attr-defined]
+
+
+def is_plain(*inputs: Tape | Terms | Plan | Account) -> bool:
+    """Whether nothing is set in these that the fast path does not know."""
+    values = (getattr(given, name) for given in inputs for name in _UNKNOWN[type(given)])
+    return not any(value.size if isinstance(value, np.ndarray) else value for value in values)
 
 
 def advance_plainly(
     bars: slice, tape: Tape, terms: Terms, plan: Plan, account: Account, orders: Orders, records: Records
 ) -> int:
     """Run as many of these bars as it can, for an account without stops. Returns the first step that is left."""
-    for given, names in zip((tape, terms, plan, account), _UNKNOWN, strict=True):
-        for name in names:
-            value = getattr(given, name)
-            if value.size if isinstance(value, np.ndarray) else value:
-                return 2 * bars.start
+    if not is_plain(tape, terms, plan, account):
+        return 2 * bars.start
     stop = bars.stop
     if len(tape.halts) and (halted := tape.halts[bars].any(axis=1)).any():
         stop = bars.start + int(halted.argmax())
     if len(tape.delisting_bar):
         stop = int(tape.delisting_bar.min(initial=stop, where=tape.delisting_bar >= bars.start))
-    return _advance(bars.start, stop, tape, terms, plan, account, orders, records, np.empty((2, len(account.units))))
+    rates, lone = np.empty((2, len(account.units))), len(account.units) == 1 or None  # None compiles its part away
+    return _advance(bars.start, stop, tape, terms, plan, account, orders, records, rates, lone)
 
 
 @kernel(allocates=False)
@@ -51,6 +55,7 @@ def _advance(
     orders: Orders,
     records: Records,
     rates: np.ndarray,
+    lone: bool | None,
 ) -> int:
     buying, selling = rates[0], rates[1]  # the whole cost of an order over its signed value
     t, taxes, financed = first, (np.nan, np.nan), len(terms.interest) + len(terms.borrow) > 0
@@ -83,7 +88,7 @@ def _advance(
         if mark(t, tape.close, account, records) <= 0.0:
             return 2 * t + 1
         t += 1
-        if len(buying) == 1 and not len(records.values):
+        if lone is not None and not len(records.values):
             t = _sit_still(t, stop, tape, terms, plan, account, records.journal)
     return 2 * stop
 
