@@ -76,7 +76,8 @@ class Runner:
             if self.times:
                 done.update(self._timed(jobs))
             left: dict[int, Any] = {key: made for key, (_, made) in enumerate(jobs) if key not in done}
-            formulas = {key: made.signal for key, made in left.items() if type(made) is Strategy and is_formula(made)}
+            plain = [key for key, made in left.items() if type(made) is Strategy and is_formula(made)]
+            formulas = {key: left[key].signal for key in plain}
             for key, scores in shared_scores(formulas, self.backtester.panel) if len(formulas) > 1 else ():
                 done[key] = self._run(jobs[key], scores)
         return [done.get(key) or self._run(job) for key, job in enumerate(jobs)]

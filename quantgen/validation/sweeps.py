@@ -54,7 +54,8 @@ class _Table:
 
     def frame(self, standings: pd.DataFrame, dates: pd.DatetimeIndex) -> pd.DataFrame:
         numbers = np.reshape(self._numbers, (len(self._points), -1))
-        columns = {name: numbers[:, place].astype(kind) for place, (name, kind) in enumerate(self._kinds.items())}
+        kinds = enumerate(self._kinds.items())
+        columns: dict[str, Any] = {name: numbers[:, place].astype(kind) for place, (name, kind) in kinds}
         starts, places = np.unique(columns["start"], return_inverse=True)
         words = {name: self._words[place::3] for place, name in enumerate(("fill", "costs", "notes"))}
         summaries = pd.DataFrame(columns | {"start": pd.Index(map(describe_time, dates[starts]))[places]} | words)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from quantgen.core.jit import kernel
-from quantgen.core.scalars import choose, is_price, latest_price
+from quantgen.core.scalars import choose, int64, is_price, latest_price
 from quantgen.ledger.kernels.sizing import charges, order_size, taxes_at
 from quantgen.ledger.kernels.state import (
     BLOCKED_COUNT,
@@ -91,7 +91,7 @@ def record_orders(t: int, terms: Terms, account: Account, orders: Orders, record
                 columns[count] = i
                 count += orders.value[i] * side > 0.0
     for k in range(count):
-        i = np.int64(columns[k])
+        i = int64(columns[k])
         order = orders.value[i]
         fee, concession = charges(i, order, orders.impact[i], taxes, terms, account)
         units = units_traded(i, order, orders.held[i], account.price[i], account)
