@@ -12,6 +12,7 @@ from quantgen.data import Panel
 from quantgen.data.alignment import compounded_between, days_of, paired_closes
 from quantgen.data.bar_ends import PeriodEnds, has_weekends, usual_spacing
 from quantgen.data.instruments import derivatives
+from quantgen.data.on_disk import blocks_of, by_rows
 from quantgen.data.panel import last_days
 from quantgen.errors import DataError, InputError, check_choice, listing
 from quantgen.ledger.result import FILL_REASONS, Run
@@ -75,8 +76,12 @@ def attribution_table(run: Run, panel: Panel, trades: pd.DataFrame, by: str) -> 
         raise DataError("The panel has no sectors. Pass them as qg.load(..., sectors=), or use by='leg' or 'symbol'.")
     cells = pd.MultiIndex.from_product([["long", "short"], panel.symbols], names=["leg", "symbol"])
     profit = trades.groupby(["side", "symbol"])["profit"].sum().reindex(cells, fill_value=0.0).to_numpy()
-    weights, nothing = np.nan_to_num(run.weights), np.zeros(len(panel.symbols))
-    long, short = np.maximum(weights, 0).mean(axis=0), np.minimum(weights, 0).mean(axis=0)
+    values, equity = run.values, run.solvent_equity[:, None]
+    long, short, nothing = np.zeros((3, len(panel.symbols)))
+    for rows in blocks_of(panel):
+        weights = np.nan_to_num(values[rows] / equity[rows], copy=False)
+        long += np.maximum(weights, 0).sum(axis=0) / len(values)
+        short += np.minimum(weights, 0).sum(axis=0) / len(values)
     table = pd.DataFrame(
         {
             "profit": profit - np.r_[nothing, run.borrow_paid],
@@ -101,9 +106,14 @@ def attribution_table(run: Run, panel: Panel, trades: pd.DataFrame, by: str) -> 
 
 def sector_exposure(weights: pd.DataFrame, panel: Panel) -> pd.DataFrame:
     codes, labels = sector_codes(panel)
-    codes = codes[panel.dates.get_indexer(weights.index)] + len(labels) * np.arange(len(weights))[:, None]
-    sums = np.bincount(codes.ravel(), np.nan_to_num(weights.to_numpy()).ravel(), len(weights) * len(labels))
-    return pd.DataFrame(sums.reshape(len(weights), -1), weights.index, labels)
+    bars, values = panel.dates.get_indexer(weights.index), weights.to_numpy()
+
+    def sums(rows: slice) -> np.ndarray:
+        count = len(bars[rows])
+        cells = codes[bars[rows]] + len(labels) * np.arange(count)[:, None]
+        return np.bincount(cells.ravel(), np.nan_to_num(values[rows]).ravel(), count * len(labels)).reshape(count, -1)
+
+    return pd.DataFrame(by_rows(panel, len(bars), sums), weights.index, labels)
 
 
 def factor_regression(setup: Setup, run: Run, factors: Factors) -> pd.DataFrame:

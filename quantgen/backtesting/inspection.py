@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from quantgen.data.on_disk import by_dates, by_rows
+
 MOST_ROWS, MOST_PRICES, MOST_HOLDINGS, MOST_SNAPSHOTS = 1_500_000, 2_000_000, 300_000, 400
 _TYPES = {"bar": "<i4", "word": "<i4", "money": "<f8", "number": "<f4", "percent": "<f4"}
 
@@ -60,7 +62,7 @@ def _holdings(result: Any, currency: str) -> dict[str, Any]:
     """At every close of a short run, and else at evenly spread ones that include the last."""
     run, symbols = result.run, result.setup.panel.symbols
     count = len(run.values)
-    widest = max(int(np.count_nonzero(run.values, axis=1).max()), 1)
+    widest = max(int(by_rows(run.panel, count, lambda rows: np.count_nonzero(run.values[rows], axis=1)).max()), 1)
     step = -(-count // max(min(MOST_SNAPSHOTS, MOST_HOLDINGS // widest), 1))
     bars = np.arange(count - 1, -1, -step)[::-1]
     values, shares = run.values[bars], result.positions.to_numpy()[bars]
@@ -81,7 +83,8 @@ def _prices(result: Any) -> dict[str, Any]:
     traded = result.fills["value"].abs().groupby(result.fills["symbol"]).sum().sort_values(ascending=False)
     shown = traded.index[: max(MOST_PRICES // len(result.equity), 1)]
     columns, series = panel.symbols.get_indexer(shown), []
-    close, raw = (panel.array(field)[bars][:, columns].T for field in ("close", "raw_close"))
+    fields = panel.array("close"), panel.array("raw_close")
+    close, raw = by_dates(panel, lambda rows: np.stack([each[rows, columns] for each in fields], 2))[bars].T
     for symbol, adjusted, real in zip(shown, close, raw, strict=True):
         is_adjusted = not np.array_equal(adjusted, real, equal_nan=True)
         series.append([symbol, _packed(adjusted, "<f4"), _packed(real, "<f4") if is_adjusted else None])

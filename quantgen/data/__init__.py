@@ -3,6 +3,7 @@
 from quantgen.data import datasets
 from quantgen.data.ingest.pipeline import load
 from quantgen.data.markets import Market
+from quantgen.data.opening import open_store
 from quantgen.data.panel import Panel
 from quantgen.data.sectors import classifications, groups
 from quantgen.data.updates import Appended, append, revisions
@@ -18,5 +19,6 @@ __all__ = [
     "datasets",
     "groups",
     "load",
+    "open_store",
     "revisions",
 ]

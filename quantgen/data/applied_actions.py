@@ -6,6 +6,7 @@ import pandas as pd
 from quantgen.data.actions import ACTION_KINDS
 from quantgen.data.ingest.bad_ticks import previous
 from quantgen.data.ingest.records import cells
+from quantgen.data.on_disk import disk_of, strips_of
 from quantgen.data.panel import Panel, last_days, records_of
 from quantgen.tables.headers import role_of
 
@@ -18,6 +19,10 @@ def applied_actions(panel: Panel) -> pd.DataFrame:
 
     The columns are bar, column, split (new shares per old, else 1) and dividend (cash per new share, else 0).
     """
+    if "applied_actions" not in panel.memo and disk_of(panel) and "raw_close" in panel.arrays:
+        found = [(columns.start, applied_actions(strip)) for columns, strip in strips_of(panel)]
+        every = pd.concat([each.assign(column=each["column"] + first) for first, each in found])
+        panel.memo["applied_actions"] = every.sort_values(["bar", "column"], ignore_index=True)
     if "applied_actions" not in panel.memo:
         parts = (
             [] if panel.array("raw_close") is panel.array("close") else [*_from_records(panel), *_from_fields(panel)]
@@ -50,7 +55,7 @@ def _from_records(panel: Panel) -> list[pd.DataFrame]:
 
 def _from_fields(panel: Panel) -> list[pd.DataFrame]:
     """From a vendor's columns, which have 0 or 1 on the days without an action."""
-    names = {role_of(name, ACTION_KINDS): name for name in reversed(panel.arrays)}
+    names = {role_of(name, ACTION_KINDS): name for name in reversed([*panel.arrays])}
     found = []
     for kind in (kind for kind in ("split", "dividend") if kind in names):
         values = panel.array(names[kind])

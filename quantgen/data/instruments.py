@@ -11,6 +11,7 @@ from quantgen.core.scalars import gap_returns
 from quantgen.data.applied_actions import applied_actions as applied_actions
 from quantgen.data.ingest.futures import stretch_rows, stretch_values
 from quantgen.data.ingest.terms import FUTURE, STOCK
+from quantgen.data.on_disk import by_dates, disk_of
 from quantgen.data.panel import Panel, own_payments, records_of, terms_of
 from quantgen.data.panel import mixes_markets as mixes_markets
 
@@ -48,8 +49,8 @@ def derivatives(panel: Panel) -> np.ndarray:
 def priced(panel: Panel) -> np.ndarray:
     """Bars x symbols: whether there is a price. That is a positive close, or for a future any finite one."""
     close, table = panel.array("close"), terms_of(panel).instruments
-    if table is None:
-        return readonly(close > 0)
+    if table is None or disk_of(panel):
+        return readonly(by_dates(panel, lambda rows: close[rows] > 0))
     return readonly((close > 0) | (np.isfinite(close) & (table["kind"] == FUTURE).to_numpy()))
 
 

@@ -9,14 +9,20 @@ _WORKING_ARRAYS = 4
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
+def bytes_to_load(dates: int, symbols: int, fields: int) -> int:
+    """What a dense panel of this shape takes, with the arrays that check it."""
+    return 8 * dates * symbols * (fields + _WORKING_ARRAYS)
+
+
 def check_fits(dates: int, symbols: int, fields: int) -> None:
     """Raise, with the size needed, if a dense panel of this shape and the arrays that check it exceed free memory."""
-    needed = 8 * dates * symbols * (fields + _WORKING_ARRAYS)
+    needed = bytes_to_load(dates, symbols, fields)
     if needed > _ALWAYS_FITS and needed > (free := available_bytes()):
         raise DataError(
             f"A panel of {dates:,} dates x {symbols:,} symbols x {fields} field{'s' * (fields > 1)} needs "
             f"{needed / 1e9:,.1f} GB to load, and {free / 1e9:,.1f} GB is free. Load fewer symbols, dates or columns; "
-            "if these are trades or quotes, each at its own time, make bars of them first."
+            "if these are trades or quotes, each at its own time, make bars of them first. qg.data.open_store opens "
+            "a store of any size."
         )
 
 

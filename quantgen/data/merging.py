@@ -65,7 +65,8 @@ def merge_prices(
     ]
     check_fits(len(dates), len(symbols), 2 * len(names))
     whole = {name: _spread(base, name, dates, symbols) for name in names}
-    block = np.ix_(dates.get_indexer(incoming.dates), symbols.get_indexer(incoming.symbols))
+    places = dates.get_indexer(incoming.dates), symbols.get_indexer(incoming.symbols)
+    block = _block(*places)
     new = {name: values.copy() for name, values in incoming.fields.items()}
     is_stock = ~incoming.symbols.isin(derivatives)
     for name in new.keys() & {*PRICES, "adj_close"}:
@@ -76,7 +77,7 @@ def merge_prices(
     settled, restated = np.zeros(new[main].shape, bool), False
     if main == "close" and stored:
         vendor_adjusts = "adj_close" in new
-        factors, settled, overlaps = _rebase(whole, new, block, is_stock)
+        factors, settled, overlaps = _rebase(whole, new, places, is_stock)
         if as_traded:
             settled &= np.isclose(new["close"], whole["close"][block], rtol=_NOISE, atol=0)
         # A bar that the vendor has only rescaled stays as it was first stored, when it knew of no later action.
@@ -85,7 +86,7 @@ def merge_prices(
             new[name][kept] = np.nan
         restated = bool(kept.any())
         rebased = pd.Series(factors, incoming.symbols, name="factor")[factors != 1]
-        has_history = (whole["close"][:, block[1][0]] > 0).any(axis=0)
+        has_history = (whole["close"][:, places[1]] > 0).any(axis=0)
         unchecked = incoming.symbols[
             has_history & ~overlaps & (new["close"] > 0).any(axis=0) & vendor_adjusts & is_stock
         ]
@@ -93,9 +94,10 @@ def merge_prices(
     changed, revisions = len(rebased) > 0, []
     for name, values in new.items():
         old = whole[name][block]
-        same = np.isclose(values, old, rtol=_ADJUSTED_NOISE if name == "adj_close" else _NOISE, atol=0)
-        write = ~np.isnan(values) & ~same
-        rows, columns = cells(write & ~np.isnan(old) & ~(settled & (name in (*BAR_FIELDS, "dividends"))))
+        write, known = ~np.isnan(values), ~np.isnan(old)
+        noise = _ADJUSTED_NOISE if name == "adj_close" else _NOISE
+        write[known] &= ~np.isclose(values[known], old[known], rtol=noise, atol=0)
+        rows, columns = cells(write & known & ~(settled & (name in (*BAR_FIELDS, "dividends"))))
         place = {"date": incoming.dates[rows].tz_localize(None), "symbol": incoming.symbols[columns], "field": name}
         revisions.append(pd.DataFrame(place | {"old": old[rows, columns], "new": values[rows, columns]}))
         whole[name][block] = np.where(write, values, old)
@@ -122,23 +124,32 @@ def _on_traded_scale(prices: Prices) -> Prices:
 def _spread(prices: Prices, name: str, dates: pd.DatetimeIndex, symbols: pd.Index) -> np.ndarray:
     values = np.full((len(dates), len(symbols)), np.nan)
     if name in prices.fields:
-        values[np.ix_(dates.get_indexer(prices.dates), symbols.get_indexer(prices.symbols))] = prices.fields[name]
+        values[_block(dates.get_indexer(prices.dates), symbols.get_indexer(prices.symbols))] = prices.fields[name]
     return values
 
 
+def _block(rows: np.ndarray, columns: np.ndarray) -> tuple:
+    """The index of these rows and columns: slices where it can be, which are many times quicker."""
+    runs = [slice(each[0], each[-1] + 1) if (np.diff(each) == 1).all() else each for each in (rows, columns)]
+    return tuple(runs) if any(isinstance(each, slice) for each in runs) else np.ix_(rows, columns)
+
+
 def _rebase(
-    whole: dict[str, np.ndarray], new: dict[str, np.ndarray], block: tuple[np.ndarray, ...], is_stock: np.ndarray
+    whole: dict[str, np.ndarray], new: dict[str, np.ndarray], places: tuple[np.ndarray, ...], is_stock: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Bring stored and new adjusted closes to one basis, in place: that of whichever reaches later.
 
     Returns each new symbol's factor on its stored history, the bars that differ only by it, and which symbols overlap.
     """
-    rows, columns = block[0][:, 0], block[1][0]
-    close, unknown = whole["close"][:, columns], np.full(new["close"].shape, np.nan)
-    stored = whole["adj_close"][:, columns] if "adj_close" in whole else np.full(close.shape, np.nan)
-    given = new.get("adj_close", unknown)
-    stored_has, new_has = (stored > 0).any(axis=0), (given > 0).any(axis=0)
+    rows, columns = places
+    close = whole["close"][:, columns]
     counts, shared = is_stock & (close > 0).any(axis=0), (close[rows] > 0) & (new["close"] > 0)
+    factors, settled = np.ones(len(columns)), np.zeros(shared.shape, bool)
+    if "adj_close" not in whole and not shared.any():
+        return factors, settled, shared.any(axis=0)
+    stored = whole["adj_close"][:, columns] if "adj_close" in whole else np.full(close.shape, np.nan)
+    given = new["adj_close"] if "adj_close" in new else np.full(shared.shape, np.nan)
+    stored_has, new_has = (stored > 0).any(axis=0), np.asarray((given > 0).any(axis=0))
     with np.errstate(divide="ignore", invalid="ignore"):
         carried = carried_forward(np.where((stored > 0) & (close > 0), stored / close, np.nan))
         steps = np.nan_to_num(carried_forward(carried[::-1])[::-1], nan=1.0)
@@ -151,7 +162,6 @@ def _rebase(
         new_adjusted = np.where(new_has, given, np.where(is_own, own, latest))
         differs = shared & (~raw_agrees | (np.abs(new_adjusted / before - 1) > _ADJUSTED_NOISE))
 
-    factors, settled = np.ones(len(columns)), np.zeros(shared.shape, bool)
     adjusts, is_older = counts & (stored_has | new_has), rows[_last(new["close"] > 0)] < _last(close > 0)
     for at in np.flatnonzero(counts & differs.any(axis=0)):
         overlap = np.flatnonzero(shared[:, at])

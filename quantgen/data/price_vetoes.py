@@ -8,7 +8,8 @@ import numpy as np
 
 from quantgen.data.delistings import bars_of
 from quantgen.data.likely_splits import LIKELY_SPLIT, PRICE_SPIKE, ratio_in, scaled_forward
-from quantgen.data.panel import Panel, adopt, describe_time
+from quantgen.data.on_disk import disk_of, kept_on, with_fields
+from quantgen.data.panel import Panel, describe_time
 from quantgen.errors import DataError
 
 
@@ -89,8 +90,16 @@ def _find(panel: Panel) -> list[Suspect]:
 def _undone(panel: Panel, suspects: list[Suspect]) -> Panel:
     """The panel as it would be if these moves were splits, and the rest real."""
     rows, columns, ratios = (np.array(values) for values in list(zip(*suspects, strict=True))[:3])
-    arrays = scaled_forward(panel.arrays, rows, columns, ratios)
-    if "returns" in arrays:
-        arrays["returns"] = returns = arrays["returns"].copy()
-        returns[rows, columns] = (1 + returns[rows, columns]) * ratios - 1
-    return adopt(panel, arrays, panel.computed).amended(issues=panel.issues[:0])
+
+    def undo(own: slice, part: Panel) -> dict[str, np.ndarray]:
+        inside = (columns >= own.start) & (columns < own.stop)
+        at = rows[inside], columns[inside] - own.start
+        arrays = scaled_forward(part.arrays, *at, ratios[inside])
+        if "returns" in arrays:
+            arrays["returns"] = returns = arrays["returns"].copy()
+            returns[at] = (1 + returns[at]) * ratios[inside] - 1
+        return arrays
+
+    undone = with_fields(panel, undo)
+    other = undone.amended(issues=panel.issues[:0])
+    return kept_on(other, disk) if (disk := disk_of(undone)) else other

@@ -6,6 +6,7 @@ import pandas as pd
 from quantgen.core.jit import readonly
 from quantgen.data import Panel
 from quantgen.data.instruments import applied_actions, derivatives, funding_bars, mixes_markets, priced
+from quantgen.data.on_disk import blocks_of, by_dates, by_symbols
 from quantgen.ledger.kernels.state import ACTION, PAYMENT, ROLL
 
 DIVIDENDS = ("reinvest", "cash")
@@ -68,8 +69,10 @@ def day_ends(panel: Panel) -> np.ndarray:
     if panel.dates.tz is None:
         return has_bar
     clock = pd.Series((panel.ends.tz_localize(None) - days) / pd.Timedelta(hours=1))
-    trades = has_bar & (panel.array("volume") != 0) if "volume" in panel else has_bar
-    counts = pd.Series((trades if trades.any() else has_bar).sum(axis=1))
+    counts = pd.Series(by_dates(panel, lambda rows: has_bar[rows].sum(axis=1)))
+    if "volume" in panel:
+        trades = by_dates(panel, lambda rows: (has_bar[rows] & (panel.array("volume")[rows] != 0)).sum(axis=1))
+        counts = pd.Series(trades) if trades.any() else counts
     is_busy = counts >= counts.groupby(days).transform("median") / 2
     closes = (
         clock.where(is_busy)
@@ -81,7 +84,7 @@ def day_ends(panel: Panel) -> np.ndarray:
     if mixes_markets(panel):
         latest = pd.DataFrame(np.where(has_bar, clock.to_numpy()[:, None], np.nan)).groupby(days).max()
         is_over = is_over | (clock.to_numpy()[:, None] >= latest.rolling(5, 1).max().shift().loc[days].to_numpy())
-    return readonly(has_bar & is_over)
+    return readonly(by_dates(panel, lambda rows: has_bar[rows] & is_over[rows]))
 
 
 def closed_markets(panel: Panel) -> np.ndarray | None:
@@ -91,10 +94,10 @@ def closed_markets(panel: Panel) -> np.ndarray | None:
     """
     if "closed markets" not in panel.memo:
         closed, is_mixed = None, mixes_markets(panel)
-        if (is_mixed or panel.dates.tz is not None) and not (has_bar := priced(panel)).all():
-            latest, days = last_bars(panel), panel.days.to_numpy()
-            pause = _LONGEST_CLOSURE if is_mixed else np.timedelta64(0, "D")
-            closed = readonly(~has_bar & (latest >= days.searchsorted(days - pause)[:, None]))
+        if (is_mixed or panel.dates.tz is not None) and not all(priced(panel)[rows].all() for rows in blocks_of(panel)):
+            has_bar, latest, days = priced(panel), last_bars(panel), panel.days.to_numpy()
+            since = days.searchsorted(days - (_LONGEST_CLOSURE if is_mixed else np.timedelta64(0, "D")))[:, None]
+            closed = readonly(by_dates(panel, lambda rows: ~has_bar[rows] & (latest[rows] >= since[rows])))
         panel.memo["closed markets"] = closed
     return panel.memo["closed markets"]
 
@@ -103,15 +106,18 @@ def last_bars(panel: Panel) -> np.ndarray:
     """Bars x symbols: the latest bar at which each name had a price, or -1."""
     if "last bars" not in panel.memo:
         rows = np.arange(len(panel.dates), dtype=np.int32)[:, None]
-        panel.memo["last bars"] = np.maximum.accumulate(np.where(priced(panel), rows, np.int32(-1)))
+        panel.memo["last bars"] = by_symbols(
+            panel, lambda part: np.maximum.accumulate(np.where(priced(part), rows, np.int32(-1)))
+        )
     return panel.memo["last bars"]
 
 
 def listed(panel: Panel) -> np.ndarray:
     """Bars x symbols: whether a name has a price, or only a holiday keeps it from having one."""
     if "listed" not in panel.memo:
-        closed = closed_markets(panel)
-        panel.memo["listed"] = readonly(priced(panel) if closed is None else priced(panel) | closed)
+        has_bar, closed = priced(panel), closed_markets(panel)
+        found = has_bar if closed is None else by_dates(panel, lambda rows: has_bar[rows] | closed[rows])
+        panel.memo["listed"] = readonly(found)
     return panel.memo["listed"]
 
 
@@ -119,10 +125,14 @@ def over_holidays(scores: np.ndarray, panel: Panel) -> np.ndarray:
     """Scores in which a name keeps its last one while its market is shut, so that a holiday sells nothing."""
     if (closed := closed_markets(panel)) is None:
         return scores
-    rows, columns = np.divmod(np.flatnonzero(closed & np.isnan(scores)), scores.shape[1])
-    scores = scores.copy()
-    scores[rows, columns] = scores[last_bars(panel)[rows, columns], columns]
-    return scores
+
+    def carried(block: slice) -> np.ndarray:
+        own = scores[block].copy()
+        rows, columns = np.divmod(np.flatnonzero(closed[block] & np.isnan(own)), own.shape[1])
+        own[rows, columns] = scores[last_bars(panel)[block][rows, columns], columns]
+        return own
+
+    return by_dates(panel, carried)
 
 
 def pays_dividends(panel: Panel) -> np.ndarray:

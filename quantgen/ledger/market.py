@@ -14,6 +14,7 @@ from quantgen.core.jit import readonly
 from quantgen.data import Panel
 from quantgen.data.delistings import delistings_of
 from quantgen.data.instruments import derivatives, exchange_rates, has_instruments, priced, traded_prices
+from quantgen.data.on_disk import blocks_of, by_dates, by_symbols
 from quantgen.data.price_vetoes import suspects_of
 from quantgen.errors import DataError, listing
 from quantgen.ledger.costs import BASIS_POINT, DAYS_IN_A_RATE_YEAR, Costs, Rate, by_symbol, rate_into_each_bar, taxes_on
@@ -122,15 +123,19 @@ class Venue:
     def tradable(self) -> np.ndarray:
         """Bars x symbols: whether a name is in the universe, has a price, and is neither suspended nor delisted."""
         universe = members(self.panel)
-        return self.open_for_trade if universe is None else self.open_for_trade & universe
+        is_open = self.open_for_trade
+        return is_open if universe is None else by_dates(self.panel, lambda rows: is_open[rows] & universe[rows])
 
     @property
     def open_for_trade(self) -> np.ndarray:
         """The same, whether or not it is in the universe."""
         if "open for trade" not in (memo := self.panel.memo):
             halts, is_priced = self._halts_at("close"), priced(self.panel)
-            is_open = is_priced & (halts != NO_VOLUME) & (halts != DELISTED) if len(halts) else is_priced
-            memo["open for trade"] = readonly(is_open)
+
+            def is_open(rows: slice) -> np.ndarray:
+                return is_priced[rows] & (halts[rows] != NO_VOLUME) & (halts[rows] != DELISTED)
+
+            memo["open for trade"] = readonly(by_dates(self.panel, is_open) if len(halts) else is_priced)
         return memo["open for trade"]
 
     def halted_fills(self, fill: str) -> np.ndarray:
@@ -191,7 +196,8 @@ class Venue:
             return [(self.bars.start, f"{BLIND_STOPS}, so they are checked and filled at the {prices}.")]
         if "open" not in panel:
             return [(self.bars.start, "The panel has no opens, so a bar that jumps a stop fills it at the close.")]
-        blind = rows_without_range(panel.array("close"), panel.array("high"), panel.array("low"))[self.bars]
+        close, high, low = map(panel.array, ("close", "high", "low"))
+        blind = by_dates(panel, lambda rows: rows_without_range(close[rows], high[rows], low[rows]))[self.bars]
         words = "A bar has no high or low, so its close stands in for the stops."
         return [(int(bar), words) for bar in np.flatnonzero(blind) + self.bars.start]
 
@@ -207,7 +213,7 @@ class Venue:
             raw_close=raw_close,
             volume=panel.array("volume") if costs.max_volume_share else NOTHING,
             halts=self._halts_at(field),
-            impact=readonly(costs.impact * self._unit_impact) if costs.impact else NOTHING,
+            impact=self._impact(costs.impact) if costs.impact else NOTHING,
             nights=self.nights,
             delisting_bar=self.delistings[0],
             delisting_return=self.delistings[1],
@@ -271,7 +277,8 @@ class Venue:
 
     def _halts_at(self, field: str) -> np.ndarray:
         if field not in self._halts:
-            self._halts[field] = readonly(self._find_halts(field))
+            halts = by_symbols(self.panel, lambda part: self._of(part)._find_halts(field))  # noqa: SLF001
+            self._halts[field] = halts if any(halts[rows].any() for rows in blocks_of(self.panel)) else halts[:0]
         return self._halts[field]
 
     @property
@@ -313,7 +320,13 @@ class Venue:
             halts[bar + (field == "open") : until, column] = DELISTED
         if (rates := exchange_rates(panel)) is not None:
             halts[np.isnan(rates) & priced(panel)] = NO_RATE
-        return halts if halts.any() else halts[:0]
+        return halts
+
+    def _of(self, part: Panel) -> "Venue":
+        return self if part is self.panel else Venue(part, self.bars)
+
+    def _impact(self, size: float) -> np.ndarray:
+        return by_symbols(self.panel, lambda part: size * self._of(part)._unit_impact)  # noqa: SLF001
 
     @cached_property
     def _unit_impact(self) -> np.ndarray:

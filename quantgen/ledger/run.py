@@ -9,6 +9,7 @@ import pandas as pd
 
 from quantgen.core.jit import readonly
 from quantgen.data.instruments import applied_actions, exchange_rates, has_instruments, mixes_markets, priced
+from quantgen.data.on_disk import disk_of
 from quantgen.ledger.account import Opening, Preview
 from quantgen.ledger.books import NO_RESTING, Books, Recorder, in_detail, take_steps
 from quantgen.ledger.costs import NO_COSTS, Costs
@@ -18,6 +19,7 @@ from quantgen.ledger.kernels import state
 from quantgen.ledger.kernels.state import Account, Events, Plan, StopTerms, Tape, Terms
 from quantgen.ledger.kernels.stops import arm_stop, learn_distances, stop_groups
 from quantgen.ledger.market import NOTHING, Venue
+from quantgen.ledger.on_disk import BooksInBlocks, RunOnDisk
 from quantgen.ledger.plan import Decisions
 from quantgen.ledger.result import BLOCK_REASONS, Run
 from quantgen.ledger.specs import specs_of
@@ -85,7 +87,7 @@ class Ledger:
                 return self.run(decisions, capital, first=first, opening=opening)
             plan = whole
         books.finish(bars, plan)
-        return Run(
+        return (RunOnDisk if disk_of(self.venue.panel) else Run)(
             panel=self.venue.panel,
             tape=self.tape,
             terms=self.terms,
@@ -257,9 +259,8 @@ class Ledger:
             account = opening._replace(specs=specs).account()
         if account.specs is not None:
             events = self._events(account.specs, first, opening is None)
-        return Books(
-            self.tape, self.terms, 2 * first + (opening is not None), account, events, self._stop_terms, levels
-        )
+        parts = self.tape, self.terms, 2 * first + (opening is not None), account, events, self._stop_terms, levels
+        return BooksInBlocks(disk.scratch, *parts) if (disk := disk_of(self.venue.panel)) else Books(*parts)
 
     def _events(self, specs: np.ndarray, first: int, is_new: bool) -> Events:
         panel = self.venue.panel

@@ -11,10 +11,13 @@ from quantgen.alpha import Formula
 from quantgen.alpha.alignment import symbol_positions
 from quantgen.alpha.signals import Signal, describe_signal, score_array
 from quantgen.data import Panel
+from quantgen.data.ingest.records import carried_forward
+from quantgen.data.on_disk import blocks_of, zeros
 from quantgen.errors import InputError, check_number, listing
 
 DISTANCES = ("loss", "trailing", "profit", "bars")
 WIDE_STOPS, _WIDE = "A stop is very far off", 0.25
+_ENOUGH_CELLS = 500_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,20 +83,23 @@ class Stops:
         """`StopTerms.distances`. A formula's last positive value stands where it has none."""
         given = self._given()
         shape = len(panel.dates) if any(map(callable, given.values())) else 1, len(DISTANCES), len(panel.symbols)
-        distances = np.zeros(shape)
+        distances = zeros(panel, shape)
         for name, distance in given.items():
-            if callable(distance):
-                values = score_array(distance, panel)
+            place, last = DISTANCES.index(name), np.full((1, shape[2]), np.nan)
+            values = score_array(distance, panel) if callable(distance) else None
+            if values is not None:
                 _check_fractions(name, values)
-                distance = pd.DataFrame(np.where(values > 0, values, np.nan)).ffill().to_numpy()
-            distances[:, DISTANCES.index(name)] = distance
+            for rows in blocks_of(panel):
+                if values is not None:
+                    last = carried_forward(np.vstack([last[-1:], np.where(values[rows] > 0, values[rows], np.nan)]))
+                distances[rows, place] = distance if values is None else last[1:]
         return distances
 
     def doubts(self, distances: np.ndarray) -> list[str]:
         """What to say of formulas whose `distances` are so wide that they are probably in points."""
         found = []
         for place, name in enumerate(DISTANCES[:2]):
-            known = distances[:, place][np.isfinite(distances[:, place])]
+            known = _known(distances[:, place])
             if callable(getattr(self, name)) and len(known) and (usual := np.median(known)) > _WIDE:
                 found.append(
                     f"{WIDE_STOPS}: {name} is usually {usual:.0%} of the price. See that it is divided by the close"
@@ -127,8 +133,14 @@ def _checked_groups(groups: object) -> tuple[tuple[str, ...], ...]:
     return checked
 
 
+def _known(values: np.ndarray) -> np.ndarray:
+    """The finite values that say what is usual: of all rows, or in a very large table of evenly spread ones."""
+    values = values[:: max(values.size // _ENOUGH_CELLS, 1)]
+    return values[np.isfinite(values)]
+
+
 def _check_fractions(name: str, values: np.ndarray) -> None:
-    known = values[np.isfinite(values)]
+    known = _known(values)
     usual = np.median(known) if len(known) else np.nan
     if usual < 0:
         raise InputError(f"Stops' {name} is usually {usual:.3g}. A distance is positive, also for a loss.")

@@ -189,8 +189,9 @@ class RestrainedRule(Rule, ABC):
         return decisions
 
     def _has_history(self, panel: Panel, bars: np.ndarray) -> np.ndarray:
-        seen = np.empty(panel.shape, np.int32)
-        count_known(seen, account_returns(panel))
+        first = max(int(bars[0]) - self.window, 0) if len(bars) else 0
+        returns, bars = account_returns(panel)[first : bars.max(initial=0) + 1], bars - first
+        count_known(seen := np.empty(returns.shape, np.int32), returns)
         before = np.where((bars >= self.window)[:, None], seen[np.maximum(bars - self.window, 0)], 0)
         return seen[bars] - before >= least_history(self.window)
 

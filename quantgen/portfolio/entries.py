@@ -10,11 +10,13 @@ from quantgen.alpha import Formula
 from quantgen.alpha.alignment import as_dates
 from quantgen.alpha.signals import Signal, score_array
 from quantgen.data import Panel
+from quantgen.data.on_disk import among_blocks, blocks_of, zeros
 from quantgen.errors import InputError, check_number
 from quantgen.ledger.events import listed
 from quantgen.ledger.market import allows_shorts
 from quantgen.ledger.plan import REBALANCE, SETTLE, Decisions, Step, given_weights, membership, placed
 from quantgen.ledger.view import AccountView
+from quantgen.portfolio.blocks import releasing
 from quantgen.portfolio.kernels import weights as kernels
 from quantgen.portfolio.rule import Rule
 
@@ -67,21 +69,25 @@ class OnChange(Rule):
         width, formula = len(panel.symbols), self.size if callable(self.size) else None
         slots = min(self.max_positions or width, width)
         size = 1.0 if formula else float(self.size or 1 / (self.max_positions or width))  # type: ignore[arg-type]
-        members, codes = membership(panel), (REBALANCE, SETTLE)
-        weights, modes, fresh_bar = kernels.plan_changes(scores, members, bars, size, self._repeats_are_fresh, codes)
+        weights, modes, fresh_bar = _changes(scores, panel, bars, size, self._repeats_are_fresh)
         if formula:
             weights *= _sizes(
                 formula, panel, bars, (modes == REBALANCE) | (np.diff(fresh_bar, axis=0, prepend=-1) != 0)
             )
-        decisions = given_weights(weights, panel, bars)
-        decisions.modes, decisions.fresh_bar = modes, fresh_bar
+        decisions = Decisions(bars, weights, np.empty(len(bars), bool), modes, fresh_bar)
+        for rows in among_blocks(panel, bars):
+            decisions.active[rows] = given_weights(weights[rows], panel, bars[rows]).active
         decisions.active &= bars >= next((bar for bar, row in enumerate(scores) if (row == row).any()), len(scores))
         most = (self.gross or 1) + _ROUNDING
         always_fit = self._repeats_are_fresh and not formula and size * width <= most
-        is_crowded = slots < width and np.count_nonzero(weights, axis=1).max(initial=0) > slots
-        if is_crowded or (not always_fit and np.abs(weights).sum(axis=1).max(initial=0) > most):
-            since = kernels.plan_changes(scores, members, bars, size, False, codes)[2]
-            decisions.step = self._queue(decisions, since, panel, bars)
+
+        def overflows(rows: slice) -> bool:
+            is_crowded = slots < width and np.count_nonzero(weights[rows], axis=1).max() > slots
+            return bool(is_crowded or (not always_fit and np.abs(weights[rows]).sum(axis=1).max() > most))
+
+        if any(map(overflows, among_blocks(panel, bars))):
+            since = _changes(scores, panel, bars, size, False)[2] if self._repeats_are_fresh else fresh_bar
+            decisions.step = releasing(panel, bars, self._queue(decisions, since, panel, bars))
         return decisions
 
     def _queue(self, decisions: Decisions, since: np.ndarray, panel: Panel, bars: np.ndarray) -> Step:
@@ -112,6 +118,17 @@ class OnChange(Rule):
             return targets
 
         return step
+
+
+def _changes(scores: np.ndarray, panel: Panel, bars: np.ndarray, size: float, repeats: bool) -> tuple[np.ndarray, ...]:
+    """Weights, modes and fresh bars by decision. With `repeats`, an entry on the side that is held is fresh too."""
+    width, members = len(panel.symbols), membership(panel)
+    plan = tuple(zeros(panel, (len(bars), width), kind) for kind in (np.float64, np.int8, np.int32))
+    memory = np.zeros(width), np.zeros(width), np.full(width, -1, np.int32)
+    for rows in blocks_of(panel):
+        span = rows.start, min(rows.stop, int(bars.max(initial=-1)) + 1), int(bars.searchsorted(rows.start))
+        kernels.plan_changes(scores, members, bars, span, size, repeats, (REBALANCE, SETTLE), memory, plan)
+    return plan
 
 
 def _sizes(formula: Signal, panel: Panel, bars: np.ndarray, changed: np.ndarray) -> np.ndarray:

@@ -23,7 +23,7 @@ from quantgen.portfolio.constraints import (
     least_history,
 )
 from quantgen.portfolio.kernels.weights import cap_rows
-from quantgen.portfolio.rule import Rule, aligned_weights
+from quantgen.portfolio.rule import Rule, aligned_weights, forgetful
 
 _MOST_GROSS = 20  # of fixed weights. Above it they are percentages
 
@@ -98,6 +98,7 @@ class _Allocation(RestrainedRule):
         ]
 
 
+@forgetful
 @dataclass(frozen=True, repr=False)
 class TopK(_Allocation):
     """Equal weights in the `k` best names, or in all that have a score if they are fewer.
@@ -122,6 +123,7 @@ class TopK(_Allocation):
         return _slots(scores, np.minimum(counts, self.k), np.zeros_like(counts))
 
 
+@forgetful
 @dataclass(frozen=True, repr=False)
 class LongShort(_Allocation):
     """Long the best `quantile` of the scored names, and short the worst. It takes the options of `TopK` too.
@@ -150,6 +152,7 @@ class LongShort(_Allocation):
         return _slots(scores, per_side, per_side)
 
 
+@forgetful
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Proportional(_Allocation):
     """Weights in proportion to the scores, so a negative score is a short. It takes the options of `TopK` too.
@@ -171,6 +174,7 @@ class Proportional(_Allocation):
         return np.nan_to_num(scores)
 
 
+@forgetful
 @dataclass(frozen=True, repr=False)
 class AsWeights(RestrainedRule):
     """The scores are the weights, as in timing one asset: 1 is fully long, 0 is cash and -1 is fully short.
@@ -221,6 +225,7 @@ def _slots(scores: np.ndarray, longs: np.ndarray, shorts: np.ndarray) -> np.ndar
     return slots
 
 
+@forgetful
 @dataclass(frozen=True, repr=False)
 class TopkDropout(Rule):
     """Hold `k` names, and at each decision swap at most the `n` worst for better ones. The others are not traded.

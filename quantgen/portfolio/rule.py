@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cached_property, partial
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ import pandas as pd
 from quantgen.alpha.alignment import symbol_positions
 from quantgen.alpha.signals import describe_signal
 from quantgen.data import Panel
+from quantgen.data.on_disk import by_dates, disk_of
 from quantgen.data.panel import describe_time
 from quantgen.errors import InputError, suggestion
 from quantgen.ledger.market import Venue
@@ -20,6 +21,7 @@ from quantgen.ledger.orders import Order, order_rows, orders_table
 from quantgen.ledger.plan import REBALANCE, Decisions, rows_at
 from quantgen.ledger.view import AccountView
 from quantgen.portfolio.audit import Audit
+from quantgen.portfolio.blocks import in_blocks, stepwise
 from quantgen.portfolio.state import State, copy_state
 
 Weights: TypeAlias = pd.Series | Mapping[str, float]
@@ -89,6 +91,16 @@ class Rule:
         return _Walk(self, scores, panel, bars, {}, check=False).decisions
 
 
+_Kind = TypeVar("_Kind", bound=type[Rule])
+_FORGETFUL: set[type[Rule]] = set()
+
+
+def forgetful(kind: _Kind) -> _Kind:
+    """Mark a built-in rule whose decision at a bar is the same whichever other bars it is asked about."""
+    _FORGETFUL.add(kind)
+    return kind
+
+
 def is_compiled(rule: object) -> bool:
     """Whether it makes all its decisions at once, and has no `decide` of its own."""
     kind = type(rule)
@@ -99,6 +111,9 @@ def decisions_of(
     rule: Rule, scores: np.ndarray, panel: Panel, bars: np.ndarray, *, check: bool = False, state: State | None = None
 ) -> Decisions:
     """Any rule's decisions. One in Python starts from a copy of `state`, and with `check` is audited as it runs."""
+    # A subclass may remember more than the rule that it extends, and a forecast is made for all bars at once.
+    if disk_of(panel) and type(rule) in _FORGETFUL and getattr(rule, "vol_forecast", None) is None:
+        return in_blocks(partial(rule.decisions, scores, panel), panel, bars)
     if is_compiled(rule):
         return rule.decisions(scores, panel, bars)
     return _Walk(rule, scores, panel, bars, state or {}, check).decisions
@@ -291,9 +306,9 @@ class _Walk:
         self.rule, self.scores, self.panel, self.bars = rule, scores, panel, bars.tolist()
         self.columns = {symbol: column for column, symbol in enumerate(panel.symbols.tolist())}
         self.row = -1  # while it is being decided
-        scored = ~np.isnan(scores).all(axis=1)
+        scored = by_dates(panel, lambda rows: ~np.isnan(scores[rows]).all(axis=1))
         active = rows_at(scored if isinstance(rule, FunctionRule) else np.logical_or.accumulate(scored), bars)
-        self.decisions = Decisions.stepwise(bars, active, len(panel.symbols), self._step)
+        self.decisions = stepwise(panel, bars, active, self._step)
         self.decisions.state = copy_state(state)[0]
         self._before: State | None = copy_state(state)[0]  # as of the last decision, if it was copied then
         code = rule.function if isinstance(rule, FunctionRule) else rule

@@ -185,19 +185,22 @@ def plan_changes(
     signal: np.ndarray,
     members: np.ndarray,
     bars: np.ndarray,
+    span: tuple[int, int, int],
     size: float,
     repeats_are_fresh: bool,
     codes: tuple[int, int],
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Weights, modes and fresh bars at the decision `bars`. NaN is no news, and leaving the universe is an exit.
+    memory: tuple[np.ndarray, np.ndarray, np.ndarray],
+    plan: tuple[np.ndarray, ...],
+) -> None:
+    """Fill in weights, modes and fresh bars at the decision `bars`. NaN is no news, and leaving the universe an exit.
 
+    `span` is a first bar, a stop and the first decision among them, and `memory` carries on from one span to the next.
     `codes` are the modes of a name whose signal has changed, and of one whose signal has not.
     """
-    shape = (len(bars), signal.shape[1])
-    weights, modes, fresh_bar = np.empty(shape), np.empty(shape, np.int8), np.empty(shape, np.int32)
-    state, decided, latest = np.zeros(shape[1]), np.zeros(shape[1]), np.full(shape[1], -1, np.int32)
-    row = 0
-    for t in range(bars[-1] + 1 if len(bars) else 0):
+    weights, modes, fresh_bar = plan
+    state, decided, latest = memory
+    shape, row = signal.shape, max(span[2], 0)
+    for t in range(max(span[0], 0), span[1]):
         for i in range(shape[1]):
             value = signal[t, i] if len(members) == 0 or members[t, i] else 0.0
             fresh = (abs(value) > 0.0) & (repeats_are_fresh | (value * state[i] <= 0.0))
@@ -209,4 +212,3 @@ def plan_changes(
                 modes[row, i] = codes[0] if state[i] != decided[i] else codes[1]
                 decided[i] = state[i]
             row += 1
-    return weights, modes, fresh_bar
