@@ -1,5 +1,6 @@
 """One block of regular lines as columns of numbers and of coded texts. Irregular lines raise a ValueError."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from quantgen.tables.numbers import MISSING
 
 PADDING = bytes(SPAN)
 _NO_NUMBER = [*MISSING, "NA", "N/A", "NULL"]
+_TEXT = pa.dictionary(pa.int32(), pa.string())
 
 
 class Texts(NamedTuple):
@@ -22,14 +24,34 @@ class Texts(NamedTuple):
 
 
 class Block(NamedTuple):
-    """The numeric columns as an array of columns x rows, and the others in their order."""
+    """The numeric columns and the others, each in their order."""
 
-    numbers: np.ndarray
+    numbers: list[np.ndarray]
     texts: list[Texts]
 
 
-def read_block(lines: bytes, numeric: np.ndarray, separator: str) -> Block:
+def read_with_arrow(lines: bytes, numeric: np.ndarray, separator: str) -> Block:
     """Read whole lines, followed by `PADDING`. `numeric` says for each column whether it holds numbers."""
+    import pyarrow.csv
+
+    if b'"' in lines and lines.count(b'"') % 2:
+        raise ValueError("a quote that spans blocks")
+    types = {str(column): pa.float64() if plain else _TEXT for column, plain in enumerate(numeric)}
+    parsed = pyarrow.csv.read_csv(
+        pa.BufferReader(memoryview(lines)[: -len(PADDING)]),
+        pyarrow.csv.ReadOptions(column_names=list(types), use_threads=False, block_size=len(lines)),
+        pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+        pyarrow.csv.ConvertOptions(column_types=types, null_values=_NO_NUMBER),
+    )
+    texts = [cells.combine_chunks() for cells in itertools.compress(parsed.columns, ~numeric)]
+    if any(pc.any(pc.match_substring(cells.dictionary, '"')).as_py() for cells in texts):
+        raise ValueError("a quote after a space, which is not taken for one")
+    numbers = [cells.to_numpy() for cells in itertools.compress(parsed.columns, numeric)]
+    return Block(numbers, [Texts(cells.indices.to_numpy(), cells.dictionary) for cells in texts])
+
+
+def read_with_kernels(lines: bytes, numeric: np.ndarray, separator: str) -> Block:
+    """As `read_with_arrow`, and several times as fast once they are compiled and loaded."""
     if len(lines) >= 1 << 30:
         raise ValueError("a line without an end")
     text = np.frombuffer(lines, np.uint8)
@@ -45,7 +67,7 @@ def read_block(lines: bytes, numeric: np.ndarray, separator: str) -> Block:
         values = pc.if_else(pc.is_in(values, pa.array(_NO_NUMBER)), None, pc.ascii_trim(values, " \t"))
         numbers[places, at] = values.cast(pa.float64()).to_numpy(zero_copy_only=False)[codes]
     texts = [_texts(text, marks, np.arange(column, rows * width, width)) for column in np.flatnonzero(~numeric)]
-    return Block(numbers, texts)
+    return Block(list(numbers), texts)
 
 
 def _texts(text: np.ndarray, marks: np.ndarray, cells: np.ndarray) -> Texts:

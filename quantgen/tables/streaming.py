@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from quantgen import parallel
 from quantgen.errors import DataError
 from quantgen.tables import delimited
-from quantgen.tables.blocks import PADDING, Block, read_block
+from quantgen.tables.blocks import PADDING, Block, read_with_arrow, read_with_kernels
 from quantgen.tables.headers import LABELS, role_of
 from quantgen.tables.issues import Issues
 from quantgen.tables.layout import find_tables
@@ -25,6 +25,7 @@ from quantgen.tables.numbers import has_decimal_point, plain_numbers
 from quantgen.tables.table import Table
 
 BLOCK = 1 << 21
+WORTH_KERNELS = 1 << 26  # a shorter file gains less time than starting numba takes
 
 
 def read_regular(stream: BinaryIO, size: int, blank: Table) -> Table | None:
@@ -49,7 +50,8 @@ def read_regular(stream: BinaryIO, size: int, blank: Table) -> Table | None:
         return None
     stream.seek(sum(map(len, lines[: table.rows[0] - 1])))
     try:
-        read = functools.partial(read_block, numeric=numeric, separator=grid.separator)
+        reader = read_with_kernels if size >= WORTH_KERNELS else read_with_arrow
+        read = functools.partial(reader, numeric=numeric, separator=grid.separator)
         columns = _joined(parallel.imap(read, _blocks(stream)), numeric, len(lines) * size // len(head))
     except ValueError:
         return None
@@ -85,7 +87,7 @@ def _joined(blocks: Iterator[Block], numeric: np.ndarray, expected: int) -> list
     values: list[list[pa.Array]] = []
     ends = [0]
     for block in blocks:
-        start, stop = ends[-1], ends[-1] + block.numbers.shape[1]
+        start, stop = ends[-1], ends[-1] + len(block.texts[0].codes)
         for place, part in enumerate([*block.numbers, *(texts.codes for texts in block.texts)]):
             if stop > len(wholes[place]):
                 wholes[place] = np.resize(wholes[place][:start], 2 * stop)

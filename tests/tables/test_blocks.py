@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from quantgen.tables.blocks import PADDING, read_block
+from quantgen.tables.blocks import PADDING, read_with_kernels
 
 
 def read(text, numeric, separator=","):
-    return read_block(text.encode(errors="surrogateescape") + PADDING, np.array(numeric), separator)
+    return read_with_kernels(text.encode(errors="surrogateescape") + PADDING, np.array(numeric), separator)
 
 
 def assert_read_to_the_bit(cells):

@@ -32,7 +32,8 @@ CHANGES = {
 
 @pytest.mark.parametrize("change", CHANGES)
 @pytest.mark.parametrize("packed", [False, True])
-def test_the_fast_path_agrees_with_the_general_one(tmp_path, monkeypatch, change, packed):
+@pytest.mark.parametrize("worth_kernels", [0, streaming.WORTH_KERNELS])
+def test_the_fast_path_agrees_with_the_general_one(tmp_path, monkeypatch, change, packed, worth_kernels):
     panel = datasets.simulate(symbols=3, days=150)
     table = pd.DataFrame(
         {name: panel[name].set_axis(["000001", "000002", "NA"], axis=1).stack() for name in ("close", "volume")}
@@ -45,6 +46,7 @@ def test_the_fast_path_agrees_with_the_general_one(tmp_path, monkeypatch, change
 
     outcomes, read = [], streaming.read_regular
     monkeypatch.setattr(streaming, "BLOCK", 4096)
+    monkeypatch.setattr(streaming, "WORTH_KERNELS", worth_kernels)
     monkeypatch.setattr(streaming, "read_regular", lambda *given: outcomes.append(read(*given)) or outcomes[-1])
     fast = load_faulty(path)
     assert (outcomes[-1] is not None) == regular
