@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache, partial
 
 import numpy as np
 import pandas as pd
@@ -10,9 +11,10 @@ import pandas as pd
 from quantgen import parallel
 from quantgen.alpha.formula import engine
 from quantgen.alpha.formula.engine import check_panel
-from quantgen.alpha.formula.operands import TYPICAL_PRICE_NOTE, read_fields, read_operands
+from quantgen.alpha.formula.operands import TYPICAL_PRICE_NOTE, Operands, read_fields, read_operands
 from quantgen.alpha.formula.own_bars import OwnBars, own_bars
 from quantgen.alpha.formula.parser import parse
+from quantgen.alpha.formula.program import Program
 from quantgen.alpha.kernels.elementwise import lagged_ratios, narrow
 from quantgen.alpha.kernels.simd import WIDTH
 from quantgen.core.jit import readonly
@@ -44,6 +46,12 @@ def counts_calendar(panel: Panel) -> bool:
 def counted_bars(panel: Panel) -> OwnBars | None:
     """The bars that the named sets count, or None for all."""
     return None if counts_calendar(panel) else own_bars(panel)
+
+
+@lru_cache(maxsize=16)
+def parsed_set(texts: tuple[str, ...]) -> Program:
+    """Remembered, since each stretch of each fold asks again, and parsing holds the GIL."""
+    return parse(texts)
 
 
 class FeatureSet(Mapping[str, pd.DataFrame]):
@@ -107,33 +115,41 @@ class FormulaFeatures(FeatureSet):
         skip: the first bars, which are only history to the others. Its `panel` is without them.
     """
 
-    def __init__(self, formulas: Mapping[str, str], panel: Panel, *, skip: int = 0) -> None:
-        program = parse(formulas.values())
+    def __init__(
+        self, formulas: Mapping[str, str], panel: Panel, *, skip: int = 0, executor: parallel.Executor = None
+    ) -> None:
+        program = parsed_set(tuple(formulas.values()))
         super().__init__(formulas, panel.cut(slice(skip, None)) if skip else panel, program.fields)
         operands, universe = read_operands(program, panel, counted_bars(panel)), engine.members(panel)
-        positions = defaultdict(list)
-        for position, result in enumerate(program.results):
-            positions[result].append(position)
         bars, symbols = panel.shape
         width = symbols if program.crosses("symbols") else max(1, _CELLS_PER_STRIP // (bars * WIDTH)) * WIDTH
-
-        def compute(first: int) -> np.ndarray:
-            part = operands.strip(slice(first, first + width))
-            strip = np.empty((len(formulas), bars - skip, part.shape[1]), np.float32)
-            for result, values in engine.run(program, part, universe):
-                for position in positions[result]:
-                    narrow(strip[position].ravel(), values[skip:].ravel())
-            return strip
-
-        self._strips = parallel.map(compute, range(0, symbols, width))
+        with parallel.mapper(partial(_strip, program, operands, universe, skip), executor) as compute:
+            self._strips = list(compute([slice(first, first + width) for first in range(0, symbols, width)]))
 
     def block(self, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
         self._bars(rows)  # only as a check: a slice avoids a copy
         parts = [strip[:, rows].transpose(1, 2, 0) for strip in self._strips]
         return np.concatenate(parts, axis=1, out=np.empty((len(parts[0]), self.panel.shape[1], len(self)), np.float32))
 
+    def copy_into(self, out: np.ndarray, rows: np.ndarray) -> None:
+        """Fill `out`, of dates x features x symbols, with these increasing rows. It is quicker than `block`."""
+        bars = slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] < len(rows) else rows
+        np.concatenate([strip[:, bars].transpose(1, 0, 2) for strip in self._strips], axis=2, out=out)
+
     def _feature(self, position: int) -> np.ndarray:
         return np.concatenate([strip[position] for strip in self._strips], axis=1)
+
+
+def _strip(program: Program, operands: Operands, universe: np.ndarray | None, skip: int, columns: slice) -> np.ndarray:
+    """Features x dates x these symbols."""
+    part, positions = operands.strip(columns), defaultdict(list)
+    for position, result in enumerate(program.results):
+        positions[result].append(position)
+    strip = np.empty((len(program.results), part.shape[0] - skip, part.shape[1]), np.float32)
+    for result, values in engine.run(program, part, universe):
+        for position in positions[result]:
+            narrow(strip[position].ravel(), values[skip:].ravel())
+    return strip
 
 
 class WindowFeatures(FeatureSet):
@@ -163,16 +179,20 @@ class WindowFeatures(FeatureSet):
         return out.reshape(self.panel.shape)
 
 
-def alpha158(panel: Panel) -> FeatureSet:
+def alpha158(panel: Panel, *, executor: parallel.Executor = None) -> FeatureSet:
     """158 price and volume features: the candle's shape, and 29 statistics over 5, 10, 20, 30 and 60 bars.
 
     As in qlib, a window needs only one value, so features outlast a gap. Without a `vwap` field the typical price
     stands in, with a warning. They take 632 bytes per bar and symbol.
 
     On one market's daily bars a window counts the calendar's days, as qlib's does, and elsewhere a symbol's own bars.
+
+    Args:
+        executor: a dask.distributed Client, to compute them on its workers. Sending them back takes longer than
+            computing them here: see docs/guide/scaling.md.
     """
     _check_bars(panel, "Alpha158")
-    return FormulaFeatures(alpha158_formulas(), panel)
+    return FormulaFeatures(alpha158_formulas(), panel, executor=executor)
 
 
 def alpha158_formulas() -> dict[str, str]:

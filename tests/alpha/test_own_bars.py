@@ -118,7 +118,7 @@ def test_default_features_are_the_same_by_stretches_and_among_a_users_own(market
     formulas = qg.models.default_features(panel)
     whole = FormulaFeatures(formulas, panel).block().transpose(0, 2, 1)
     for inputs in (DefaultInputs(formulas, panel), OwnInputs(checked_features(formulas), panel)):
-        found = np.concatenate([values for _, values in inputs.blocks(np.arange(1100))])
+        found = np.concatenate([*inputs.map(lambda _, values: values, np.arange(1100))])
         assert_allclose(found, whole, rtol=1e-5, atol=1e-9)
 
 

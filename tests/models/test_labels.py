@@ -136,7 +136,7 @@ def test_the_default_features_follow_the_fields():
 def test_default_features_in_stretches_equal_their_formulas_on_the_whole_panel():
     panel = qg.datasets.simulate(symbols=8, days=600, sectors=2)
     formulas, rows = default_features(panel), np.array([255, 256, 512, 599])
-    found = np.concatenate([values for _, values in DefaultInputs(formulas, panel).blocks(rows)])
+    found = np.concatenate([*DefaultInputs(formulas, panel).map(lambda _, values: values, rows)])
     expected = np.stack([qg.Formula(text)(panel).to_numpy()[rows] for text in formulas.values()], axis=1)
     assert np.isfinite(expected[2:]).any(axis=(0, 2)).all()
     np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-9)

@@ -15,6 +15,7 @@ from quantgen.models.tabular.inputs import (
     ranked_features,
     read_inputs,
     robust_scaler,
+    sampled,
     shared_features,
 )
 
@@ -66,5 +67,6 @@ def fitted_factors(features: Any, domains: Sequence[Domain]) -> tuple[dict[str, 
         found[domain.name] = own = Factors(features, recipe, domain.panel, domain.rows)
         recipe["names"] = own.names
         sample += [own.days[row][1][:_SCALING_STOCKS] for row in domain.train if row in own.days]
-    recipe["scaler"] = robust_scaler(np.concatenate(sample), own.ranked) if sample else None
+    part = sampled(sum(map(len, sample)))
+    recipe["scaler"] = robust_scaler(np.concatenate(sample)[part], own.ranked) if sample else None
     return recipe, {name: each.scale(recipe["scaler"]) for name, each in found.items()}

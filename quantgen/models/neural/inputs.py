@@ -81,7 +81,7 @@ class SignalWindows(Windows):
         self.names = inputs.names
         self._ranked = np.array([ranked and name not in but for name in self.names])
         self._values = np.empty((*panel.shape[::-1], len(self.names)), np.float32)  # a stock's window is one stretch
-        for rows, values in inputs.blocks(np.arange(len(panel.dates))):
+        for rows, values in inputs.map(lambda *block: block, np.arange(len(panel.dates))):
             if ranked:
                 ranks = np.nan_to_num(centred_ranks(np.where(self._scorable[rows, None], values, np.nan)))
                 values = np.where(self._ranked[:, None], ranks, values)

@@ -12,14 +12,14 @@ import pandas as pd
 from quantgen import parallel
 from quantgen.errors import InputError, check_number
 from quantgen.models.codec import is_estimator
-from quantgen.models.tabular.inputs import Examples, formula_count
+from quantgen.models.tabular.examples import Examples
+from quantgen.models.tabular.inputs import formula_count
 from quantgen.models.tabular.model import Candidate, TabularModel
 
 if TYPE_CHECKING:
     from xgboost import Booster, DMatrix
 
 _PENALTIES = (100.0, 10.0, 1.0, 0.1, 0.01, 0.001)  # on a tie the first, and so the simplest, wins
-_ROWS_AT_ONCE = 8192
 _BYTES_FOR_FITS = 2**32
 _BYTES_PER_FEATURE, _BYTES_PER_CELL = 8, 128  # a float32 as computed and as an example; labels and places
 _DEFAULTS = {"subsample": 0.5, "max_bin": 32, "reg_lambda": 100.0}
@@ -55,7 +55,7 @@ class Ridge(TabularModel):
 
     penalty: float | None = None
 
-    CHOICES = ("penalty",)
+    CHOICES, LEARNS_IN_PARTS = ("penalty",), True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -77,7 +77,10 @@ class Ridge(TabularModel):
     def choose(self, train: Examples, weights: np.ndarray, validation: Examples) -> Candidate:
         moments = _moments(train, weights)
         states = [_solve(*moments, penalty) for penalty in (_PENALTIES if self.penalty is None else [self.penalty])]
-        candidates = [Candidate(state, validation.rank_ic(_scores(state, validation.features))) for state in states]
+        scores = np.hstack(
+            [*validation.map(lambda _, features: np.array([_scores(each, features) for each in states]))]
+        )
+        candidates = map(Candidate, states, parallel.map(validation.rank_ic, scores))
         return max(candidates, key=lambda each: each.rank_ic)
 
     def refit(self, examples: Examples, weights: np.ndarray, chosen: Mapping[str, Any]) -> dict[str, Any]:
@@ -89,12 +92,15 @@ class Ridge(TabularModel):
 
 def _moments(examples: Examples, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The weighted means and covariances of the features and, last, the label."""
-    products = np.zeros((examples.features.shape[1] + 2,) * 2)
-    for first in range(0, len(examples), _ROWS_AT_ONCE):
-        part = examples[first : first + _ROWS_AT_ONCE]
-        table = np.column_stack([np.ones(len(part)), part.features, part.labels])
-        table *= np.sqrt(weights[first : first + _ROWS_AT_ONCE, None], dtype=np.float64)
-        products += table.T @ table
+
+    def of_part(part: slice, features: np.ndarray) -> np.ndarray:
+        table = np.empty((len(features), features.shape[1] + 2))
+        table[:, 0], table[:, 1:-1], table[:, -1] = 1, features, examples.labels[part]
+        if (weights[part] != 1).any():
+            table *= np.sqrt(weights[part, None], dtype=np.float64)
+        return table.T @ table
+
+    products = sum(examples.map(of_part), np.zeros((examples.table.width + 2,) * 2))
     products /= products[0, 0]
     means = products[0, 1:]
     return means, products[1:, 1:] - np.outer(means, means)
@@ -138,7 +144,7 @@ class XGBoost(TabularModel):
     seed: int = 0
     options: Mapping[str, Any] | None = None
 
-    CHOICES = ("trees",)
+    CHOICES, LEARNS_IN_PARTS = ("trees",), True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -164,10 +170,7 @@ class XGBoost(TabularModel):
             object.__setattr__(self, "options", dict(self.options))
 
     def choose(self, train: Examples, weights: np.ndarray, validation: Examples) -> Candidate:
-        import xgboost
-
-        held_out = xgboost.DMatrix(validation.features, nthread=parallel.thread_count())
-        booster, matrix = self._start(train, weights, held_out)
+        booster, (matrix, held_out) = self._start(train, weights, validation)
         best, best_ic = 0, -np.inf
         for grown in range(1, self.trees + 1):
             with self._explained():
@@ -180,7 +183,7 @@ class XGBoost(TabularModel):
         return Candidate(_state_of(booster[:best]), best_ic)
 
     def refit(self, examples: Examples, weights: np.ndarray, chosen: Mapping[str, Any]) -> dict[str, Any]:
-        booster, matrix = self._start(examples, weights)
+        booster, (matrix,) = self._start(examples, weights)
         for grown in range(chosen["trees"]):
             booster.update(matrix, grown)
         return _state_of(booster)
@@ -188,9 +191,11 @@ class XGBoost(TabularModel):
     def score_features(self, features: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return self._booster.inplace_predict(features)
 
-    def _start(self, examples: Examples, weights: np.ndarray, *watched: "DMatrix") -> tuple["Booster", "DMatrix"]:
-        """A booster with no trees, and its training matrix. It keeps its predictions for `watched` up to date."""
+    def _start(self, examples: Examples, weights: np.ndarray, *watched: Examples) -> tuple["Booster", list["DMatrix"]]:
+        """A booster with no trees, its training matrix, and those of `watched`, whose predictions it keeps current."""
         import xgboost
+
+        from quantgen.models.tabular.matrices import matrices
 
         if not weights.all():
             examples, weights = examples[weights > 0], weights[weights > 0] / weights[weights > 0].mean()
@@ -198,7 +203,7 @@ class XGBoost(TabularModel):
             "max_depth": self.depth,
             "eta": self.learning_rate,
             "min_child_weight": _LEAF_SHARE * len(examples),
-            "colsample_bytree": float(np.clip(_FEWEST_FEATURES / examples.features.shape[1], _FEATURE_SHARE, 1)),
+            "colsample_bytree": float(np.clip(_FEWEST_FEATURES / examples.table.width, _FEATURE_SHARE, 1)),
             "base_score": 0.0,
             "seed": self.seed,
             # Otherwise the samples would depend on what else xgboost had drawn in this thread.
@@ -207,11 +212,10 @@ class XGBoost(TabularModel):
             **{_ALIASES.get(name, name): value for name, value in (self.options or {}).items()},
         }
         with self._explained():
-            sizes: dict[str, Any] = {name: parameters[name] for name in ("max_bin", "nthread")}
-            matrix = xgboost.QuantileDMatrix(examples.features, examples.labels, weight=weights, **sizes)
-            booster = xgboost.Booster(parameters, [matrix, *watched])
+            made = matrices(examples, weights, watched, max_bin=parameters["max_bin"], nthread=parameters["nthread"])
+            booster = xgboost.Booster(parameters, made)
             booster.save_config()  # makes it check the parameters
-        return booster, matrix
+        return booster, made
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

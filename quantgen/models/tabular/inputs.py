@@ -1,14 +1,14 @@
 """The features that a tabular model reads, computed a block of dates at a time."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache, partial
-from itertools import compress, takewhile
-from typing import Any, TypeAlias
+from itertools import chain, compress, takewhile
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
 
+from quantgen import parallel
 from quantgen.alpha import tracing
 from quantgen.alpha.features import (
     FeatureSet,
@@ -18,10 +18,11 @@ from quantgen.alpha.features import (
     alpha360,
     counted_bars,
     counts_calendar,
+    parsed_set,
 )
 from quantgen.alpha.formula.engine import Formula, formula_scores
-from quantgen.alpha.formula.parser import parse
 from quantgen.alpha.formula.program import CLOCK_FIELDS, Program, first_row, shared_results
+from quantgen.alpha.kernels.cross_section import doubled_ranks
 from quantgen.alpha.signals import (
     READY_MADE,
     BuiltinSignal,
@@ -31,22 +32,26 @@ from quantgen.alpha.signals import (
     named_signals,
     score_array,
 )
+from quantgen.core.jit import readonly
 from quantgen.data import Panel
 from quantgen.errors import DataError, InputError, listing
-from quantgen.models.domains import Domain, TooLittleDataError
 from quantgen.models.feature_library import check_fields, is_default, known_in
 from quantgen.models.labels import centred_ranks, scorable
+from quantgen.models.tabular import kernels
 
 Features: TypeAlias = Sequence[Signal] | Mapping[str, Signal] | Signal | Callable[[Panel], Mapping[str, Any]]
-Block: TypeAlias = tuple[np.ndarray, np.ndarray]
-"""Rows of a panel, and float32 values of those rows x features x symbols."""
+Outcome = TypeVar("Outcome")
+OnBlock: TypeAlias = Callable[[np.ndarray, np.ndarray], Outcome]
+"""A function of a block: rows of a panel, and float32 values of those rows x features x symbols."""
+Cells: TypeAlias = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""Rows, columns, and float32 values of those cells x features."""
 
 _MOST_DEFAULTS, _FEWEST_SHARING = 270, 20
 _STRETCH = 256
 _CELLS_PER_BLOCK = 1_000_000
 SCALINGS = ("rank", "robust")
-_SCALER_SAMPLE = 200_000
-_CLIP = 3.0
+_SAMPLE = 200_000
+_CELLS_IN_FLIGHT = 2**28
 
 
 def checked_features(features: Features | None) -> Mapping[str, Signal] | Callable | None:
@@ -77,20 +82,36 @@ class DefaultInputs:
         # Alpha158 comes first. It needs less history, and no other symbol, so it is faster alone.
         first = {name: formulas[name] for name in takewhile(alpha158_formulas().__contains__, formulas)}
         groups = first, {name: text for name, text in formulas.items() if name not in first}
-        self._groups = [(group, parse(group.values())) for group in groups if group]
+        self._groups = [(group, parsed_set(tuple(group.values()))) for group in groups if group]
         check_fields([field for _, program in self._groups for field in program.fields], panel)
 
-    def blocks(self, rows: np.ndarray) -> Iterator[Block]:
-        """The features of `rows`, in order."""
+    def map(self, function: OnBlock[Outcome], rows: np.ndarray) -> Iterator[Outcome]:
+        """`function` of each block of `rows`, in order and on threads."""
         # Stretches are counted from the first bar, so that rounding never depends on which rows are wanted.
-        for wanted in np.split(rows, np.flatnonzero(np.diff(rows // _STRETCH)) + 1) if len(rows) else ():
-            sets = []
-            for formulas, program in self._groups:
-                first = self._history_from(program, wanted[0] // _STRETCH * _STRETCH)
-                bars = self._panel.cut(slice(first, wanted[-1] + 1))
-                sets.append(FormulaFeatures(formulas, bars, skip=wanted[0] - first))
-            for part in _parts(wanted, len(self.names), self._panel):
-                yield part, np.concatenate([each.block(part - wanted[0]).transpose(0, 2, 1) for each in sets], axis=1)
+        stretches = np.split(rows, np.flatnonzero(np.diff(rows // _STRETCH)) + 1) if len(rows) else []
+        fitting = _CELLS_IN_FLIGHT // (2 * _STRETCH * len(self.names) * self._panel.shape[1])
+        if fitting < 2:  # the threads then share each stretch
+            return chain.from_iterable(self._map_stretch(function, wanted) for wanted in stretches)
+        at_once = min(fitting, parallel.NUMPY_AT_ONCE)
+        return chain.from_iterable(parallel.imap(lambda each: [*self._map_stretch(function, each)], stretches, at_once))
+
+    def _map_stretch(self, function: OnBlock[Outcome], wanted: np.ndarray) -> Iterator[Outcome]:
+        sets = []
+        for formulas, program in self._groups:
+            first = self._history_from(program, wanted[0] // _STRETCH * _STRETCH)
+            sets.append(
+                FormulaFeatures(formulas, self._panel.cut(slice(first, wanted[-1] + 1)), skip=wanted[0] - first)
+            )
+
+        def values(rows: np.ndarray) -> np.ndarray:
+            out = np.empty((len(rows), len(self.names), self._panel.shape[1]), np.float32)
+            for each, part in zip(
+                sets, np.split(out, np.cumsum([len(each) for each in sets[:-1]], dtype=int), axis=1), strict=True
+            ):
+                each.copy_into(part, rows - wanted[0])
+            return out
+
+        return _map_blocks(function, values, wanted, len(self.names) * self._panel.shape[1])
 
     def _history_from(self, program: Program, start: int) -> int:
         """The first row that the stretch from `start` reads. A symbol's own bars may reach far back over a gap."""
@@ -118,10 +139,9 @@ class OwnInputs:
         if not self.names:
             raise InputError("The function given as features= returned no features.")
 
-    def blocks(self, rows: np.ndarray) -> Iterator[Block]:
-        """The features of `rows`, in order."""
-        for part in _parts(rows, len(self.names), self._panel):
-            yield part, self.values(part)
+    def map(self, function: OnBlock[Outcome], rows: np.ndarray) -> Iterator[Outcome]:
+        """`function` of each block of `rows`, in order and on threads."""
+        return _map_blocks(function, self.values, rows, len(self.names) * self._panel.shape[1])
 
     def values(self, rows: np.ndarray) -> np.ndarray:
         """Rows x features x symbols."""
@@ -136,10 +156,13 @@ class ExtendedInputs:
     def __init__(self, defaults: DefaultInputs, own: OwnInputs) -> None:
         self.names, self._defaults, self._own = defaults.names + own.names, defaults, own
 
-    def blocks(self, rows: np.ndarray) -> Iterator[Block]:
-        """The features of `rows`, in order."""
-        for part, values in self._defaults.blocks(rows):
-            yield part, np.concatenate([values, self._own.values(part)], axis=1)
+    def map(self, function: OnBlock[Outcome], rows: np.ndarray) -> Iterator[Outcome]:
+        """`function` of each block of `rows`, in order and on threads."""
+
+        def extended(part: np.ndarray, values: np.ndarray) -> Outcome:
+            return function(part, np.concatenate([values, self._own.values(part)], axis=1))
+
+        return self._defaults.map(extended, rows)
 
 
 Inputs: TypeAlias = DefaultInputs | OwnInputs | ExtendedInputs
@@ -192,7 +215,7 @@ def shared_features(features: Features | None, panels: Iterable[Panel]) -> tuple
     given = features.items() if isinstance(features, Mapping) else ()
     texts = {name: str(each) for name, each in given if isinstance(each, str | Formula)}
     references = {str(name) for panel in panels for name in (*panel.references, *CLOCK_FIELDS) if name not in panel}
-    return tuple(compress(texts, shared_results(parse(texts.values()), references))) if texts else ()
+    return tuple(compress(texts, shared_results(parsed_set(tuple(texts.values())), references))) if texts else ()
 
 
 class _Digest:
@@ -202,14 +225,16 @@ class _Digest:
         self.__wrapped__, self.__name__ = function, describe_signal(function)
 
     def __call__(self, panel: Panel) -> np.ndarray:
-        inputs, digest = OwnInputs(self.__wrapped__, panel), np.empty(panel.shape)
+        inputs = OwnInputs(self.__wrapped__, panel)
         weights = np.sqrt(np.arange(2, len(inputs.names) + 2))
-        for rows, values in inputs.blocks(np.arange(len(digest))):
+
+        def digest(_: np.ndarray, values: np.ndarray) -> np.ndarray:
             # Ranks show a change in a feature of any scale, and the values show one that keeps the order.
             terms = np.arcsinh(values, dtype=np.float64) + centred_ranks(values)
-            digest[rows] = np.einsum("tks,k->ts", np.nan_to_num(terms, nan=np.pi), weights)
-            digest[rows] += np.where(np.isnan(values).all(axis=1), np.nan, 0.0)
-        return digest
+            sums = np.einsum("tks,k->ts", np.nan_to_num(terms, nan=np.pi), weights)
+            return np.where(np.isnan(values).all(axis=1), np.nan, sums)
+
+        return np.concatenate([*inputs.map(digest, np.arange(len(panel.dates)))])
 
 
 def _feature_values(name: str, signal: Signal, panel: Panel) -> np.ndarray:
@@ -219,73 +244,41 @@ def _feature_values(name: str, signal: Signal, panel: Panel) -> np.ndarray:
     return score_array(signal, panel)
 
 
-def _parts(rows: np.ndarray, features: int, panel: Panel) -> Iterator[np.ndarray]:
-    height = max(1, _CELLS_PER_BLOCK // (features * panel.shape[1]))
-    return (rows[first : first + height] for first in range(0, len(rows), height))
+def _map_blocks(
+    function: OnBlock[Outcome], values: Callable[[np.ndarray], np.ndarray], rows: np.ndarray, per_row: int
+) -> Iterator[Outcome]:
+    height = max(1, _CELLS_PER_BLOCK // per_row)
+    parts = (rows[first : first + height] for first in range(0, len(rows), height))
+    return parallel.imap(lambda part: function(part, values(part)), parts)
 
 
 def _narrow(values: np.ndarray) -> np.ndarray:
     return np.where(np.abs(values) <= np.finfo(np.float32).max, values, np.nan).astype(np.float32)
 
 
-@dataclass(frozen=True, eq=False)
-class Examples:
-    """Labelled cells. Each has its `features`, its label, and its place: a domain's position, a row and a column."""
-
-    features: np.ndarray
-    labels: np.ndarray
-    places: np.ndarray
-    domains: Sequence[Domain]
-
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    def __getitem__(self, chosen: slice | np.ndarray) -> "Examples":
-        return Examples(self.features[chosen], self.labels[chosen], self.places[chosen], self.domains)
-
-    def counts(self) -> dict[str, int]:
-        """The number of examples from each domain."""
-        counts = np.bincount(self.places[:, 0], minlength=len(self.domains))
-        return {domain.name: int(count) for domain, count in zip(self.domains, counts, strict=True)}
-
-    def per_example(self, by_domain: dict[str, float]) -> np.ndarray:
-        """Each example's own weight times its domain's."""
-        weights = np.array([by_domain[domain.name] for domain in self.domains], np.float32)[self.places[:, 0]]
-        for position, domain in enumerate(self.domains):
-            if domain.weights is not None:
-                own = self.places[:, 0] == position
-                weights[own] *= domain.unit_weights[self.places[own, 1], self.places[own, 2]]
-        return weights
-
-    def rank_ic(self, scores: np.ndarray) -> float:
-        """The mean RankIC of these examples' scores over every domain's dates. Constant scores count as 0."""
-        daily = []
-        for position, domain in enumerate(self.domains):
-            own = self.places[:, 0] == position
-            if own.any():
-                _, rows, columns = self.places[own].T
-                first = np.diff(rows, prepend=-1) != 0
-                table = np.full((first.sum(), domain.panel.shape[1]), np.nan)
-                table[np.cumsum(first) - 1, columns] = scores[own]
-                daily.append(domain.rank_ic(table, rows[first]))
-        return float(np.nan_to_num(np.concatenate(daily)).mean())
+def cell_features(inputs: Inputs, panel: Panel, rows: np.ndarray, ranked: np.ndarray) -> Iterator[Cells]:
+    """The `block_cells` of these rows, in order."""
+    return inputs.map(partial(block_cells, present=scorable(panel), ranked=ranked), rows)
 
 
-def cell_features(
-    inputs: Inputs, panel: Panel, rows: np.ndarray, ranked: np.ndarray
-) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Blocks of the rows, columns and features of the scorable cells that have any feature.
+def block_cells(
+    rows: np.ndarray, values: np.ndarray, present: np.ndarray, ranked: np.ndarray, labels: np.ndarray | None = None
+) -> Cells:
+    """A block's cells that are `present` and have any feature, and a label if there are `labels`.
 
-    The features that are `ranked` are so among all symbols that can be scored, whether or not they get a label.
+    The features that are `ranked` are so among all symbols that are present, whether or not they get a label.
     """
-    present = scorable(panel)
-    for part, values in inputs.blocks(rows):
-        members = np.flatnonzero(present[part].any(axis=0))
-        values = np.where(present[part][:, None, members], values.take(members, axis=2), np.float32(np.nan))
-        dates, columns = np.nonzero(~np.isnan(values).all(axis=1))
-        if len(dates) and ranked.any():
-            values = np.where(ranked[:, None], centred_ranks(values), values)
-        yield part[dates], members[columns], values[dates, :, columns]
+    members = np.flatnonzero(present[rows].any(axis=0))
+    wide = np.empty((len(rows), len(ranked), len(members)))
+    known = np.zeros((len(rows), len(members)), bool)
+    kernels.widen(wide, known, readonly(values), members, readonly(present[rows][:, members]))
+    dates, columns = np.nonzero(known if labels is None else known & ~np.isnan(labels[rows][:, members]))
+    features, narrow = np.empty((len(dates), len(ranked)), np.float32), np.empty(wide.shape, np.float32)
+    if len(dates):
+        ranks = doubled_ranks(wide.reshape(-1, len(members))) if ranked.any() else np.empty(wide.shape, np.int32)
+        kernels.centre(narrow, wide, ranks.reshape(wide.shape), ranked)
+        kernels.by_cell(features, narrow, readonly(dates), readonly(columns))
+    return rows[dates], members[columns], features
 
 
 def ranked_features(names: Sequence[str], scaling: str, shared: Sequence[str]) -> np.ndarray:
@@ -293,43 +286,9 @@ def ranked_features(names: Sequence[str], scaling: str, shared: Sequence[str]) -
     return np.array([scaling == "rank" and name not in shared for name in names])
 
 
-def gather(domains: Sequence[Domain], inputs: Sequence[Inputs], ranked: np.ndarray) -> tuple[Examples, slice, slice]:
-    """All examples, yet to be passed to `finish`, and which are for training and which for validation.
-
-    They are laid out as training, purged and validation examples, so that neither part needs a copy.
-    """
-    sections = [_section_of_each_bar(domain) for domain in domains]
-    pairs = zip(domains, sections, strict=True)
-    sizes = np.array([[d.count(np.flatnonzero(own == section)) for section in range(3)] for d, own in pairs]).T
-    cursors = (np.cumsum(sizes) - sizes.ravel()).reshape(sizes.shape)
-    features = np.empty((sizes.sum(), len(inputs[0].names)), np.float32)
-    labels, places = np.full(sizes.sum(), np.nan, np.float32), np.empty((sizes.sum(), 3), np.int32)
-    for position, domain in enumerate(domains):
-        for rows, columns, values in cell_features(inputs[position], domain.panel, domain.rows, ranked):
-            block_labels = domain.labels[rows, columns]
-            for section in range(3):
-                chosen = np.flatnonzero((sections[position][rows] == section) & ~np.isnan(block_labels))
-                slots = slice(cursors[section, position], cursors[section, position] + len(chosen))
-                features[slots], labels[slots] = values[chosen], block_labels[chosen]
-                places[slots] = np.column_stack([np.full(len(chosen), position), rows[chosen], columns[chosen]])
-                cursors[section, position] = slots.stop
-
-    filled = ~np.isnan(labels)
-    training, _, validating = (int(part.sum()) for part in np.split(filled, np.cumsum(sizes.sum(axis=1))[:2]))
-    if not training or not validating:
-        raise TooLittleDataError(
-            f"No feature has a value on the {'validation' if training else 'training'} dates. "
-            "Is a window longer than the data? Load more history, or use shorter windows."
-        )
-    examples = Examples(features, labels, places, domains)
-    return examples if filled.all() else examples[filled], slice(0, training), slice(-validating, None)
-
-
-def _section_of_each_bar(domain: Domain) -> np.ndarray:
-    """0 for training, 1 for purged, 2 for validation, and -1 for unused."""
-    sections = np.full(len(domain.labels), -1, np.int8)
-    sections[domain.rows], sections[domain.train], sections[domain.validation] = 1, 0, 2
-    return sections
+def sampled(count: int) -> slice:
+    """Of so many rows, enough to find each feature's quantiles."""
+    return slice(None, None, count // _SAMPLE + 1)
 
 
 def robust_scaler(features: np.ndarray, ranked: np.ndarray) -> np.ndarray | None:
@@ -338,7 +297,7 @@ def robust_scaler(features: np.ndarray, ranked: np.ndarray) -> np.ndarray | None
         return None
     scaler = np.repeat([[0.0], [1.0]], features.shape[1], axis=1)
     for position in np.flatnonzero(~ranked):
-        column = features[:: len(features) // _SCALER_SAMPLE + 1, position]
+        column = features[:, position]
         if len(values := column[~np.isnan(column)].astype(np.float64)):
             centre = np.median(values)
             # A flag that is mostly 0 has no median deviation.
@@ -348,10 +307,8 @@ def robust_scaler(features: np.ndarray, ranked: np.ndarray) -> np.ndarray | None
 
 def finish(features: np.ndarray, scaler: np.ndarray | None) -> np.ndarray:
     """Apply the scaler, if any, and give each gap the typical value 0. Works in place."""
-    for first in range(0, len(features), 10_000):
-        part = features[first : first + 10_000]
-        if scaler is not None:
-            with np.errstate(over="ignore"):
-                np.clip((part - scaler[0]) / scaler[1], -_CLIP, _CLIP, out=part)
-        part[np.isnan(part)] = 0
+    if scaler is None:
+        np.copyto(features, 0, where=np.isnan(features))
+    else:
+        kernels.scale(features, readonly(scaler[0]), readonly(scaler[1]))
     return features

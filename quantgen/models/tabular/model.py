@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise, starmap
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, cast
 
 import numpy as np
@@ -14,24 +15,26 @@ from quantgen.errors import check_choice, warn
 from quantgen.models.domains import Domain, TooLittleDataError, label_weights, mixes, split, target_domain
 from quantgen.models.feature_library import default_features
 from quantgen.models.return_model import ReturnModel
+from quantgen.models.tabular.examples import Examples, gather
 from quantgen.models.tabular.inputs import (
     SCALINGS,
-    Examples,
     Features,
     cell_features,
     check_names,
     checked_features,
     finish,
-    gather,
     ranked_features,
     read_inputs,
     robust_scaler,
+    sampled,
     shared_features,
     signals_within,
 )
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
+
+_DATES_AT_ONCE = 32
 
 
 class Candidate(NamedTuple):
@@ -59,6 +62,7 @@ class TabularModel(ReturnModel):
     scaling: str = "rank"
 
     CHOICES: ClassVar[tuple[str, ...]] = ()  # the keys of the state that `summary` shows
+    LEARNS_IN_PARTS: ClassVar[bool] = False  # whether it can do without `Examples.features`
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -121,10 +125,11 @@ class TabularModel(ReturnModel):
         examples, chosen = found[1], self._chosen(*found)
         scores, (_, rows, columns), reach = np.full(panel.shape, np.nan), examples.places.T, domains[0].reach
         for run in np.array_split(np.unique(rows), folds):
-            apart, within = (rows < run[0] - reach) | (rows > run[-1] + reach), (rows >= run[0]) & (rows <= run[-1])
-            others = examples[apart]
+            others = examples[(rows < run[0] - reach) | (rows > run[-1] + reach)]
             fold = self.with_learned(chosen | self.refit(others, others.per_example({domains[0].name: 1.0}), chosen))
-            scores[rows[within], columns[within]] = fold.score_features(examples.features[within], rows[within])
+            bounds = np.searchsorted(rows, [*run[::_DATES_AT_ONCE], run[-1] + 1]).tolist()
+            for part in starmap(slice, pairwise(bounds)):
+                scores[rows[part], columns[part]] = fold.score_features(examples[part].features, rows[part])
         return scores, self.having_learned(self._retrained(examples, chosen), domains)
 
     def _examples(self, domains: list[Domain]) -> tuple[dict[str, Any], Examples, Examples, Examples]:
@@ -137,11 +142,11 @@ class TabularModel(ReturnModel):
         for other in inputs:
             check_names(other.names, names)
         ranked = ranked_features(names, self.scaling, shared)
-        examples, training, validating = gather(domains, inputs, ranked)
+        examples, training, validating = gather(domains, inputs, ranked, in_parts=self.LEARNS_IN_PARTS)
         del inputs
         train, validation = examples[training], examples[validating]
-        scaler = robust_scaler(train.features, ranked)
-        finish(examples.features, scaler)
+        scaler = robust_scaler(train[sampled(len(train))].features, ranked)
+        examples.table.finish(scaler)
         if target is not None:
             validation = validation[validation.places[:, 0] == domains.index(target)]
             if not len(validation) or not train.counts()[target.name]:
