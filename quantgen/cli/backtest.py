@@ -6,13 +6,13 @@ from typing import Annotated, Any
 
 import typer
 
-from quantgen import backtesting
+from quantgen import backtesting, parallel
 from quantgen.backtesting import Blend, Strategy
 from quantgen.backtesting.strategy import blaming, read_strategy
 from quantgen.cli.data_options import takes_data_options
-from quantgen.cli.options import PRICES, STRATEGY, Check, Deposits, Fill
+from quantgen.cli.options import PRICES, STRATEGY, Check, Deposits, Fill, Scheduler
 from quantgen.data import Panel, datasets, load
-from quantgen.errors import InputError, QuantgenError, check_choice
+from quantgen.errors import InputError, QuantgenError, check_choice, warn
 from quantgen.ledger.costs import Costs
 from quantgen.ledger.market import allows_shorts
 from quantgen.portfolio.entries import OnChange
@@ -53,6 +53,7 @@ def backtest(
     factors: Annotated[str | None, typer.Option(help="A table of factor returns to regress on.")] = None,
     factors_in: Annotated[str, typer.Option(help="Their unit: fraction or percent.")] = "fraction",
     check: Check = True,
+    scheduler: Scheduler = None,
     data_options: dict[str, Any],
 ) -> None:
     """Backtest a strategy file or a formula, print the summary, and write the report.
@@ -62,32 +63,35 @@ def backtest(
     """
     if (strategy is None) == (formula is None):
         raise InputError("Give either a strategy file or --formula.")
-    chosen = read_strategy(strategy) if strategy else Strategy(formula or "")
-    panel = _prices(data, data_options)
-    factor_returns = None if factors is None else load(factors, returns=factors_in, layout="wide")
-    if isinstance(chosen, Blend) or chosen.candidates:
-        if rule is not None:
-            raise InputError("--rule cannot apply to a blend or a tuned strategy, whose parts have their own.")
-    elif rule is not None:
-        chosen = replace(chosen, rule=_parse_rule(rule))
-    elif formula is not None and not allows_shorts(panel):
-        chosen = replace(chosen, rule=TopK(max(len(panel.symbols) // 5, 1)))
-    with blaming(strategy):
-        result = backtesting.backtest(
-            chosen,
-            panel,
-            capital=capital,
-            costs=None if bps is None else replace(chosen.costs or Costs(), bps=bps),
-            fill=fill,
-            rebalance=rebalance,
-            start=start,
-            end=end,
-            benchmark=benchmark,
-            risk_free=risk_free,
-            deposits=deposits,
-            dividends=dividends,
-            check=check,
-        )
+    with parallel.connected(scheduler) as cluster:
+        chosen = read_strategy(strategy) if strategy else Strategy(formula or "")
+        panel = _prices(data, data_options)
+        factor_returns = None if factors is None else load(factors, returns=factors_in, layout="wide")
+        if isinstance(chosen, Blend) or chosen.candidates:
+            if rule is not None:
+                raise InputError("--rule cannot apply to a blend or a tuned strategy, whose parts have their own.")
+        elif rule is not None:
+            chosen = replace(chosen, rule=_parse_rule(rule))
+        elif formula is not None and not allows_shorts(panel):
+            chosen = replace(chosen, rule=TopK(max(len(panel.symbols) // 5, 1)))
+        with blaming(strategy):
+            result = backtesting.backtest(
+                chosen,
+                panel,
+                capital=capital,
+                costs=None if bps is None else replace(chosen.costs or Costs(), bps=bps),
+                fill=fill,
+                rebalance=rebalance,
+                start=start,
+                end=end,
+                benchmark=benchmark,
+                risk_free=risk_free,
+                deposits=deposits,
+                dividends=dividends,
+                check=check,
+            )
+    if cluster and cluster.held is None:
+        warn("The cluster had nothing to do: only a walk-forward's fits run there, unless they are in its cache.")
     report = result.save(out, factors=factor_returns)
     print(result, f"Report: {report}", sep="\n")
 

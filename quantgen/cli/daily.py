@@ -9,8 +9,9 @@ from typing import Annotated, Any
 
 import typer
 
+from quantgen import parallel
 from quantgen.cli.data_options import takes_data_options
-from quantgen.cli.options import Check, Data, Deposits, Horizon, StrategyFile
+from quantgen.cli.options import Check, Data, Deposits, Horizon, Scheduler, StrategyFile
 from quantgen.data import Panel, load
 from quantgen.errors import QuantgenError
 
@@ -63,6 +64,7 @@ def signal(
     replace: Annotated[bool, typer.Option("--replace", help="Write over the day's orders, and keep the old.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the orders, and write nothing.")] = False,
     check: Check = True,
+    scheduler: Scheduler = None,
     data_options: dict[str, Any],
 ) -> None:
     """Write the next trading day's targets, orders and stop levels, and print the result as one line of JSON.
@@ -87,7 +89,7 @@ def signal(
         "suspended": suspended,
         "delisted": delisted,
     }
-    with _answering() as answer:
+    with _answering() as answer, parallel.connected(scheduler):
         day = live.signal(
             strategy,
             _in_days(load(data, **data_options), daily),
@@ -143,16 +145,26 @@ def reconcile(
     end: Annotated[str | None, typer.Option(help="Last trade date.")] = None,
     horizon: Horizon = 1,
     check: Check = True,
+    scheduler: Scheduler = None,
     out: Annotated[Path | None, typer.Option(help="Folder for summary.json, trades.csv and report.html.")] = None,
     data_options: dict[str, Any],
 ) -> None:
     """Split the gap between live trading and the backtest into its causes, and compare the live RankIC."""
     from quantgen import live
 
-    panel = _in_days(load(data, **data_options), daily)
-    result = live.reconcile(
-        strategy, panel, runs=runs, fills=fills, deposits=deposits, start=start, end=end, horizon=horizon, check=check
-    )
+    with parallel.connected(scheduler):
+        panel = _in_days(load(data, **data_options), daily)
+        result = live.reconcile(
+            strategy,
+            panel,
+            runs=runs,
+            fills=fills,
+            deposits=deposits,
+            start=start,
+            end=end,
+            horizon=horizon,
+            check=check,
+        )
     print(result)
     if len(result.ic) > 1:
         print(result.ic.to_string())

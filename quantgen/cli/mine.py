@@ -7,16 +7,18 @@ from typing import Annotated, Any
 
 import typer
 
-from quantgen import storage
+from quantgen import parallel, storage
 from quantgen.alpha import Formula
 from quantgen.alpha.formula.chosen import read_formula
 from quantgen.cli.data_options import takes_data_options
+from quantgen.cli.options import SCHEDULER
 from quantgen.data import load
 from quantgen.errors import DataError, FormulaError, InputError
 
 _LLM_HELP = "Who proposes: genetic (the default), local, OWNER/MODEL, openai:MODEL, MODEL@URL or replay."
 _BASE_HELP = "What you have: alpha158, or formulas as for --known. Default: the default features."
 _OPTIONS_HELP = """The server's own options, as JSON: '{"reasoning_effort": "low"}'."""
+_SCHEDULER_HELP = f"{SCHEDULER} Its workers measure the candidates."
 _ALPHA158, _INTERRUPTED = "alpha158", 130
 
 
@@ -48,6 +50,7 @@ def mine(
     max_calls: Annotated[int | None, typer.Option(help="A cap on calls to the model.")] = None,
     max_tokens: Annotated[int | None, typer.Option(help="A cap on tokens, read and written.")] = None,
     report: Annotated[bool, typer.Option(help="End by opening the holdout, beside the controls.")] = True,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help=_SCHEDULER_HELP)] = None,
     data_options: dict[str, Any],
 ) -> None:
     """Mine alphas that add to what you have, and test them once on the holdout.
@@ -62,49 +65,53 @@ def mine(
     if llm_options and name in ("", "local", "replay", "genetic", "random"):
         raise InputError("--llm-options are for a server. Name one with --llm MODEL@URL or openai:MODEL.")
     model = named_model(name, llm_options) if llm_options else llm
-    panel, own = load(data, **data_options), _formulas(known or [], "--known")
-    features = _formulas([each for each in base or [] if each.lower() != _ALPHA158], "--base")
-    if _ALPHA158 in map(str.lower, base or []):
-        features = {**{name: Formula(text) for name, text in alpha158_features(panel).items()}, **features}
-    if report:
+    with parallel.connected(scheduler):
+        panel, own = load(data, **data_options), _formulas(known or [], "--known")
+        features = _formulas([each for each in base or [] if each.lower() != _ALPHA158], "--base")
+        if _ALPHA158 in map(str.lower, base or []):
+            features = {**{name: Formula(text) for name, text in alpha158_features(panel).items()}, **features}
+        if report:
+            try:
+                panel.rows(holdout)
+            except InputError as error:
+                raise InputError(
+                    f"--holdout {holdout}: {error} Choose a date within the data, or add --no-report."
+                ) from error
         try:
-            panel.rows(holdout)
-        except InputError as error:
-            raise InputError(
-                f"--holdout {holdout}: {error} Choose a date within the data, or add --no-report."
-            ) from error
-    try:
-        result = mining.mine(
-            panel,
-            holdout=holdout,
-            out=out,
-            base=features or None,
-            llm=model,
-            trials=trials,
-            plateaus=plateaus,
-            horizon=horizon,
-            fill=fill,
-            validation=validation,
-            cost_bps=cost_bps,
-            known=own,
-            library=library,
-            fitness=fitness,
-            pool_size=pool_size,
-            combiner=combiner,
-            seed=seed,
-            max_calls=max_calls,
-            max_tokens=max_tokens,
-        )
-        print(result, flush=True)
-        if report and result.search.proposer.stopped:
-            print("\nThe holdout stays sealed, since a cap cut the search short. Raise the cap, or lower --trials.")
-        elif report and not result.pool:
-            print("\nThe holdout stays sealed, since there is nothing to test. Raise --trials, or try another --llm.")
-        elif report:
-            print(f"\n{result.report()}")
-    except KeyboardInterrupt:
-        print(f"\nInterrupted. Run the same command to resume from {out}.", file=sys.stderr)
-        raise typer.Exit(_INTERRUPTED) from None
+            result = mining.mine(
+                panel,
+                holdout=holdout,
+                out=out,
+                base=features or None,
+                llm=model,
+                trials=trials,
+                plateaus=plateaus,
+                horizon=horizon,
+                fill=fill,
+                validation=validation,
+                cost_bps=cost_bps,
+                known=own,
+                library=library,
+                fitness=fitness,
+                pool_size=pool_size,
+                combiner=combiner,
+                seed=seed,
+                max_calls=max_calls,
+                max_tokens=max_tokens,
+                executor=parallel.connected_client(),
+            )
+            print(result, flush=True)
+            if report and result.search.proposer.stopped:
+                print("\nThe holdout stays sealed, since a cap cut the search short. Raise the cap, or lower --trials.")
+            elif report and not result.pool:
+                print(
+                    "\nThe holdout stays sealed, since there is nothing to test. Raise --trials, or try another --llm."
+                )
+            elif report:
+                print(f"\n{result.report(executor=parallel.connected_client())}")
+        except KeyboardInterrupt:
+            print(f"\nInterrupted. Run the same command to resume from {out}.", file=sys.stderr)
+            raise typer.Exit(_INTERRUPTED) from None
     print(f"Files: {out}")
 
 

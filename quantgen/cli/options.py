@@ -10,6 +10,7 @@ PRICES = "Prices: a file, folder, glob or store."
 MARKET = "us, cn, uk, de, jp, in, br, crypto, a calendar code, or none. Default: the one that the symbols name."
 HOLIDAYS = "Closed days that the market's calendar lacks, as in 2027-02-05,2027-02-08."
 TRADING_DAYS = "Open days that the market's calendar lacks, as in 2026-02-01."
+SCHEDULER = "A Dask scheduler, as in tcp://127.0.0.1:8786."
 TABLE = "Which sheet or stacked table: a part of its title, or its number from 0."
 
 StrategyFile = Annotated[Path, typer.Argument(help=STRATEGY)]
@@ -18,6 +19,9 @@ Fill = Annotated[str | None, typer.Option(help="The price that is traded: next_o
 Deposits = Annotated[str | None, typer.Option(help="A table of date and amount, negative to withdraw.")]
 Horizon = Annotated[int, typer.Option(help="Bars that the predicted return spans.")]
 Check = Annotated[bool, typer.Option(help="Check a function for look-ahead first.")]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help=f"{SCHEDULER} Its workers fit the strategy's walk-forwards.")
+]
 
 Store = Annotated[Path, typer.Argument(help="The store's folder.")]
 StoreMarket = Annotated[str | None, typer.Option(help=f"{MARKET} The store remembers it.")]

@@ -10,13 +10,15 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from distributed import Client, Future, KilledWorker, SchedulerPlugin
 
 from quantgen.errors import InputError, QuantgenError, QuantgenWarning, warn
+from quantgen.parallel.connection import CONNECTION
 from quantgen.parallel.threads import Item, Outcome
-from quantgen.parallel.workers import Parcel, Raised, pack, run_batch, unpack
+from quantgen.parallel.workers import Cargo, Parcel, Raised, pack, run_batch, unpack
 
 Packed = TypeVar("Packed")
 
@@ -84,16 +86,27 @@ class ClusterMap(Generic[Item, Outcome]):
         return future
 
     def _send(self) -> None:
-        parcel = _packed(Parcel, self._function)
+        if (connection := CONNECTION.get()) is None or connection.client is not self._client:
+            parcel = _packed(Parcel, self._function)
+        else:
+            with connection.lock:
+                cargo = Cargo(f"{_prefix(self._client.id)}cargo", connection.held)
+                parcel = _packed(partial(Parcel, cargo=cargo), self._function)
+                if connection.held is None:
+                    self._deliver(cargo, cargo.name)
+                    connection.held = frozenset(cargo.buffers)
         if not self._threads:
             warn("The cluster has no workers. The work waits until one joins.")
         self._is_sent = True
+        self._deliver(parcel, self._name)
+
+    def _deliver(self, plugin: Parcel | Cargo, name: str) -> None:
         with self._explained():
             self._client.register_plugin(_Janitor())
             try:
-                self._client.register_plugin(parcel, name=self._name)
+                self._client.register_plugin(plugin, name=name)
             except OSError:  # a worker died during the delivery, which may have left others without it
-                self._client.register_plugin(parcel, name=self._name)
+                self._client.register_plugin(plugin, name=name)
 
     def _collect(self, future: Future) -> list[bytes]:
         with self._explained():

@@ -1,5 +1,6 @@
 """What runs on a cluster's workers, and how values travel there and back."""
 
+import hashlib
 import importlib
 import io
 import pickle
@@ -8,7 +9,7 @@ import threading
 import time
 import traceback
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
@@ -34,21 +35,25 @@ class WorkerTraceback(Exception):
     """The cause of an error that was raised on a worker: its traceback there, as text."""
 
 
-def pack(value: object) -> bytes:
-    """Functions from a notebook or a strategy file go by value. Arrays stay read-only, and keep their layout."""
+def pack(value: object, inline: Callable[[pickle.PickleBuffer], bool] | None = None) -> bytes:
+    """Functions from a notebook or a strategy file go by value. Arrays stay read-only, and keep their layout.
+
+    Args:
+        inline: whether to include an array's bytes. Those that are left out must be given to `unpack`, in order.
+    """
     buffer = io.BytesIO()
-    _Packer(buffer).dump(value)
+    _Packer(buffer, inline).dump(value)
     return buffer.getvalue()
 
 
-def unpack(packed: bytes) -> Any:
+def unpack(packed: bytes, buffers: Iterable[bytes] = ()) -> Any:
     """What `pack` was given, in this process or in another of the same cluster."""
-    return pickle.loads(packed)  # noqa: S301
+    return pickle.loads(packed, buffers=buffers)  # noqa: S301
 
 
 class _Packer(cloudpickle.Pickler):
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file, protocol=5)
+    def __init__(self, file: io.BytesIO, inline: Callable[[pickle.PickleBuffer], bool] | None) -> None:
+        super().__init__(file, protocol=5, buffer_callback=inline)
         self._wholes: list[tuple[int, int, np.ndarray]] = []
 
     def reducer_override(self, value: Any) -> Any:
@@ -149,6 +154,24 @@ class Reply(NamedTuple):
     warnings: list[Raised]
 
 
+class Cargo(WorkerPlugin):
+    """The bytes of large read-only arrays, by digest, which stay on the workers from one parcel to the next."""
+
+    def __init__(self, name: str, held: Collection[str] | None) -> None:
+        self.name, self._held = name, held
+        self.buffers: dict[str, bytes] = {}
+
+    def take(self, buffer: pickle.PickleBuffer) -> str | None:
+        """The digest of a buffer that it holds. Unless it was sent before, it takes each that is worth holding."""
+        raw = buffer.raw()
+        if not raw.readonly or raw.nbytes < _BYTES_WORTH_SHARING:
+            return None
+        digest = hashlib.sha256(raw).hexdigest()
+        if self._held is None:
+            self.buffers[digest] = bytes(raw)
+        return digest if self._held is None or digest in self._held else None
+
+
 class Parcel(WorkerPlugin):
     """A function with all that it refers to, and the caller's settings that decide how its sums round.
 
@@ -156,15 +179,23 @@ class Parcel(WorkerPlugin):
     those that join later too, and no worker's death or lack of memory loses it.
     """
 
-    def __init__(self, function: Callable[[Any], Any]) -> None:
-        self._packed, self._version = pack(function), __version__
+    def __init__(self, function: Callable[[Any], Any], cargo: Cargo | None = None) -> None:
+        self._in_cargo: list[tuple[str, str]] = []
+
+        def inline(buffer: pickle.PickleBuffer) -> bool:
+            if cargo is None or (digest := cargo.take(buffer)) is None:
+                return True
+            self._in_cargo.append((cargo.name, digest))
+            return False
+
+        self._packed, self._version = pack(function, inline), __version__
         self._blas_threads = {name: pool.num_threads for name, pool in _blas_libraries().items()}
         self._torch_threads = sys.modules["torch"].get_num_threads() if "torch" in sys.modules else None
 
     def setup(self, worker: object) -> None:
         self._opening = threading.Lock()
 
-    def open(self) -> Callable[[Any], Any]:
+    def open(self, plugins: dict[str, Any]) -> Callable[[Any], Any]:
         """The function. The first task unpacks it, since imports would stall the worker's event loop."""
         with self._opening:
             if self._version != __version__:
@@ -172,7 +203,8 @@ class Parcel(WorkerPlugin):
                     f"A worker has quantgen {__version__}, and this process has {self._version}. Install the same one."
                 )
             if self._packed:
-                self._function, self._packed = _received(self._packed), b""
+                buffers = [_plugin(plugins, name).buffers[digest] for name, digest in self._in_cargo]
+                self._function, self._packed = _received(self._packed, buffers), b""
                 self._pools = _blas_libraries()
         return self._function
 
@@ -237,15 +269,15 @@ def run_batch(name: str, items: list[bytes]) -> tuple[list[bytes], float]:
     """Packed replies up to the first error, and the seconds that they took."""
     plugins, replies = get_worker().plugins, []
     try:
-        parcel = _parcel(plugins, name)
-        function = parcel.open()
+        parcel = _plugin(plugins, name)
+        function = parcel.open(plugins)
     except QuantgenError as error:
         return [pack(Reply(None, error, []))], 0.0
     started = time.perf_counter()
     with cluster_task(), _PROCESS.task(parcel) as raised, parcel.torch_as_the_callers():
         for item in items:
             try:
-                _parcel(plugins, name)  # Dask cannot stop a task that has begun, so it stops itself
+                _plugin(plugins, name)  # Dask cannot stop a task that has begun, so it stops itself
                 replies.append(pack(Reply(function(_received(item)), None, raised)))
             except (Exception, SystemExit) as error:
                 replies.append(pack(Reply(None, error, raised)))
@@ -254,15 +286,15 @@ def run_batch(name: str, items: list[bytes]) -> tuple[list[bytes], float]:
     return replies, time.perf_counter() - started
 
 
-def _parcel(plugins: dict[str, Any], name: str) -> Parcel:
-    if (parcel := plugins.get(name)) is None:
+def _plugin(plugins: dict[str, Any], name: str) -> Any:
+    if (plugin := plugins.get(name)) is None:
         raise QuantgenError("The work was withdrawn from the cluster before it was done.")
-    return parcel
+    return plugin
 
 
-def _received(packed: bytes) -> Any:
+def _received(packed: bytes, buffers: Iterable[bytes] = ()) -> Any:
     try:
-        return unpack(packed)
+        return unpack(packed, buffers)
     except Exception as error:
         raise QuantgenError(
             f"A worker cannot load the work that it was sent ({type(error).__name__}: {error}). It needs the same "

@@ -33,10 +33,18 @@ _PROGRESS_AFTER = 5.0  # seconds
 
 
 class Window(NamedTuple):
-    """A fit sees a panel's first `bars`, and learns from `start` on."""
+    """A fit sees a panel's first `bars`, and learns from `start` on. It scores from the last of them to `stop`."""
 
     bars: int
     start: pd.Timestamp | None
+    stop: int | None = None
+
+
+class Fold(NamedTuple):
+    """A fit, and its window's scores if it asks for any."""
+
+    model: ReturnModel
+    scores: np.ndarray | None
 
 
 class StoredFold(NamedTuple):
@@ -64,41 +72,49 @@ class FoldCache:
 
     def fitted(
         self, model: ReturnModel, panel: Panel, windows: Sequence[Window], executor: parallel.Executor = None
-    ) -> list[ReturnModel | TooLittleDataError]:
+    ) -> list[Fold | TooLittleDataError]:
         """A fit for each window, or an earlier result of it, or why there is none. `model` is the same in every call.
 
-        Only fitting goes to the executor: the folder is read and written here, so workers need not share it.
+        The executor fits, and scores what it has fitted. The folder is read and written here, so workers need not
+        share it.
         """
         shelf = None if self._folder is None or parallel.on_cluster() else _Shelf(self._folder, model, self._in_force)
-        found: dict[Window, ReturnModel | TooLittleDataError] = {}
+        at_once = model.fits_at_once(math.prod(panel.shape))
+        keys, found = _keys(model, panel, windows, at_once)
         stored: dict[Window, StoredFold] = {}
-        keys = {}
-        for window in windows:
-            try:
-                keys[window] = digest_of(_evidence(model, panel.cut(slice(window.bars)), window.start))
-            except TooLittleDataError as error:  # from a feature that is itself a walk-forward
-                found[window] = error
         with self._lock:
+            known = {window: self._memory[key] for window, key in keys.items() if key in self._memory}
             for window, key in keys.items():
-                if key in self._memory:
-                    found[window] = self._memory[key]
-                elif shelf and model.storable and (fold := shelf.find(panel.days[window.bars - 1], key)):
-                    found[window], stored[window] = self._remembered(key, fold.model), fold
-            missing = [window for window in windows if window not in found]
+                if (
+                    window not in known
+                    and shelf
+                    and model.storable
+                    and (fold := shelf.find(panel.days[window.bars - 1], key))
+                ):
+                    known[window], stored[window] = self._remembered(key, fold.model), fold
+            missing = [window for window in keys if window not in known]
             executor = executor if missing else None  # a client that has closed since is then no obstacle
-            at_once = model.fits_at_once(math.prod(panel.shape))
             with parallel.mapper(partial(_learned, model, panel), executor, at_once=at_once) as learn:
-                for window, learned in zip(missing, _with_progress(learn(missing), len(missing)), strict=True):
+                for window, (learned, scores) in zip(
+                    missing, _with_progress(learn(missing), len(missing)), strict=True
+                ):
                     if isinstance(learned, TooLittleDataError):
                         found[window] = learned
                         continue
-                    found[window] = fitted = self._remembered(keys[window], model.with_learned(learned))
+                    fitted = self._remembered(keys[window], model.with_learned(learned))
+                    if scores is None:
+                        known[window] = fitted
+                    else:
+                        fitted.check_fitted()  # as scoring here would, it tells a trace
+                        found[window] = Fold(fitted, scores)
                     if shelf:
                         name = shelf.name(panel.days[window.bars - 1], keys[window])
                         stored[window] = StoredFold(name, fitted, refitted=True, revised=False)
                         if self._writes and model.storable:
                             fitted.save(shelf.root / name)
             self.used.extend(stored[window] for window in windows if window in stored)
+        scored = parallel.imap(lambda each: Fold(known[each], _scores(known[each], panel, each)), known, at_once)
+        found |= zip(known, scored, strict=True)
         return [found[window] for window in windows]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -148,11 +164,37 @@ def learned_or_refused(
         return error
 
 
-def _learned(model: ReturnModel, panel: Panel, window: Window) -> Learned:
-    return learned_or_refused(model, panel.cut(slice(window.bars)), window.start)
+def _keys(
+    model: ReturnModel, panel: Panel, windows: Sequence[Window], at_once: int
+) -> tuple[dict[Window, str], dict[Window, Fold | TooLittleDataError]]:
+    """The hash of each window's data, and the errors of those that have none."""
+
+    def key(window: Window) -> str | TooLittleDataError:
+        try:
+            return digest_of(_evidence(model, panel.cut(slice(window.bars)), window.start))
+        except TooLittleDataError as error:  # from a feature that is itself a walk-forward
+            return error
+
+    found = dict(zip(windows, parallel.imap(key, windows, at_once), strict=True))
+    keys = {window: each for window, each in found.items() if isinstance(each, str)}
+    return keys, {window: each for window, each in found.items() if not isinstance(each, str)}
 
 
-def _with_progress(fits: Iterator[Learned], total: int) -> Iterable[Learned]:
+def _learned(model: ReturnModel, panel: Panel, window: Window) -> tuple[Learned, np.ndarray | None]:
+    """A worker scores too, since it has the panel, and the caller would otherwise do a fifth of the work alone."""
+    learned = learned_or_refused(model, panel.cut(slice(window.bars)), window.start)
+    if isinstance(learned, TooLittleDataError) or not parallel.on_cluster():
+        return learned, None
+    return learned, _scores(model.with_learned(learned), panel, window)
+
+
+def _scores(model: ReturnModel, panel: Panel, window: Window) -> np.ndarray | None:
+    if window.stop is None:
+        return None
+    return model.masked_scores(panel.cut(slice(window.stop)), np.arange(window.bars - 1, window.stop))
+
+
+def _with_progress(fits: Iterator[Any], total: int) -> Iterable[Any]:
     is_main = threading.current_thread() is threading.main_thread()
     return progress_bar(fits, desc="Refitting", total=total, delay=_PROGRESS_AFTER, show=is_main)
 

@@ -21,7 +21,7 @@ from quantgen.errors import InputError, listing, warn
 from quantgen.models.custom import as_model
 from quantgen.models.domains import TooLittleDataError
 from quantgen.models.return_model import ReturnModel
-from quantgen.validation.fold_cache import FoldCache, Window
+from quantgen.validation.fold_cache import Fold, FoldCache, Window
 
 _UNITS = {"y": "years", "m": "months", "w": "weeks", "d": "days"}
 _A_MONDAY = pd.Timestamp("1970-01-05")
@@ -110,7 +110,7 @@ class WalkForward(BuiltinSignal):
         self._check(panel, check)
         rows = [
             (panel.dates[rows[0]], model.trained_from, model.trained_until, panel.dates[rows[-1]], model)
-            for rows, model in self._walk(panel)
+            for rows, (model, _) in self._walk(panel, scored=False)
         ]
         columns = ["refit", "trained_from", "trained_until", "scored_until", "model"]
         return pd.DataFrame(rows, columns=columns).set_index("refit")
@@ -118,10 +118,10 @@ class WalkForward(BuiltinSignal):
     def latest(self, panel: Panel, *, check: bool = True) -> ReturnModel:
         """The fitted model in force at the panel's last bar. No earlier fold is fitted."""
         self._check(panel, check)
-        (model,) = self._fits(panel, refit_rows(panel, self.train, self.retrain)[-1:])
-        if isinstance(model, TooLittleDataError):
-            raise model
-        return model
+        (fold,) = self._fits(panel, [refit_rows(panel, self.train, self.retrain)[-1:]], scored=False)
+        if isinstance(fold, TooLittleDataError):
+            raise fold
+        return fold.model
 
     @property
     def trained_from(self) -> pd.Timestamp | None:
@@ -164,35 +164,32 @@ class WalkForward(BuiltinSignal):
     def scores_since(self, panel: Panel, since: int = 0) -> np.ndarray:
         """Scores from the fold in force at row `since` on. No earlier fold is fitted."""
         scores = np.full(panel.shape, np.nan)
-
-        def score(fold: tuple[np.ndarray, ReturnModel]) -> tuple[np.ndarray, np.ndarray]:
-            rows, model = fold
-            return rows, model.masked_scores(panel.cut(slice(rows[-1] + 1)), rows)
-
-        for rows, values in parallel.imap(score, self._walk(panel, since), self.model.fits_at_once(scores.size)):
-            scores[rows] = values
+        for rows, fold in self._walk(panel, since, scored=True):
+            scores[rows] = fold.scores
         return scores
 
-    def _walk(self, panel: Panel, since: int = 0) -> Iterator[tuple[np.ndarray, ReturnModel]]:
-        """Each fold's rows to score, and its model."""
+    def _walk(self, panel: Panel, since: int = 0, *, scored: bool) -> Iterator[tuple[np.ndarray, Fold]]:
+        """Each fold, after the rows on which it is in force."""
         refits = refit_rows(panel, self.train, self.retrain)
         periods = [rows for rows in np.split(np.arange(len(panel.dates)), refits)[1:] if rows[-1] >= since]
         failures = {}
-        for rows, model in zip(periods, self._fits(panel, [rows[0] for rows in periods]), strict=True):
-            if isinstance(model, TooLittleDataError):
-                failures[describe_time(panel.dates[rows[0]])] = model
+        for rows, fold in zip(periods, self._fits(panel, periods, scored=scored), strict=True):
+            if isinstance(fold, TooLittleDataError):
+                failures[describe_time(panel.dates[rows[0]])] = fold
             else:
-                yield rows, model
+                yield rows, fold
         if failures:
             reason = f"With train={self.train!r}, the last of them found: {[*failures.values()][-1]}"
             if len(failures) == len(periods):
                 raise TooLittleDataError(f"None of the {len(periods)} refits had enough data. {reason}")
             warn(f"The refits of {listing(failures)} had too little data, so their periods have no scores. {reason}")
 
-    def _fits(self, panel: Panel, refits: Iterable[int]) -> list[ReturnModel | TooLittleDataError]:
-        span = Span.parse(self.train, "train").offset
-        windows = [Window(int(row) + 1, None if self.expanding else panel.days[row] - span) for row in refits]
-        return self._folds.fitted(self.model, panel, windows, self.executor)
+    def _fits(self, panel: Panel, periods: Iterable[np.ndarray], *, scored: bool) -> list[Fold | TooLittleDataError]:
+        span, windows = Span.parse(self.train, "train").offset, []
+        for rows in periods:
+            start = None if self.expanding else panel.days[rows[0]] - span
+            windows.append(Window(int(rows[0]) + 1, start, int(rows[-1]) + 1 if scored else None))
+        return self._folds.fitted(self.model, panel, windows, self.executor or parallel.connected_client())
 
 
 def refit_rows(panel: Panel, train: str, retrain: str) -> np.ndarray:

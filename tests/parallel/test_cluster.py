@@ -1,9 +1,8 @@
-"""`executor=` on a real cluster: two worker processes on loopback, which all these tests share."""
+"""`executor=` on a real cluster: two worker processes on loopback, which conftest.py starts."""
 
 import contextlib
 import copy
 import itertools
-import logging
 import os
 import runpy
 import signal
@@ -19,7 +18,7 @@ import numba
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client
 from threadpoolctl import ThreadpoolController, threadpool_info
 
 import quantgen as qg
@@ -33,18 +32,6 @@ from tests.mining.scripts import mine, mine_gain
 
 pytestmark = pytest.mark.xdist_group("cluster")
 MODEL = Ridge(features=["signal", "returns", lambda panel: panel["close"].pct_change(5)], horizon=2)
-
-
-@pytest.fixture(scope="module")
-def client(tmp_path_factory):
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL, "memory_limit": None}
-    options |= {"scheduler_kwargs": {"dashboard_address": "127.0.0.1:0", "dashboard": False}}
-    folder = str(tmp_path_factory.mktemp("dask"))
-    with (
-        LocalCluster(n_workers=2, threads_per_worker=1, local_directory=folder, **options) as cluster,
-        Client(cluster, set_as_default=False) as client,
-    ):
-        yield client
 
 
 @pytest.fixture
@@ -484,3 +471,11 @@ def test_a_packed_slice_of_columns_sums_to_the_same_bits():
     part = np.asfortranarray(np.random.default_rng(0).normal(size=(999, 7)))[100:900]
     assert (unpack(pack(part)).sum(axis=0) == part.sum(axis=0)).all()
     assert (np.ascontiguousarray(part).sum(axis=0) != part.sum(axis=0)).any()
+
+
+def test_alpha158_is_the_same_from_the_workers(client, panel, monkeypatch, tasks):
+    monkeypatch.setattr("quantgen.alpha.features._CELLS_PER_STRIP", 1)
+    with pytest.warns(qg.QuantgenWarning, match="typical price"):
+        remote, local = (qg.alpha.alpha158(panel, executor=each) for each in (client, None))
+    np.testing.assert_array_equal(remote.block(), local.block())
+    assert len(tasks) == 3 and max(tasks) < 200
