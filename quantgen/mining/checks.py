@@ -24,6 +24,7 @@ MOST_MISSING = 0.3
 SAME = 0.98  # the correlation from which two candidates are one
 _MOST_STEPS, _LONGEST_WINDOW, _LONGEST_PROGRAM = 80, 1_000, 2_000
 _AT_ONCE = 4  # programs that share their fields, buffers and common parts
+_FEWEST_BATCHES = 16  # with fewer, workers would wait for the last
 
 
 def measured(scorer: Scorer, formulas: list[Formula]) -> list[Outcome]:
@@ -85,7 +86,8 @@ class Checker:
     def passed(self, formulas: dict[Candidate, Formula], measure: Measure) -> Iterator[tuple[Candidate, Measurement]]:
         """The checks of the scores of candidates that have been `read`."""
         listed = list(formulas.values())
-        outcomes = measure([listed[first : first + _AT_ONCE] for first in range(0, len(listed), _AT_ONCE)])
+        size = min(len(listed) // _FEWEST_BATCHES + 1, _AT_ONCE)
+        outcomes = measure([listed[first : first + size] for first in range(0, len(listed), size)])
         for candidate, outcome in zip(formulas, itertools.chain.from_iterable(outcomes), strict=True):
             if isinstance(outcome, Rejection):
                 candidate.rejection = outcome

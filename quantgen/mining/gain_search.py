@@ -1,7 +1,7 @@
 """The search for what the base lacks. Ideas come from a proposer, and cheap search tunes and combines them."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -22,7 +22,7 @@ from quantgen.mining.grammar import Vocabulary
 from quantgen.mining.pool import Pool
 from quantgen.mining.proposers import Proposer
 from quantgen.mining.pruning import pruned
-from quantgen.mining.race import HEAT, Course, Heat, Leg
+from quantgen.mining.race import HEAT, Course, Field, Heat, Leg, entered
 from quantgen.mining.search import PATIENCE, PROGRESS, REPAIRABLE, Generation, Search
 from quantgen.mining.survey import Survey
 from quantgen.validation import Study
@@ -162,8 +162,14 @@ class GainSearch(Search):
     ) -> Generation:
         asked = [brief for brief in briefs if brief.operation in _ASKED]
         ideas = self.proposer.write(asked, self._feedback, on_written) if asked else []
-        bred = [] if self.proposer.stopped else self._breeder.write(briefs[len(asked) :], self._feedback, on_written)
-        finalists = self._raced(self._checker.read(bred, rewrite=False), workers)
+        bred: list[Candidate] = []
+
+        def breed(some: Sequence[Brief]) -> dict[Candidate, Formula]:
+            bred.extend(written := self._breeder.write(some, self._feedback, on_written))
+            return self._checker.read(written, rewrite=False)
+
+        cheap = [] if self.proposer.stopped else briefs[len(asked) :]
+        finalists = breed(cheap) if self._size < _SMALLEST_RACE else self._raced(entered(cheap, breed), workers)
         passed = self._offered(self._checker.read(ideas) | self._checker.rewritten(finalists), workers)
         faulty = [each for each in ideas if each.rejection and each.rejection.check in REPAIRABLE]
         passed |= self._offered(self._checker.read(self.proposer.repair(faulty) if faulty else []), workers)
@@ -174,34 +180,31 @@ class GainSearch(Search):
         figures = {"alphas": len(self.pool.members), "pool_gain": self.pool.total_gain}
         return Generation([*ideas, *bred], self._parents(), figures)
 
-    def _raced(self, formulas: dict[Candidate, Formula], workers: parallel.Mapper) -> dict[Candidate, Formula]:
+    def _raced(self, fields: Iterable[Field], workers: parallel.Mapper) -> dict[Candidate, Formula]:
         """The winners of the heats, but for those that show too little to join the pool. The others are OUTRUN."""
-        if self._size < _SMALLEST_RACE or not formulas:
-            return formulas
         course, regression = self._ground.course, self.pool.regression
         spans = {each: course.stretches[each].cells for each in course.legs(len(self.generations))}
-        residuals = {each: regression.residual(cells) for each, cells in spans.items()}
+        residuals = dict(zip(spans, parallel.map(regression.residual, spans.values()), strict=True))
         lines = {parent: (scores, 0.0) for parent, scores in self._bench.items()}
         for position, (member, gain) in enumerate(zip(self.pool.members, self.pool.gains(), strict=True)):
             lines[member] = regression.signal(self.pool.fixed + position), gain.sign * gain.gain
-        siblings: dict[tuple[Candidate, ...], list[Candidate]] = {}
-        for candidate in formulas:
-            candidate.tier = kinds.OUTRUN
-            siblings.setdefault(candidate.brief.parents[:1], []).append(candidate)
-        fields = [each[first : first + HEAT] for each in siblings.values() for first in range(0, len(each), HEAT)]
+        luck = self.pool.standard.luck(self._asked)
+        started: list[Field] = []
 
-        def heat(field: list[Candidate]) -> Heat:
-            scores, held = lines[field[0].brief.parents[0]] if field[0].brief.parents else (None, 0.0)
+        def heat(field: Field) -> Heat:
+            started.append(field)
+            for candidate in field.formulas:
+                candidate.tier = kinds.OUTRUN
+            scores, held = lines[field.parent] if field.parent else (None, 0.0)
             legs = [Leg(each, residuals[each], None if scores is None else scores[spans[each]]) for each in spans]
-            least = max(self.pool.standard.luck(self._asked), abs(held))
-            return Heat([formulas[each].parsed for each in field], legs, least, held)
+            return Heat([each.parsed for each in field.formulas.values()], legs, max(luck, abs(held)), held)
 
-        heats = list(map(heat, fields))
-        results = zip(fields, heats, workers(heats), strict=True)
-        winners = [field[at] for field, each, (at, gain) in results if gain > _WORTH_SCORING * each.least]
-        for winner in winners:
-            winner.tier = kinds.REJECTED  # until it has passed the checks
-        return {winner: formulas[winner] for winner in winners}
+        results, winners = list(workers(map(heat, fields))), {}
+        for field, (at, gain) in sorted(zip(started, results, strict=True), key=lambda pair: pair[0].order):
+            if gain > _WORTH_SCORING * max(luck, abs(lines[field.parent][1]) if field.parent else 0.0):
+                winner, formula = [*field.formulas.items()][at]
+                winner.tier, winners[winner] = kinds.REJECTED, formula  # until it has passed the checks
+        return winners
 
     def _offered(self, formulas: dict[Candidate, Formula], workers: parallel.Mapper) -> dict[Candidate, Measurement]:
         """Score them in full, and offer each that passes the checks to the pool."""

@@ -1,12 +1,14 @@
 """The race that spares most candidates a full scoring: batches of them run as one program, on a stretch of dates."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from quantgen.alpha import Formula
 from quantgen.alpha.formula import engine
 from quantgen.alpha.formula.operands import Operands, read_fields
 from quantgen.alpha.formula.parser import parse
@@ -14,6 +16,7 @@ from quantgen.alpha.formula.program import Program, merged
 from quantgen.alpha.kernels.cross_section import doubled_ranks
 from quantgen.core.jit import readonly
 from quantgen.data import Panel, classifications
+from quantgen.mining.candidates import Brief, Candidate
 from quantgen.mining.cells import Cells, packed
 from quantgen.mining.kernels import span_products
 
@@ -47,6 +50,27 @@ class Heat(NamedTuple):
     legs: Sequence[Leg]
     least: float
     held: float
+
+
+class Field(NamedTuple):
+    """The candidates of one heat, which share their first parent. `order` does not depend on when it was complete."""
+
+    parent: Candidate | None
+    formulas: dict[Candidate, Formula]
+    order: tuple[int, int]
+
+
+def entered(briefs: Sequence[Brief], breed: Callable[[Sequence[Brief]], dict[Candidate, Formula]]) -> Iterator[Field]:
+    """Breed the briefs in order, and yield each field once it is complete, so that workers race it meanwhile."""
+    runs = [(parent, [*run]) for parent, run in groupby(briefs, lambda brief: next(iter(brief.parents), None))]
+    last = {parent: position for position, (parent, _) in enumerate(runs)}
+    waiting: dict[Candidate | None, list[tuple[Candidate, Formula]]] = {}
+    for position, (parent, run) in enumerate(runs):
+        if formulas := breed(run):
+            waiting.setdefault(parent, []).extend(formulas.items())
+        while (own := waiting.get(parent)) and (len(own) >= HEAT or position == last[parent]):
+            yield Field(parent, dict(own[:HEAT]), ([*waiting].index(parent), own[0][0].brief.number))
+            del own[:HEAT]
 
 
 class Stretch(NamedTuple):

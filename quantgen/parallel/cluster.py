@@ -23,7 +23,7 @@ from quantgen.parallel.workers import Cargo, Parcel, Raised, pack, run_batch, un
 Packed = TypeVar("Packed")
 
 # A task costs Dask some milliseconds, so quick items go in batches.
-_BATCH_SECONDS, _BATCH_BYTES, _BATCH_GROWTH = 0.2, 2**22, 4
+_BATCH_SECONDS, _BATCH_BYTES, _BATCH_GROWTH = 0.06, 2**22, 4
 _TASKS_PER_THREAD = 4
 _RECOUNT_SECONDS = 1.0
 
@@ -49,15 +49,17 @@ class ClusterMap(Generic[Item, Outcome]):
                 self._client.unregister_worker_plugin(self._name)
 
     def __call__(self, items: Iterable[Item]) -> Iterator[Outcome]:
-        total = len(items) if isinstance(items, Sized) else math.inf
+        left = len(items) if isinstance(items, Sized) else math.inf
         # Each is packed as it is drawn, since a generator may hand out one buffer again.
         remaining = (_packed(pack, item) for item in items)
         queue: deque[Future] = deque()
         while True:
             threads = self._thread_count()
             while len(queue) < _TASKS_PER_THREAD * threads:
-                if not (batch := _take(remaining, max(int(min(self._batch_size, total / threads)), 1))):
+                # Batches shrink towards the end, so that the workers finish together.
+                if not (batch := _take(remaining, max(int(min(self._batch_size, left / threads / 2)), 1))):
                     break
+                left -= len(batch)
                 queue.append(self._submit(batch))
             if not queue:
                 return

@@ -58,13 +58,12 @@ def command(tmp_path, monkeypatch, capsys):
 def copies(monkeypatch):
     """Returns a function that counts how often the panel's first closes have left for the scheduler."""
     sent, closes = [], PANEL.array("close")[:50].tobytes()
+
+    def watched(method):
+        return lambda client, *given, **options: sent.append(pickle.dumps(given)) or method(client, *given, **options)
+
     for name in ("register_plugin", "submit"):
-
-        def watched(client, *arguments, method=getattr(Client, name), **options):
-            sent.append(pickle.dumps(arguments))
-            return method(client, *arguments, **options)
-
-        monkeypatch.setattr(Client, name, watched)
+        monkeypatch.setattr(Client, name, watched(getattr(Client, name)))
     return lambda: sum(each.count(closes) for each in sent)
 
 
