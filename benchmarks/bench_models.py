@@ -1,5 +1,9 @@
-"""Peak memory of a whole process that fits the default tabular models on 500 symbols x 2,520 simulated days."""
+"""Peak memory of a whole process that fits the default tabular models on 2,520 simulated days.
 
+The whole market takes some minutes, and 22 GB of temporary files.
+"""
+
+import os
 import subprocess
 import sys
 import time
@@ -11,18 +15,20 @@ from benchmarks.harness import ROOT, Row
 import psutil
 
 # Memory does not grow with the number of trees, and time does.
-MODELS = {"XGBoost": "XGBoost(trees=30, patience=None)", "Ridge": "Ridge()"}
+FITS = [("XGBoost(trees=30, patience=None)", 500), ("Ridge()", 500), ("XGBoost(trees=3, patience=None)", 5_000)]
 
 
 def run() -> Iterator[Row]:
-    for name, model in MODELS.items():
-        code = f"import quantgen as qg; qg.models.{model}.fit(qg.datasets.simulate(symbols=500, days=2520))"
-        yield Row(f"fit {name}, 500 symbols, peak memory", peak_megabytes(code), unit="MB")
+    for model, symbols in FITS:
+        code = f"import quantgen as qg; qg.models.{model}.fit(qg.datasets.simulate(symbols={symbols}, days=2520))"
+        yield Row(f"fit {model.partition('(')[0]}, {symbols:,} symbols, peak memory", peak_megabytes(code), unit="MB")
 
 
 def peak_megabytes(code: str) -> float:
     """Sampled from outside, since a child inherits the system's own high-water mark."""
-    child, peak = psutil.Popen([sys.executable, "-c", code], cwd=ROOT), 0
+    # On every core, as users run it: more threads hold more blocks at once.
+    environment = {name: value for name, value in os.environ.items() if name != "QUANTGEN_THREADS"}
+    child, peak = psutil.Popen([sys.executable, "-c", code], cwd=ROOT, env=environment), 0
     while child.poll() is None:
         peak = max(peak, child.memory_info().rss)
         time.sleep(0.01)

@@ -14,6 +14,7 @@ from quantgen.models.tabular import examples
 from quantgen.models.tabular.inputs import block_cells, finish
 
 FEATURES = ["signal", "ts_mean(returns, 30)", "ts_std(returns, 10)", "cs_mean(returns)"]
+ALL_ROWS = {"subsample": 1.0}  # a sample is drawn by position, and a file's matrix has more rows
 
 
 @pytest.fixture(scope="module")
@@ -44,16 +45,19 @@ def in_files(monkeypatch, tmp_path):
         Ridge(features=FEATURES),
         Ridge(features=FEATURES[1:3], scaling="robust", labels=Labels(weights="volume")),
         Ridge(features=FEATURES, target="a"),
-        XGBoost(features=FEATURES, trees=20),
-        XGBoost(features=FEATURES, trees=10, target="a", target_weights=[0.5, 1.0]),
+        XGBoost(features=FEATURES, trees=20, options=ALL_ROWS),
+        XGBoost(features=FEATURES[1:3], trees=10, options=ALL_ROWS),
+        XGBoost(features=FEATURES, trees=10, target="a", target_weights=[0.5], options=ALL_ROWS),
     ],
     ids=repr,
 )
 def test_a_fit_from_a_file_is_the_fit_from_memory(model, panel, in_files, tmp_path):
     data = {"a": panel.select(panel.symbols[:12]), "b": panel.select(panel.symbols[12:])} if model.target else panel
-    held = model.fit(data)
+    # Trees from a file keep the bins of their first fit, so only that one is the same.
+    validation = panel.dates[240] if isinstance(model, XGBoost) else None
+    held = model.fit(data, validation=validation)
     sizes = in_files()
-    filed = model.fit(data)
+    filed = model.fit(data, validation=validation)
     assert sizes
     pd.testing.assert_series_equal(filed.summary(), held.summary())
     pd.testing.assert_frame_equal(filed.in_sample()(panel), held.in_sample()(panel), check_exact=True)
@@ -67,7 +71,7 @@ def test_so_are_its_scores_out_of_fold(panel, in_files):
 
 
 def test_trees_read_a_page_at_a_time_and_learn_from_every_row(panel, in_files, monkeypatch):
-    model = XGBoost(features=FEATURES, trees=30, patience=None)
+    model = XGBoost(features=FEATURES, trees=30, patience=None, options=ALL_ROWS)
     held, sizes = model.fit(panel), in_files()
     monkeypatch.setattr("quantgen.models.tabular.inputs._SAMPLE", 1500)
     filed = model.fit(panel)

@@ -170,20 +170,25 @@ class XGBoost(TabularModel):
             object.__setattr__(self, "options", dict(self.options))
 
     def choose(self, train: Examples, weights: np.ndarray, validation: Examples) -> Candidate:
-        booster, (matrix, held_out) = self._start(train, weights, validation)
+        from quantgen.models.tabular.matrices import watched_rows
+
+        parameters, matrix = self._prepared(train, weights)
+        held_out, rows = watched_rows(validation, parallel.thread_count())
+        booster = self._start(parameters, matrix, held_out)
         best, best_ic = 0, -np.inf
         for grown in range(1, self.trees + 1):
             with self._explained():
                 booster.update(matrix, grown - 1)
             if grown == self.trees or (self.patience is not None and grown % _TREES_PER_CHECK == 0):
-                if (rank_ic := validation.rank_ic(booster.predict(held_out))) > best_ic:
+                if (rank_ic := validation.rank_ic(booster.predict(held_out)[rows])) > best_ic:
                     best, best_ic = grown, rank_ic
                 if self.patience is not None and grown - best >= self.patience:
                     break
         return Candidate(_state_of(booster[:best]), best_ic)
 
     def refit(self, examples: Examples, weights: np.ndarray, chosen: Mapping[str, Any]) -> dict[str, Any]:
-        booster, (matrix,) = self._start(examples, weights)
+        parameters, matrix = self._prepared(examples, weights)
+        booster = self._start(parameters, matrix)
         for grown in range(chosen["trees"]):
             booster.update(matrix, grown)
         return _state_of(booster)
@@ -191,11 +196,9 @@ class XGBoost(TabularModel):
     def score_features(self, features: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return self._booster.inplace_predict(features)
 
-    def _start(self, examples: Examples, weights: np.ndarray, *watched: Examples) -> tuple["Booster", list["DMatrix"]]:
-        """A booster with no trees, its training matrix, and those of `watched`, whose predictions it keeps current."""
-        import xgboost
-
-        from quantgen.models.tabular.matrices import matrices
+    def _prepared(self, examples: Examples, weights: np.ndarray) -> tuple[dict[str, Any], "DMatrix"]:
+        """The booster's parameters, and its training matrix."""
+        from quantgen.models.tabular.matrices import training_matrix
 
         if not weights.all():
             examples, weights = examples[weights > 0], weights[weights > 0] / weights[weights > 0].mean()
@@ -212,10 +215,17 @@ class XGBoost(TabularModel):
             **{_ALIASES.get(name, name): value for name, value in (self.options or {}).items()},
         }
         with self._explained():
-            made = matrices(examples, weights, watched, max_bin=parameters["max_bin"], nthread=parameters["nthread"])
-            booster = xgboost.Booster(parameters, made)
+            sizes = {name: parameters[name] for name in ("max_bin", "nthread")}
+            return parameters, training_matrix(examples, weights, **sizes)
+
+    def _start(self, parameters: dict[str, Any], *matrices: "DMatrix") -> "Booster":
+        """A booster with no trees. It keeps its predictions for these matrices up to date."""
+        import xgboost
+
+        with self._explained():
+            booster = xgboost.Booster(parameters, matrices)
             booster.save_config()  # makes it check the parameters
-        return booster, made
+        return booster
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

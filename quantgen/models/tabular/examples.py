@@ -59,7 +59,9 @@ class FileTable:
                 f"A fit on {rows:,} examples of {width} features needs up to {needed / 1e9:.1f} GB for temporary "
                 f"files, and {folder} has {free / 1e9:.1f} GB free. Set TMPDIR to a folder on a larger disk."
             )
-        self.width, self._file, self._lock = width, tempfile.TemporaryFile(), threading.Lock()  # noqa: SIM115
+        self.rows, self.width, self._lock = rows, width, threading.Lock()
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._file.truncate(4 * rows * width)  # rows that are never written read as 0
         self._finish: Callable[[np.ndarray], np.ndarray] = np.asarray
         weakref.finalize(self, self._file.close)
 
