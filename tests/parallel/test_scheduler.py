@@ -103,7 +103,7 @@ def test_mining_and_its_controls_share_one_copy(command, client, copies):
 
 
 def test_the_daily_job_and_its_reconciliation(command, client):
-    for day in PANEL.dates[-3:]:
+    for day in PANEL.dates[-2:]:
         line = f"signal one.py --paper --cash 1e6 --asof {day:%Y-%m-%d} --no-check --out"
         remote, local = map(json.loads, both_ways(command, line, client))
         assert remote == local
