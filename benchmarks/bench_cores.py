@@ -21,7 +21,9 @@ from distributed import Client, LocalCluster
 import quantgen as qg
 from quantgen.core.hashing import digest_of
 
-DAYS, REPEATS = 2_520, 2
+DAYS = 2_520
+REPEATS = 2  # the first also loads each process's modules and kernels
+BASE = ["returns", "ts_mean(returns, 20)", "ts_std(returns, 20)"]  # as in bench_mining
 
 
 class Job(NamedTuple):
@@ -52,15 +54,15 @@ def walk_forward(panel: qg.Panel, executor: Client | None) -> Any:
 
 def mining(panel: qg.Panel, executor: Client | None) -> Any:
     with tempfile.TemporaryDirectory() as out:
-        options = {"llm": "genetic", "trials": 3_000, "plateaus": 0, "progress": False}
+        options = {"base": BASE, "llm": "genetic", "trials": 3_000, "plateaus": 0, "progress": False}
         return qg.mining.mine(panel, holdout=panel.dates[-252], out=out, executor=executor, **options).trials
 
 
 JOBS = {
     "alpha158": Job("Alpha158", 1_500, alpha158, lambda features: (each.to_numpy() for each in features.values())),
     "sweep": Job("a sweep of 200 points", 500, sweep),
-    "walk_forward": Job("a walk-forward of Ridge, 14 fits", 150, walk_forward),
-    "mining": Job("mining 3,000 candidates", 300, mining),
+    "walk_forward": Job("a walk-forward of Ridge, 14 fits", 100, walk_forward),
+    "mining": Job("mining 3,000 candidates", 500, mining),
 }
 
 
@@ -70,8 +72,6 @@ def run(names: Iterable[str] = JOBS) -> Iterator[Row]:
     with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster) as client:
         for job in map(JOBS.__getitem__, names):
             panel = qg.datasets.simulate(symbols=job.symbols, days=DAYS, signal=0.05)
-            for executor in (None, client):  # so that every process has its imports and kernels
-                job.work(panel.select(panel.symbols[:40]), executor)
             ways = {"one thread": (1, None), "two threads": (2, None), "two Dask workers": (1, client)}
             seconds, digests = dict.fromkeys(ways, np.inf), set()
             for way in [*ways] * REPEATS:
