@@ -4,6 +4,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from benchmarks.harness import ROOT, Row, best_time, peer_python
@@ -46,7 +47,11 @@ def run() -> Iterator[Row]:
         subprocess.run([peer_python("hftbacktest", "hftbacktest==2.4.*"), script, folder], check=True)
         with np.load(folder / "quotes.npz") as theirs:
             np.testing.assert_allclose(quotes[RESTING:], theirs["quotes"][RESTING:])
-            yield Row(WORK, ours, "hftbacktest (L3)", float(theirs["seconds"]))
+            peer = "hftbacktest (L3)", float(theirs["seconds"])
+        yield Row(WORK, ours, *peer)
+        for source, frame in (("a DataFrame", table), ("a DataFrame with text and datetimes", spelled_out(table))):
+            np.testing.assert_array_equal(qg.book.replay(frame, levels=1)[QUOTES], quotes)
+            yield Row(f"the same from {source}", best_time(partial(qg.book.replay, frame, levels=1)), *peer)
 
         short, long = (write_dbn(table, repeats, folder / f"{repeats}.mbo.dbn.zst") for repeats in (1, REPEATS))
         times = [
@@ -68,6 +73,12 @@ def order_events() -> pd.DataFrame:
     return pd.DataFrame(
         {"time": time, "action": actions, "order_id": order, "side": side, "price": ticks / 100, "size": size}
     )
+
+
+def spelled_out(table: pd.DataFrame) -> pd.DataFrame:
+    """The events as a user's table tends to have them."""
+    sides = pd.Series(np.where(table["side"] > 0, "buy", "sell"), dtype="str")
+    return table.assign(time=pd.to_datetime(table["time"], utc=True), action=table["action"].astype("str"), side=sides)
 
 
 @numba.njit

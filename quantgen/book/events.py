@@ -291,9 +291,9 @@ def labels(instruments: Sequence[Instrument], book: np.ndarray) -> dict[str, pd.
     """The columns `symbol` and `venue` of rows with these book numbers."""
     columns = {}
     for name in ("symbol", "venue"):
-        each = pd.Categorical(pd.array([getattr(instrument, name) for instrument in instruments], "str"))
-        codes = np.zeros(len(book), np.int8) if len(each.categories) == 1 else each.codes[book]
-        columns[name] = pd.Categorical.from_codes(codes, dtype=each.dtype, validate=False)
+        names, each = np.unique(np.array([getattr(one, name) for one in instruments], object), return_inverse=True)
+        codes = np.zeros(len(book), np.int8) if len(names) == 1 else each.astype(np.min_scalar_type(-len(names)))[book]
+        columns[name] = pd.Categorical.from_codes(codes, pd.Index(names, dtype="str"), validate=False)
     return columns
 
 

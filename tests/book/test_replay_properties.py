@@ -73,6 +73,13 @@ def test_every_row_and_fault_is_the_naive_books(feed):
 
 
 @given(feeds())
+def test_more_levels_change_none_of_the_first(feed):
+    """The more levels, the fewer events are written together."""
+    few, many = (qg.book.replay(as_events(feed), levels=levels) for levels in (1, 64))
+    pd.testing.assert_frame_equal(many[few.columns], few)
+
+
+@given(feeds())
 def test_orders_keep_the_naive_books_priority(feed):
     events = as_events(feed)
     books = types.new_books(types.room_for(events.stream, len(events.instruments)))

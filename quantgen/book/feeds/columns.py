@@ -96,7 +96,7 @@ def numbered(cells: pa.Array) -> tuple[np.ndarray, pa.Array]:
 
 def scale_for(columns: list[np.ndarray], spare: int = 9) -> float:
     """A power of ten that makes all values whole, with `spare` decimals if the largest has room for them."""
-    values = np.abs(np.concatenate([pd.unique(_thinned(column)) for column in columns]))
+    values = np.abs(np.concatenate([pd.unique(_thinned(column)) for column in columns], dtype=float))
     values = values[np.isfinite(values) & (values > 0) & (values < LARGEST)]
     if not len(values):
         return 10.0**spare
@@ -117,7 +117,7 @@ def _thinned(values: np.ndarray) -> np.ndarray:
 
 
 def scaled(values: np.ndarray, scale: float, missing: int = NO_PRICE) -> np.ndarray:
-    """Floats times a scale, as integers: `missing` for NaN, and TOO_LARGE for what no event can hold."""
+    """Numbers times a scale, as integers: `missing` for NaN, and TOO_LARGE for what no event can hold."""
     whole = np.empty(len(values), np.int64)
     reading.scale_to_integers(whole, readonly(values), float(scale), missing)
     return whole
@@ -134,10 +134,15 @@ class Words:
     def coded(self, codes: Mapping[str, int], unknown: int) -> np.ndarray:
         """Each cell's code."""
         table = np.array([codes.get(word, unknown) for word in self._words], np.int8)
-        out = np.full(len(self._positions), unknown, np.int8)
-        if (table != unknown).any():
-            reading.look_up_codes(out, table, readonly(self._positions))
+        out = np.empty(len(self._positions), np.int8)
+        reading.look_up_codes(out, table, readonly(self._positions))
         return out
+
+    def rows_of(self, *words: str) -> np.ndarray:
+        """Where any of these words stands."""
+        if set(words).isdisjoint(self._words):
+            return np.zeros(0, np.int64)
+        return np.flatnonzero(self.coded(dict.fromkeys(words, 1), 0))
 
 
 def coded(cells: pa.Array, codes: Mapping[str, int], unknown: int) -> np.ndarray:

@@ -70,7 +70,7 @@ class _Reading:
 
 
 def table_blocks(tables: list[Table]) -> Iterator[Block]:
-    """One block for each table, all in the same units. Its arrays are its own."""
+    """One block for each table, all in the same units. Only its order ids may lie in the table's memory."""
     readings = []
     for table in tables:
         table = replace(table, vocabulary=NAMES | _ORDER)
@@ -78,12 +78,17 @@ def table_blocks(tables: list[Table]) -> Iterator[Block]:
             roles = table.roles(required=["side", "price", "size"])
         except DataError as error:
             raise DataError(f"{error} That goes in qg.book.read(qg.data.File(source, columns=...)).") from None
-        readings.append(_Reading(table, roles, table.numbers(roles["price"]), table.numbers(roles["size"])))
+        readings.append(_Reading(table, roles, _numbers(table, roles["price"]), _numbers(table, roles["size"])))
     # Prices get spare decimals, for an opening book or a tick that is finer than any of them.
     price_scale = columns.scale_for([reading.price for reading in readings])
     size_scale = columns.scale_for([reading.size for reading in readings], spare=0)
     for reading in readings:
         yield _block(reading, price_scale, size_scale)
+
+
+def _numbers(table: Table, position: int) -> np.ndarray:
+    cells = table.columns[position]
+    return cells.to_numpy() if cells.type == pa.int64() and not cells.null_count else table.numbers(position)
 
 
 def _block(reading: _Reading, price_scale: float, size_scale: float) -> Block:
@@ -96,7 +101,8 @@ def _block(reading: _Reading, price_scale: float, size_scale: float) -> Block:
     unstated = np.isnan(reading.size)
     if (cancels := kind == types.CANCEL).any():
         kind[cancels & (unstated | (size == 0))] = types.DELETE
-    size[unstated & ((kind == types.DELETE) | (kind >= types.CLEAR))] = 0
+    if unstated.any():
+        size[unstated & ((kind == types.DELETE) | (kind >= types.CLEAR))] = 0
     _check_sides(reading, kind, side)
     instruments, book = _books(reading)
     order = _orders(reading.column("order_id")) if "order_id" in roles else np.zeros(count, np.int64)
@@ -105,7 +111,7 @@ def _block(reading: _Reading, price_scale: float, size_scale: float) -> Block:
         columns.coded(reading.column("complete"), _TRUE, 0) if "complete" in roles else np.full(count, types.LAST, "u1")
     )
     time, zone = clocks.stamps(table, roles["time"]) if "time" in roles else (np.arange(count), table.options.timezone)
-    feed = "orders" if (kind <= types.MODIFY).any() else "levels"
+    feed = "orders" if kind.min() <= types.MODIFY else "levels"
     stream = as_stream([time, kind, side, price, size, order, book, flags])
     block = Block(
         Format("table", feed, price_scale, size_scale, zone or "UTC"), table.file, table.rows, stream, instruments
@@ -121,7 +127,7 @@ def _kinds(reading: _Reading) -> np.ndarray:
             raise table.lacks("action")
         return np.full(len(table.rows), types.LEVEL, np.int8)
     kind = reading.actions.coded(_ACTIONS, -1)
-    if 2 * np.count_nonzero(kind < 0) > len(kind):
+    if kind.min() < 0 and 2 * np.count_nonzero(kind < 0) > len(kind):
         row = (kind < 0).argmax()
         raise DataError(
             f"{table.file}, row {table.rows[row]}: the action {table.cell(reading.roles['action'], row)[:40]!r} is not "
@@ -129,9 +135,9 @@ def _kinds(reading: _Reading) -> np.ndarray:
         )
     if not has_orders and np.isin(kind, (types.CANCEL, types.EXECUTE)).any():
         raise table.lacks("order_id")
-    halts = np.flatnonzero(reading.actions.coded({"7": 1}, 0).view(bool))
+    halts = reading.actions.rows_of("7")
     kind[halts[reading.price[halts] == 1]] = types.RESUME
-    added = reading.price[reading.actions.coded({"1": 1}, 0) == 1]
+    added = reading.price[reading.actions.rows_of("1")]
     if len(added) and (added % 1 == 0).all() and (added % 100 == 0).mean() > 0.9 and np.median(added) >= 10_000:
         raise DataError(
             f"{table.file} has LOBSTER's actions, and prices such as {added[0]:.0f}. A table's prices are taken to be "
@@ -143,8 +149,7 @@ def _kinds(reading: _Reading) -> np.ndarray:
 
 def _check_sides(reading: _Reading, kind: np.ndarray, side: np.ndarray) -> None:
     resting = (kind == types.ADD) | (kind == types.LEVEL)
-    sideless = resting & (side == 0)
-    if sideless.any():
+    if np.count_nonzero(side) < len(side) and (sideless := resting & (side == 0)).any():
         table, row = reading.table, sideless.argmax()
         text = table.cell(reading.roles["side"], row)
         if (text and sideless.sum() > resting.sum() / 2) or (text in ("0", "0.0") and not (side == types.ASK).any()):
@@ -153,13 +158,13 @@ def _check_sides(reading: _Reading, kind: np.ndarray, side: np.ndarray) -> None:
                 "or 1 and -1. Map the column to those: vendors disagree on what 0 means."
             )
     if "action" in reading.roles:
-        side[reading.actions.coded({"5": 1, "6": 1}, 0) == 1] = 0  # as in a LOBSTER file
+        side[reading.actions.rows_of("5", "6")] = 0  # as in a LOBSTER file
 
 
 def _orders(column: pa.Array) -> np.ndarray:
     """Whole numbers as they are, and any other ids by their order of appearance."""
     if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
-        return columns.integers(column).copy()  # or they would change with the user's table
+        return columns.integers(column)
     try:
         column[:1].cast(pa.string()).cast(pa.uint64())  # fails faster
         return columns.integers(column.cast(pa.string()).cast(pa.uint64()))
@@ -175,7 +180,8 @@ def _follow_orders(
 ) -> np.ndarray:
     """Void the events that came too late, and return which. Others get the side and price of their order if need be."""
     late = np.zeros(len(kind), bool)
-    lacking = ((kind <= types.MODIFY) & ((side == 0) | (price == types.NO_PRICE))).any()
+    lacking = np.count_nonzero(side) < len(side) or price.min() == types.NO_PRICE
+    lacking = lacking and ((kind <= types.MODIFY) & ((side == 0) | (price == types.NO_PRICE))).any()
     if lacking or (kind == types.DELETE).any():
         numbers, lowest, count = _numbered(order)
         if book is not None:

@@ -146,8 +146,8 @@ def tidied(
         first = first or replace(block.take(slice(0)), images=None, stream=as_stream(np.zeros((8, 0))))
         _check_alike(first, block)
         block = replace(block, instruments=[apart(each) for each in block.instruments])
-        timeless = block.stream.time == NO_TIME
-        if timeless.any():
+        if block.stream.time.min(initial=0) == NO_TIME:
+            timeless = block.stream.time == NO_TIME
             block = block.with_fault("unreadable row", timeless).take(~timeless)
         rows += len(block.rows)
         present = types.room_for(block.stream, len(block.instruments)) > 0
@@ -261,7 +261,9 @@ def read(
     blocks = list(event_blocks(source, None, symbols=symbols, venue=venue, strict=strict, **options))
     events = as_events(blocks)
     events.findings.warn()
-    return events
+    if len(blocks) > 1:
+        return events
+    return replace(events, stream=events.stream._replace(order=readonly(events.stream.order.copy())))
 
 
 def read_snapshots(
@@ -358,7 +360,7 @@ def event_blocks(
 
 
 def as_events(blocks: list[Block]) -> Events:
-    """Tidied blocks of one source, joined."""
+    """Tidied blocks of one source, joined. The order ids of a single table stay where they are, in the user's hands."""
     form, files = (
         blocks[0].format,
         {file: code for code, file in enumerate(dict.fromkeys(each.file for each in blocks))},

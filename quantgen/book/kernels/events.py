@@ -25,6 +25,7 @@ from quantgen.book.kernels.orders import (
     find_order,
     forget_order,
     grow_level,
+    hinted_level,
     is_crossed,
     ladder_of,
     level,
@@ -52,6 +53,7 @@ from quantgen.book.kernels.state import (
     STALE_LEVEL,
     TOP,
     UNKNOWN_ORDER,
+    UNSETTLED,
     Books,
     Stream,
 )
@@ -99,28 +101,32 @@ def apply_event(
     """
     old_side, old_price, leaves, priority = side, price, 0, -1
     shared, ladder, key = books.shared[0], ladder_of(book, side), price * side
-    bucket = bucket_of(shared, book, order)
-    # The kind is tested first, since that branch is the one to be mispredicted, and need not wait for the table.
+    # The kind is the branch to be mispredicted. What is read before it is under way meanwhile.
+    bucket, hinted = bucket_of(shared, book, order), hinted_level(books, ladder, key)
     joins = kind == ADD and find_order(books, book, order, bucket) == 0
     if not joins and kind <= MODIFY:
         row, joins = find_order(books, book, order, bucket), (kind == ADD) | (kind == MODIFY)
         if row != 0:
             held = books.orders[at(row)]
-            leaves = held.size if kind == DELETE else min(size, held.size)
-            if joins:
-                joins = not (kind == MODIFY and held.ladder == ladder and held.key == key and size <= held.size)
-                leaves = held.size if joins else held.size - size
-                if kind == ADD and not flags & RESTATED:
+            old_ladder, old_key, priority, leaves = int64(held.ladder), held.key, held.priority, held.size
+            old_side = 1 - 2 * (old_ladder & 1)
+            old_price = old_key * old_side
+            in_place = (old_ladder == ladder) & (old_key == key)
+            if kind != DELETE:
+                if kind == MODIFY and in_place and size <= held.size:
+                    joins, leaves = False, held.size - size
+                elif kind == ADD and not flags & RESTATED:
                     note(shared, DUPLICATE_ORDER)
-            elif kind != DELETE and size > held.size:
-                note(shared, OVERSIZED)
+                elif not joins:
+                    leaves = min(size, held.size)
+                    if size > held.size:
+                        note(shared, OVERSIZED)
             held.size -= leaves
-            own = int64(held.ladder)
-            old_side, priority = 1 - 2 * (own & 1), held.priority
-            old_price = held.key * old_side
-            shrink_level(books, own, find_level(books, own, held.key), leaves)
             if held.size == 0:
                 forget_order(books, row, bucket)
+            old_level = hinted if in_place and hinted else find_level(books, old_ladder, old_key)
+            shrink_level(books, old_ladder, old_level, leaves)
+            hinted = 0  # levels may have moved
         else:
             loose = 0 if joins else _take_loose(books, ladder, key, size)
             leaves = min(size, loose)
@@ -129,8 +135,11 @@ def apply_event(
     elif kind >= LEVEL:
         _apply_to_levels(books, book, kind, side, key, size)
     if joins and size > 0 and add_order(books, ladder, key, size, order, bucket):
-        grow_level(books, ladder, key, size)
-    if flags & LAST and (is_crossed(books, book) | (books.status[at(book)].crossed != 0)):
+        if hinted:
+            books.levels[at(hinted)].size += size
+        else:
+            grow_level(books, ladder, key, size)
+    if books.status[at(book)].crossed != 0 and flags & LAST:
         _settle(books, book)
     shared.clock += 1
     return old_side, old_price, leaves, priority
@@ -161,7 +170,7 @@ def _apply_to_levels(books: Books, book: int, kind: int, side: int, key: int, si
             books.levels[at(row)].size = books.levels[at(row)].loose = size
         if key >= -books.levels[at(books.ladders[at(ladder ^ 1)].best)].key:
             status.newer_side = side if kind == LEVEL else 0
-            status.crossed |= 2  # has the end of the event look at newer_side
+            status.crossed |= UNSETTLED  # has the end of the event look at newer_side
     elif kind == CLEAR:
         bids, asks = books.ladders[at(2 * book)], books.ladders[at(2 * book + 1)]
         bids.best, asks.best = bids.floor, asks.floor

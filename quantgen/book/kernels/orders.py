@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from quantgen.book.kernels.state import HINT_BITS, LOGGED_FAULTS, NO_PRICE, NO_ROOM, Books
+from quantgen.book.kernels.state import HINT_BITS, LOGGED_FAULTS, NO_PRICE, NO_ROOM, UNSETTLED, Books
 from quantgen.core.jit import kernel
 from quantgen.core.scalars import int64
 
@@ -59,15 +59,24 @@ def _slot(ladder: int, key: int) -> np.uint64:
 
 
 @kernel(inline=True, allocates=False)
+def hinted_level(books: Books, ladder: int, key: int) -> int:
+    """The row of a level if it is where it was last seen, and else 0."""
+    ends, hint = books.ladders[at(ladder)], int64(books.shared[0].hints[_slot(ladder, key)])
+    return hint if ends.floor < hint <= ends.best and books.levels[at(hint)].key == key else 0
+
+
+@kernel(inline=True, allocates=False)
 def find_level(books: Books, ladder: int, key: int) -> int:
     """The row of a level, which is positive. If there is none: minus the row of the next worse one."""
     levels, ends, hints = books.levels, books.ladders[at(ladder)], books.shared[0].hints
     floor, best, slot = ends.floor, ends.best, _slot(ladder, key)
-    hint = hints[slot] + 0
-    if floor < hint <= best and levels[at(hint)].key == key:
+    hint = hinted_level(books, ladder, key)
+    if hint:
         return hint
+    if key > levels[at(best)].key:
+        return -best
     # A level mostly comes back near where it was, and a price that has not been seen is mostly near the best.
-    hint = min(max(hint, floor), best)
+    hint = min(max(hints[slot], floor), best)
     row, last = max(hint - _NEAR, floor), min(hint + _NEAR - 1, best)
     if levels[at(row)].key > key:
         row = floor
@@ -107,6 +116,8 @@ def grow_level(books: Books, ladder: int, key: int, size: int) -> int:
     opened = books.levels[at(row)]
     opened.key, opened.size, opened.loose = key, size, 0
     shared.hints[_slot(ladder, key)] = row
+    if key >= -books.levels[at(books.ladders[at(ladder ^ 1)].best)].key:  # only a new level can cross the book
+        books.status[at(ladder >> 1)].crossed |= UNSETTLED
     return row
 
 

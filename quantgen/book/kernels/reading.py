@@ -114,7 +114,7 @@ def look_up_codes(out: np.ndarray, table: np.ndarray, positions: np.ndarray) -> 
 
 @kernel(allocates=False)
 def scale_to_integers(out: np.ndarray, values: np.ndarray, scale: float, missing: int) -> None:
-    """Floats times a scale, rounded: `missing` for NaN, and TOO_LARGE for what no event can hold."""
+    """Numbers times a scale, rounded: `missing` for NaN, and TOO_LARGE for what no event can hold."""
     for row in range(len(out)):
         exact = np.rint(values[row] * scale)
         out[row] = np.int64(exact) if abs(exact) <= LARGEST else missing if np.isnan(exact) else TOO_LARGE

@@ -14,7 +14,9 @@ from quantgen.core.scalars import int64
 TRADE_PRICE, TRADE_SIZE, SIGNED_SIZE = -3, -2, -1
 # Columns of `Memory.marks`: the next time to sample or the last mid, whether an event is under way, and a halt.
 MARK, UNDER_WAY, WAS_HALTED = range(3)
-_TILE = 256  # events whose rows are scaled together, while they are still in the cache
+_TILE = 1_024  # ranks that are copied before they are put into currency together, while they are still in the cache
+# Keys apart from sizes, or each pair would be read at once, and have to wait for a size that has just been written.
+_RANK = np.dtype([(name, "i8") for name in ("bid_key", "ask_key", "bid_size", "ask_size")], align=True)
 
 
 class Rows(NamedTuple):
@@ -50,29 +52,73 @@ def advance(books: Books, stream: Stream) -> None:
         apply(books, stream, event)
 
 
-@kernel(allocates=False)
 def each_event(books: Books, stream: Stream, rows: Rows, row: int) -> int:
     """Write a row after every event that is not INNER, from `row` on. Returns the next row.
 
     Trades and halts are written only where there are any, so the rows must start as those of none.
     """
-    values = rows.values
-    for start in range(0, len(stream.time), _TILE):
-        first = row
-        for event in range(start, min(start + _TILE, len(stream.time))):
-            i = at(event)
-            apply(books, stream, event)
-            if ((stream.kind[i] == EXECUTE) | (stream.kind[i] == TRADE)) and row < len(rows.halted):
-                values[TRADE_PRICE, row] = _in_currency(stream.price[i], rows.price_scale)
-                values[TRADE_SIZE, row] += stream.size[i] / rows.size_scale
-                values[SIGNED_SIZE, row] += _aggressor(stream, event) * stream.size[i] / rows.size_scale
-            if not stream.flags[i] & INNER:
-                _write_levels(books, int64(stream.book[i]), values, row)
-                if books.status[at(stream.book[i])].halted:
-                    rows.halted[row] = True
-                row += 1
-        _scale_levels(rows, first, row)
+    ranks = len(rows.values) // 4
+    return _each_event(books, stream, rows, row, np.empty((max(_TILE // ranks, 16), ranks), _RANK))
+
+
+@kernel(allocates=False)
+def _each_event(books: Books, stream: Stream, rows: Rows, row: int, seen: np.ndarray) -> int:
+    for start in range(0, len(stream.time), len(seen)):
+        stop = min(start + len(seen), len(stream.time))
+        count = _follow(books, stream, start, stop, seen, rows.halted[row:])
+        _write_seen(rows, row, seen[:count])
+        _write_trades(rows, row, stream, start, stop)
+        row += count
     return row
+
+
+@kernel(allocates=False)
+def _follow(books: Books, stream: Stream, start: int, stop: int, seen: np.ndarray, halted: np.ndarray) -> int:
+    """Apply some events, and copy the levels after each that is not INNER. Returns how many those were."""
+    count = 0
+    for event in range(start, stop):
+        apply(books, stream, event)
+        if stream.flags[at(event)] & INNER:
+            continue
+        book = int64(stream.book[at(event)])
+        bids, asks = books.ladders[at(2 * book)], books.ladders[at(2 * book + 1)]
+        # The best level is often all that is asked for, and is quicker without the loop.
+        _copy_rank(seen[at(count), 0], books.levels[at(bids.best)], books.levels[at(asks.best)])
+        for rank in range(1, seen.shape[1]):
+            bid, ask = max(bids.best - rank, bids.floor), max(asks.best - rank, asks.floor)
+            _copy_rank(seen[at(count), at(rank)], books.levels[at(bid)], books.levels[at(ask)])
+        if books.status[at(book)].halted:
+            halted[count] = True
+        count += 1
+    return count
+
+
+@kernel(inline=True, allocates=False)
+def _copy_rank(copy: Any, bid: Any, ask: Any) -> None:
+    copy.bid_key, copy.bid_size, copy.ask_key, copy.ask_size = bid.key, bid.size, ask.key, ask.size
+
+
+@kernel(allocates=False)
+def _write_seen(rows: Rows, first: int, seen: np.ndarray) -> None:
+    for rank in range(seen.shape[1]):
+        for k in range(len(seen)):
+            copy = seen[at(k), at(rank)]
+            _write_rank(copy.bid_key, copy.bid_size, copy.ask_key, copy.ask_size, rows.values, rank, first + k)
+    _scale_levels(rows, first, first + len(seen))
+
+
+@kernel(allocates=False)
+def _write_trades(rows: Rows, row: int, stream: Stream, start: int, stop: int) -> None:
+    trades = False
+    for event in range(start, stop):
+        trades |= (stream.kind[at(event)] == EXECUTE) | (stream.kind[at(event)] == TRADE)
+    for event in range(start, stop if trades else start):
+        i = at(event)
+        if ((stream.kind[i] == EXECUTE) | (stream.kind[i] == TRADE)) and row < len(rows.halted):
+            rows.values[TRADE_PRICE, row] = _in_currency(stream.price[i], rows.price_scale)
+            rows.values[TRADE_SIZE, row] += stream.size[i] / rows.size_scale
+            rows.values[SIGNED_SIZE, row] += _aggressor(stream, event) * stream.size[i] / rows.size_scale
+        row += not stream.flags[i] & INNER
 
 
 @kernel(allocates=False)
@@ -135,20 +181,18 @@ def _in_currency(price: int, scale: float) -> float:
 def _write_levels(books: Books, book: int, values: np.ndarray, row: int) -> None:
     """Write a book's levels in its integer units, for `_scale_levels` to finish."""
     bids, asks = books.ladders[at(2 * book)], books.ladders[at(2 * book + 1)]
-    bid_floor, bid_best, ask_floor, ask_best = bids.floor, bids.best, asks.floor, asks.best
-    # The best level is often all that is asked for, and is quicker without the loop.
-    _write_rank(books.levels[at(bid_best)], books.levels[at(ask_best)], values, 0, row)
-    for rank in range(1, len(values) >> 2):
-        bid, ask = books.levels[at(max(bid_best - rank, bid_floor))], books.levels[at(max(ask_best - rank, ask_floor))]
-        _write_rank(bid, ask, values, rank, row)
+    for rank in range(len(values) >> 2):
+        bid = books.levels[at(max(bids.best - rank, bids.floor))]
+        ask = books.levels[at(max(asks.best - rank, asks.floor))]
+        _write_rank(bid.key, bid.size, ask.key, ask.size, values, rank, row)
 
 
 @kernel(inline=True, allocates=False)
-def _write_rank(bid: Any, ask: Any, values: np.ndarray, rank: int, row: int) -> None:
-    values[at(4 * rank), at(row)] = np.nan if bid.key == NO_PRICE else bid.key
-    values[at(4 * rank + 1), at(row)] = bid.size
-    values[at(4 * rank + 2), at(row)] = np.nan if ask.key == NO_PRICE else -ask.key
-    values[at(4 * rank + 3), at(row)] = ask.size
+def _write_rank(bid: int, bid_size: int, ask: int, ask_size: int, values: np.ndarray, rank: int, row: int) -> None:
+    values[at(4 * rank), at(row)] = np.nan if bid == NO_PRICE else bid
+    values[at(4 * rank + 1), at(row)] = bid_size
+    values[at(4 * rank + 2), at(row)] = np.nan if ask == NO_PRICE else -ask
+    values[at(4 * rank + 3), at(row)] = ask_size
 
 
 @kernel(allocates=False)

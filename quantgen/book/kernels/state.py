@@ -43,6 +43,7 @@ UNKNOWN_ORDER, DUPLICATE_ORDER, OVERSIZED, CROSSED, STALE_LEVEL, NO_ROOM = range
 FAULTS = ("unknown order", "duplicate order", "oversized cancel", "crossed book", "crossed level", "no room")
 LOGGED_FAULTS = 1000
 
+UNSETTLED = 2  # in a book's `crossed`, whose lowest bit says that it was so at the end of the last event
 HINT_BITS = 13
 _FIRST_BUCKETS = 64
 
