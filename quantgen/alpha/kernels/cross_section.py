@@ -11,6 +11,7 @@ import numpy as np
 from quantgen.alpha.kernels.simd import TILE_COLUMNS, TILE_ROWS, transpose_tile
 from quantgen.alpha.kernels.sorting import ROWS, row_sorter
 from quantgen.core.jit import kernel
+from quantgen.core.scalars import int64
 
 _CACHED_CELLS = 32_768
 _LARGEST, _LARGEST_SHORT = np.iinfo(np.int64).max, np.iinfo(np.int32).max
@@ -102,7 +103,7 @@ def _pack_short(keys: np.ndarray, x: np.ndarray) -> None:
             counts = (exponent > 0) & (exponent < 0xFF)
             exponents, apart = np.int32(exponents + (exponent if counts else 0)), np.int32(apart + counts)
             row[i] = bits
-        least = np.int32(max(exponents // max(apart, 1) - _OCTAVES_BELOW, 1) << _MANTISSA)
+        least = np.int32(max(int(exponents) // max(int(apart), 1) - _OCTAVES_BELOW, 1) << _MANTISSA)
         for i in range(len(row)):
             distance = np.float32(abs(np.int32(row[i]).view(np.float32)) + np.int32(least).view(np.float32))
             steps = np.int32(min(np.int32(distance.view(np.int32) - least), farthest) << _SPARE_BITS)
@@ -143,7 +144,7 @@ def _unpack(out: np.ndarray, keys: np.ndarray, x: np.ndarray) -> int:
                 ranks[np.uintp(key & low)], before = 2 * np.intp(k) + 2, key | low
             else:
                 break
-            first, start = np.intp(k) - 1, np.intp(k) + 1
+            first, start = int64(k) - 1, int64(k) + 1
             while start < count and row[np.uintp(start)] | low == before:
                 start += 1
             if start - first > 2:

@@ -88,12 +88,12 @@ def quantile_returns(ranks: np.ndarray, labels: np.ndarray, quantiles: int) -> n
         returns.fill(0.0)
         row, row_labels = ranks[t], labels[t]
         for i in range(len(row)):
-            place = np.uint32(row[i] >> 1)
-            sizes[place] += 1
+            middle = np.uint32(row[i] >> 1)
+            sizes[middle] += 1
             if abs(row_labels[i]) < np.inf:
-                returns[place] += row_labels[i]
-            elif place:
-                unlabelled[place] += 1.0
+                returns[middle] += row_labels[i]
+            elif middle:
+                unlabelled[middle] += 1.0
         scored, largest = len(row) - sizes[0], np.int32(0)
         for place in range(1, places):
             largest = max(largest, sizes[np.uintp(place)])
