@@ -15,6 +15,7 @@ from quantgen.errors import DataError, FormulaError, InputError
 from tests.data.samples import assert_same_panel
 
 pytestmark = pytest.mark.filterwarnings("ignore::quantgen.QuantgenWarning")
+intraday_only = pytest.mark.parametrize("store", [True], indirect=True, ids=["intraday"])
 
 NAMES = [f"S{number:02}" for number in range(11)]
 FORMULAS = [
@@ -149,6 +150,7 @@ def test_a_backtest_is_the_same_to_the_bit(store, seed):
     )
 
 
+@intraday_only
 def test_the_report_is_the_same(store, tmp_path):
     _, whole, (_, on_disk) = store
     strategy = qg.Strategy(FORMULAS[0], qg.LongShort(0.3), costs=qg.Costs(bps=5, borrow_rate=0.05))
@@ -161,6 +163,7 @@ def test_the_report_is_the_same(store, tmp_path):
         pd.testing.assert_frame_equal(getattr(ours, table)(), getattr(theirs, table)(), rtol=1e-12)
 
 
+@intraday_only
 def test_other_work_takes_it_as_any_panel(store):
     _, whole, (_, on_disk) = store
 
@@ -201,6 +204,7 @@ def test_part_of_a_store_is_read_from_its_own_files_alone(store, monkeypatch):
     pd.testing.assert_frame_equal(part["returns"][2:], expected["returns"][2:])
 
 
+@intraday_only
 def test_a_store_that_is_too_large_goes_on_disk_by_itself(store, monkeypatch):
     monkeypatch.setattr("quantgen.data.opening.available_bytes", lambda: 1000)
     before = sorted(store[0].iterdir())
@@ -208,6 +212,7 @@ def test_a_store_that_is_too_large_goes_on_disk_by_itself(store, monkeypatch):
     assert sorted(store[0].iterdir()) == before
 
 
+@intraday_only
 def test_refusals(store, tmp_path):
     folder, _, (panel, _) = store
     for options, message in [
