@@ -3,7 +3,7 @@
 SECTIONS = {
     "Backtests": ["backtest", "stops", "rule", "futures", "sweep", "process"],
     "Signals": ["operators", "rank_ic", "alpha158"],
-    "Loading": ["load"],
+    "Loading": ["load", "store"],
     "Ten times the size": ["scale"],
     "Optimised portfolios": ["optimiser"],
     "Models": ["mtmd", "models"],

@@ -9,11 +9,9 @@ import pandas as pd
 
 from quantgen.alpha import tracing
 from quantgen.alpha.alignment import bar_positions, symbol_positions
-from quantgen.alpha.formula.engine import Formula, check_panel, formula_scores, masked, members, run
-from quantgen.alpha.formula.on_disk import scores_on_disk
+from quantgen.alpha.formula.engine import Formula, check_panel, formula_scores, masked, members
 from quantgen.core.jit import readonly
 from quantgen.data import Panel
-from quantgen.data.on_disk import disk_of
 from quantgen.errors import InputError, check_call
 
 Signal: TypeAlias = str | Callable[[Panel], pd.DataFrame | pd.Series | np.ndarray]
@@ -93,8 +91,6 @@ def score_array(signal: Signal, panel: Panel) -> np.ndarray:
     if isinstance(signal, str):
         signal = Formula(signal)
     if isinstance(signal, Formula):
-        if disk_of(panel):
-            return next(scores_on_disk(signal.parsed, panel, run))[1]
         return readonly(formula_scores(signal, panel))
     if not callable(signal):
         raise InputError(f"A signal is a formula or a function of the panel, not {type(signal).__name__}. {READY_MADE}")

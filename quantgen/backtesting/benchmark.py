@@ -14,8 +14,10 @@ from quantgen.data.bar_ends import DAY, BarEnds, bar_ends, usual_spacing
 from quantgen.data.delistings import delistings_of, new_listings
 from quantgen.data.index_weights import benchmark_weights
 from quantgen.data.ingest.panels import series_of
+from quantgen.data.ingest.records import carried_forward
 from quantgen.data.instruments import derivatives, exchange_rates
-from quantgen.data.panel import describe_time, last_days
+from quantgen.data.on_disk import blocks_of, by_symbols, disk_of
+from quantgen.data.panel import describe_time, last_days, records_of
 from quantgen.data.price_vetoes import suspects_of
 from quantgen.data.references import own_ends, reference_records, with_details
 from quantgen.errors import InputError, suggestion
@@ -97,8 +99,27 @@ def find_benchmark(benchmark: str | pd.Series | None, venue: Venue) -> Benchmark
 def _equal_weights(panel: Panel) -> np.ndarray:
     """Each bar's mean return."""
     if "equal weights" not in panel.memo:
-        panel.memo["equal weights"] = readonly(equal_weight_returns(*_counted(panel)))
+        panel.memo["equal weights"] = readonly(
+            _in_blocks(panel) if disk_of(panel) else equal_weight_returns(*_counted(panel))
+        )
     return panel.memo["equal weights"]
+
+
+def _in_blocks(panel: Panel) -> np.ndarray:
+    """Each block comes after a row of the last known prices, with the members of the bar before."""
+    close, members = panel.array("close"), membership(panel)
+    if len(panel.delistings) or records_of(panel).listings is not None or suspects_of(panel):
+        close = by_symbols(panel, lambda strip: _counted(strip)[0])
+        members = by_symbols(
+            panel, lambda strip: flags if len(flags := _counted(strip)[1]) else np.ones(strip.shape, bool)
+        )
+    last, found = np.full((1, panel.shape[1]), np.nan), []
+    for rows in blocks_of(panel):
+        prices = np.vstack([last, close[rows]])
+        flags = members[np.arange(rows.start - 1, rows.stop).clip(0)] if len(members) else members
+        found.append(equal_weight_returns(readonly(prices), readonly(flags))[1:])
+        last = carried_forward(prices)[-1:]
+    return np.concatenate(found)
 
 
 def weighted_benchmark(field: str | None, venue: Venue) -> Benchmark:

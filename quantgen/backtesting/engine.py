@@ -28,6 +28,7 @@ from quantgen.backtesting.strategy import (
 from quantgen.core.jit import readonly
 from quantgen.data import Panel
 from quantgen.data.markets import DateLike
+from quantgen.data.on_disk import by_dates
 from quantgen.data.price_vetoes import refuse_if_changed, suspects_of
 from quantgen.errors import DataError, InputError, warn
 from quantgen.ledger.costs import NO_COSTS, Costs, Rate, costs_in_force
@@ -99,7 +100,9 @@ def scores_of(signal: Signal, panel: Panel, *, check: bool, rows: slice | None =
 def held_over(scores: np.ndarray, panel: Panel) -> np.ndarray:
     """The scores with each member's last one while its market is shut."""
     carried = over_holidays(scores, panel)
-    return scores if carried is scores else masked(carried, members(panel))
+    if carried is scores or (universe := members(panel)) is None:
+        return scores if carried is scores else readonly(carried)
+    return readonly(by_dates(panel, lambda rows: masked(carried[rows], universe[rows])))
 
 
 class Backtester:

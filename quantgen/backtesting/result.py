@@ -20,6 +20,7 @@ from quantgen.backtesting.to_vectorbt import portfolio_of
 from quantgen.backtesting.verdict import headline, p_value_of, scope, verdict_of
 from quantgen.core.display import Result, View, page_path
 from quantgen.data.markets import DateLike
+from quantgen.data.on_disk import by_rows, disk_of
 from quantgen.data.panel import describe_time
 from quantgen.ledger.result import Run
 from quantgen.portfolio.risk import RiskModel
@@ -132,7 +133,8 @@ class BacktestResult(Result):
     def targets(self) -> pd.DataFrame:
         """Target weights, indexed by the date on whose close they were decided."""
         rows = self.run.plan.row[self.run.bars]
-        weights = np.nan_to_num(self.run.plan.weights[rows[rows >= 0]], copy=False)
+        decided, planned = rows[rows >= 0], self.run.plan.weights
+        weights = by_rows(self.setup.panel, len(decided), lambda at: np.nan_to_num(planned[decided[at]], copy=False))
         return pd.DataFrame(weights, self._dates[rows >= 0], self.setup.panel.symbols.view(), copy=False)
 
     @cached_property
@@ -319,7 +321,9 @@ class BacktestResult(Result):
         return pd.Series(values.copy(), self._dates.view(), name=name, copy=False)
 
     def _frame(self, values: np.ndarray) -> pd.DataFrame:
-        return pd.DataFrame(values, self._dates.view(), self.setup.panel.symbols.view(), copy=True)
+        return pd.DataFrame(
+            values, self._dates.view(), self.setup.panel.symbols.view(), copy=not disk_of(self.setup.panel)
+        )
 
 
 @cache

@@ -66,7 +66,7 @@ def _archive(result: Any, analyses: Mapping[str, pd.DataFrame], summary: dict[st
     if setup.panel.sectors is not None:
         tables["sector_exposure"] = result.sector_exposure
     # One long column each: Parquet is slow with thousands of them.
-    tables |= {name: pd.DataFrame({name: getattr(result, name).to_numpy().ravel()}) for name in _BY_SYMBOL}
+    tables |= {name: pd.DataFrame({name: getattr(result, name).to_numpy().ravel()}, copy=False) for name in _BY_SYMBOL}
     tables |= {
         "decided": result.targets.iloc[:, :0].reset_index(),
         "symbols": setup.panel.symbols.to_frame(index=False),

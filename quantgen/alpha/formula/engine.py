@@ -9,6 +9,7 @@ import pandas as pd
 
 from quantgen import parallel
 from quantgen.alpha.formula.live_values import ROOMY_BYTES, check_room, depth_first, is_roomy, most_live
+from quantgen.alpha.formula.on_disk import scores_on_disk
 from quantgen.alpha.formula.operands import Operands, read_operands
 from quantgen.alpha.formula.operators import OPERATORS
 from quantgen.alpha.formula.own_bars import OwnBars, own_bars
@@ -19,6 +20,7 @@ from quantgen.alpha.kernels.own_bars import blank_from, count_from
 from quantgen.alpha.kernels.simd import WIDTH
 from quantgen.core.jit import readonly
 from quantgen.data import Panel
+from quantgen.data.on_disk import disk_of
 from quantgen.errors import InputError
 
 _CELLS_PER_THREAD = 500_000  # below this, starting a thread costs more than it saves
@@ -173,7 +175,7 @@ def formula_scores(formula: Formula, panel: Panel, *, calendar: bool = False) ->
     program = formula.parsed
     if not is_roomy(program, panel.shape):
         program = min(program, depth_first(program), key=most_live)
-        if most_live(program) > _FEW_VALUES and not program.crosses("symbols"):
+        if most_live(program) > _FEW_VALUES and not program.crosses("symbols") and not disk_of(panel):
             return _in_strips(program, panel, calendar)
     return next(program_scores(program, panel, calendar=calendar))[1]
 
@@ -199,6 +201,9 @@ def _counted(program: Program, panel: Panel, calendar: bool) -> OwnBars | None:
 
 def program_scores(program: Program, panel: Panel, *, calendar: bool = False) -> Iterator[tuple[int, np.ndarray]]:
     """As `run`, on a panel, and NaN outside its universe."""
+    if disk_of(panel) and not calendar:
+        yield from scores_on_disk(program, panel, run)
+        return
     universe, bars = members(panel), _counted(program, panel, calendar)
     for number, scores in run(program, read_operands(program, panel, bars), universe):
         if universe is not None:
