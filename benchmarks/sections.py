@@ -4,6 +4,7 @@ SECTIONS = {
     "Backtests": ["backtest", "stops", "rule", "futures", "sweep", "process"],
     "Signals": ["operators", "rank_ic", "alpha158"],
     "Loading": ["load", "store"],
+    "A second core": ["cores"],
     "Ten times the size": ["scale"],
     "Optimised portfolios": ["optimiser"],
     "Models": ["mtmd", "models"],
