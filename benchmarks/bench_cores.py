@@ -11,6 +11,7 @@ import os
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -36,7 +37,8 @@ class Job(NamedTuple):
 
 
 def alpha158(panel: qg.Panel, executor: Client | None) -> Any:
-    return qg.alpha.alpha158(panel, executor=executor)
+    with warnings.catch_warnings(action="ignore", category=qg.QuantgenWarning):  # simulated bars have no vwap
+        return qg.alpha.alpha158(panel, executor=executor)
 
 
 def sweep(panel: qg.Panel, executor: Client | None) -> Any:
