@@ -61,7 +61,7 @@ def mining(panel: qg.Panel, executor: Client | None) -> Any:
 
 
 JOBS = {
-    "alpha158": Job("Alpha158", 1_500, alpha158, lambda features: (each.to_numpy() for each in features.values())),
+    "alpha158": Job("Alpha158", 1_000, alpha158, lambda features: (each.to_numpy() for each in features.values())),
     "sweep": Job("a sweep of 200 points", 500, sweep),
     "walk_forward": Job("a walk-forward of Ridge, 14 fits", 100, walk_forward),
     "mining": Job("mining 3,000 candidates", 500, mining),

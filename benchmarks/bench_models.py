@@ -1,6 +1,6 @@
 """Peak memory of a whole process that fits the default tabular models on 2,520 simulated days.
 
-The whole market takes some minutes, and 22 GB of temporary files.
+The whole market takes some minutes, and 23 GB of temporary files.
 """
 
 import os

@@ -21,7 +21,7 @@ from quantgen.core.jit import readonly
 from quantgen.data import Panel
 from quantgen.errors import DataError, InputError, UnknownNameError, listing, suggestion
 
-_CELLS_PER_STRIP = 42_000  # small enough for a strip's intermediates to stay in the processor's cache
+_CELLS_PER_STRIP = 164_000  # with fewer, threads queue for the GIL; with more, intermediates leave the cache
 _RANGE = "(high - low + 1e-12)"
 _CANDLE = {
     "KMID": "(close - open) / open",

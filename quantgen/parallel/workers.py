@@ -1,8 +1,10 @@
 """What runs on a cluster's workers, and how values travel there and back."""
 
+import ctypes
 import hashlib
 import importlib
 import io
+import os
 import pickle
 import sys
 import threading
@@ -27,6 +29,7 @@ from quantgen.errors import QuantgenError
 from quantgen.parallel.threads import cluster_task
 
 _BYTES_WORTH_SHARING = 4096
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 _REGISTERING = threading.Lock()
 _CACHED_FUNCTION: Any = type(lru_cache(abs))
 
@@ -228,6 +231,23 @@ class Parcel(WorkerPlugin):
             yield
 
 
+@contextmanager
+def _reusing_memory() -> Iterator[None]:
+    """A block in which glibc keeps freed memory for the next array, as it does in an ordinary process.
+
+    Dask starts workers with a setting under which each array of 128 kB or more is new pages, which can double the time.
+    """
+    trim = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
+    if sys.platform != "linux" or not trim.isdecimal() or not (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        yield
+        return
+    mallopt(_M_MMAP_THRESHOLD, 2**25), mallopt(_M_TRIM_THRESHOLD, 2**28)
+    try:
+        yield
+    finally:
+        mallopt(_M_MMAP_THRESHOLD, 2**17), mallopt(_M_TRIM_THRESHOLD, int(trim))
+
+
 class _Process:
     """Settings of the whole process, which a worker's threads share: the first task sets them and the last restores."""
 
@@ -241,6 +261,7 @@ class _Process:
         with self._lock:
             if not self._raised:
                 self._settings.enter_context(parcel.blas_as_the_callers())
+                self._settings.enter_context(_reusing_memory())
                 self._settings.enter_context(warnings.catch_warnings())
                 warnings.simplefilter("always", append=True)  # the caller's filters decide
                 self._show, warnings.showwarning = warnings.showwarning, self._collect
