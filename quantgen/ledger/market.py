@@ -68,7 +68,6 @@ class Venue:
 
     def __init__(self, panel: Panel, bars: slice) -> None:
         self.panel, self.bars = panel, bars
-        self._halts: dict[str, np.ndarray] = {}
         self._schedules: dict[str, np.ndarray] = {}
 
     @property
@@ -276,10 +275,10 @@ class Venue:
         return StopTerms(distances=known[1], trails=trails, timed=timed, groups=groups, **self.ranges)
 
     def _halts_at(self, field: str) -> np.ndarray:
-        if field not in self._halts:
+        if (key := f"halts:{field}") not in (memo := self.panel.memo):
             halts = by_symbols(self.panel, lambda part: self._of(part)._find_halts(field))  # noqa: SLF001
-            self._halts[field] = halts if any(halts[rows].any() for rows in blocks_of(self.panel)) else halts[:0]
-        return self._halts[field]
+            memo[key] = halts if any(halts[rows].any() for rows in blocks_of(self.panel)) else halts[:0]
+        return memo[key]
 
     @property
     def nights(self) -> np.ndarray:

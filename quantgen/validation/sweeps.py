@@ -124,13 +124,12 @@ def sweep(
             stack.enter_context(recorder)
         outcomes: Iterator[Outcome]
         if executor is not None:
-            outcomes = stack.enter_context(closing(_on_cluster(runner, points, executor)))
+            # Points of an unknown number may be few and slow.
+            size = _batch_size(runner, total, sum(executor.nthreads().values())) if total else 1
+            outcomes = stack.enter_context(closing(_on_cluster(runner, points, size, executor)))
         else:
-            cells = math.prod(panel.shape)
-            threads = parallel.thread_count() if cells >= _CELLS_WORTH_THREADS else 1
-            size = min(_TIMING_BATCH if runner.times else _BATCH, max(_CELLS_IN_A_BATCH // cells, 1))
-            if threads > 1 and total:
-                size = min(size, -(-total // (_BATCHES_PER_THREAD * threads)))
+            threads = parallel.thread_count() if math.prod(panel.shape) >= _CELLS_WORTH_THREADS else 1
+            size = _batch_size(runner, total if threads > 1 else None, threads)
             batches = _in_batches(_jobs(make_strategy, points), size)
             outcomes = itertools.chain.from_iterable((parallel.imap if threads > 1 else map)(runner, batches))
         for outcome, trial in progress_bar(outcomes, total=total, unit="backtest", show=progress):
@@ -151,6 +150,11 @@ def sweep(
         confidence, pbo = deflate(table.tracks)
         standings = pd.DataFrame({"deflated_sharpe": confidence, "pbo": pbo})
     return table.frame(standings, panel.dates)
+
+
+def _batch_size(runner: Runner, total: int | None, threads: int) -> int:
+    size = min(_TIMING_BATCH if runner.times else _BATCH, max(_CELLS_IN_A_BATCH // math.prod(runner.panel.shape), 1))
+    return min(size, -(-total // (_BATCHES_PER_THREAD * max(threads, 1)))) if total else size
 
 
 def _in_batches(jobs: Iterator[Job], size: int) -> Iterator[list[Job]]:
@@ -199,15 +203,18 @@ def _jobs(make_strategy: Callable[..., Tradable], points: Iterable[Point]) -> It
         yield point, strategy
 
 
-def _on_cluster(runner: Runner, points: Iterable[Point], executor: parallel.Executor) -> Generator[Outcome, None, None]:
+def _on_cluster(
+    runner: Runner, points: Iterator[Point], size: int, executor: parallel.Executor
+) -> Generator[Outcome, None, None]:
     """The workers make the strategies, so that only points travel, and not the tables and models that they hold."""
 
-    def make_and_run(point: Point) -> Outcome:
-        [(row, trial)] = runner(list(_jobs(runner.make_strategy, [point])))
-        return row if isinstance(row, Exception) else row._replace(point={}), trial
+    def make_and_run(batch: list[Point]) -> list[Outcome]:
+        outcomes = itertools.chain.from_iterable(map(runner, _in_batches(_jobs(runner.make_strategy, batch), size)))
+        return [(row if isinstance(row, Exception) else row._replace(point={}), trial) for row, trial in outcomes]
 
     sent, kept = itertools.tee(points)
     with parallel.mapper(make_and_run, executor) as remote:
-        for (row, trial), point in zip(remote(sent), kept, strict=True):
+        replies = remote(iter(lambda: list(itertools.islice(sent, size)), []))
+        for (row, trial), point in zip(itertools.chain.from_iterable(replies), kept, strict=True):
             # The table holds the caller's own objects, and not copies of them.
             yield row if isinstance(row, Exception) else row._replace(point=point), trial

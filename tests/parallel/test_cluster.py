@@ -120,7 +120,7 @@ def test_a_sweep_equals_the_local_one_and_sends_the_panel_once(client, panel, ar
     make = lambda window: qg.Strategy(qg.Formula(f"-ts_mean(returns, {window})"), qg.LongShort(0.2))  # noqa: E731
     assert_same(qg.sweep(make, panel, grid, executor=client, **options), qg.sweep(make, panel, grid, **options))
     assert arrivals() == dict.fromkeys(pids(client), 1)
-    assert len(tasks) == 40 and max(tasks) < 100 and parcels(client) == []
+    assert len(tasks) == 8 and max(tasks) < 100 and parcels(client) == []  # five points in each
 
 
 def test_a_sweep_checks_every_function_in_the_grid(client, panel, tmp_path):
