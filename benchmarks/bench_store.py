@@ -112,6 +112,7 @@ def larger_than_memory() -> Iterator[Row]:
         fill(store := Path(folder, "store"), DAYS)
         capped, whole = in_child(store, cap), in_child(store, 0)
     assert capped["found"] == whole["found"], (capped, whole)
+    assert capped["peak"] <= cap, "mapped files took it past the cap"
     work = f"{size / 1e9:.1f} GB of minute bars under a cap of {cap / 1e6:,.0f} MB"
     yield Row(f"open {work}", capped["open"], "itself, in memory", whole["open"])
     yield Row("score and backtest them", capped["backtest"], "itself, in memory", whole["backtest"])

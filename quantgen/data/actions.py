@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from quantgen.data.adjustment import shows_splits, vendor_adjusted
+from quantgen.data.adjustment import Rescaling, splits_shown, vendor_adjusted
 from quantgen.data.ingest.column_names import PRICES
 from quantgen.data.ingest.currencies import dividends_in_major_units, read_quotes
 from quantgen.data.ingest.records import Prices
@@ -66,25 +66,26 @@ def read_actions(file: File, zone: str | None, issues: Issues, quotes: Mapping[s
     return records.groupby(["date", "symbol", "kind"], as_index=False)["value"].sum()
 
 
-def adjust(prices: Prices, actions: pd.DataFrame | None, days: pd.DatetimeIndex, issues: Issues) -> tuple[Prices, bool]:
+def adjust(
+    prices: Prices, actions: pd.DataFrame | None, days: pd.DatetimeIndex, issues: Issues
+) -> tuple[Prices, Rescaling]:
     """Prices adjusted forward from the first bar: by the vendor's own series, and then by the records.
 
-    `days` are those on which the bars end. Also returns whether even the traded closes may have been rescaled.
+    `days` are those on which the bars end.
     """
     names_traded = "raw_close" in prices.fields
     prices, by_vendor = vendor_adjusted(prices, issues)
     fields = dict(prices.fields)
     traded = fields.get("raw_close", fields["close"])
     adjusted, priced = by_vendor.any(axis=0), ~np.isnan(traded).all(axis=0)
-    doubtful = adjusted.any() and not (names_traded or shows_splits(prices))
-    rescaled = (priced & ~adjusted).any()
+    unproven, found_adjusted = adjusted & (not names_traded), True
+    splits = splits_shown(prices) if unproven.any() else np.zeros(len(adjusted), np.intp)
     if actions is not None and (actions.empty or (actions["kind"] != "delisting").any()):
         factor, found_adjusted = _forward_factor(prices, actions, days, by_vendor, issues)
         fields |= {name: fields[name] * factor for name in PRICES if name in fields}
-        rescaled &= found_adjusted
     if fields["close"] is not traded:
         fields["raw_close"] = traded
-    return replace(prices, fields=fields), bool(rescaled or doubtful)
+    return replace(prices, fields=fields), Rescaling(priced & ~adjusted, unproven, splits, bool(found_adjusted))
 
 
 def delistings(prices: Prices, actions: pd.DataFrame | None, end: pd.Timestamp) -> pd.DataFrame | None:

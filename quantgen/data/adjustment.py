@@ -2,8 +2,10 @@
 
 import re
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from quantgen.data.ingest.column_names import PRICES
 from quantgen.data.ingest.quality import JUMP, nearest_split
@@ -73,14 +75,35 @@ def one_scale(fields: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     return fields
 
 
-def shows_splits(prices: Prices) -> bool:
-    """Whether `raw_close` falls at splits, as traded prices do. Yahoo's Close, beside its Adj Close, does not."""
+class Rescaling(NamedTuple):
+    """The signs that a vendor has rescaled even the traded closes. The first three are by symbol.
+
+    Attributes:
+        bare: priced, and not adjusted by the vendor.
+        unproven: adjusted by the vendor, beside closes that are not named as the traded ones.
+        splits: how often the traded close falls at a split. Yahoo's Close, beside its Adj Close, never does.
+        unexplained: false if there are records of actions, and the closes show them.
+    """
+
+    bare: np.ndarray
+    unproven: np.ndarray
+    splits: np.ndarray
+    unexplained: bool
+
+    def is_likely(self, dates: pd.DatetimeIndex) -> bool:
+        years = (dates[-1] - dates[0]).days / 365.25
+        shows_splits = self.splits.sum() > _FEWEST_SPLITS * years * len(self.splits)
+        return bool((self.bare.any() and self.unexplained) or (self.unproven.any() and not shows_splits))
+
+
+def splits_shown(prices: Prices) -> np.ndarray:
+    """By symbol, how often `raw_close` falls at a split, as traded prices do."""
     scale = carried_forward(prices.fields["close"] / prices.fields["raw_close"])
     steps = scale[1:] / scale[:-1]
-    steps = steps[(steps > JUMP) | (steps < 1 / JUMP)]
-    splits = np.count_nonzero(np.abs(np.maximum(steps, 1 / steps) / nearest_split(steps) - 1) < 0.02)
-    years = (prices.dates[-1] - prices.dates[0]).days / 365.25
-    return bool(splits > _FEWEST_SPLITS * years * len(prices.symbols))
+    rows, columns = cells((steps > JUMP) | (steps < 1 / JUMP))
+    steps = steps[rows, columns]
+    is_split = np.abs(np.maximum(steps, 1 / steps) / nearest_split(steps) - 1) < 0.02
+    return np.bincount(columns[is_split], minlength=len(prices.symbols))
 
 
 def _vendor_close(prices: Prices, issues: Issues) -> np.ndarray:

@@ -22,7 +22,7 @@ def index_weights(universe: pd.DataFrame, prices: Prices, moments: pd.DatetimeIn
     for number, (symbols, weights) in enumerate(zip(universe["symbols"], universe["weights"], strict=True)):
         if np.ndim(weights):
             rows, base = np.arange(starts[number], starts[number + 1]), bases[number]
-            stated = pd.Series(weights, symbols).reindex(prices.symbols, fill_value=0.0).to_numpy()
+            stated = pd.Series(weights, symbols, float).reindex(prices.symbols, fill_value=0.0).to_numpy()
             growth = np.where((rows > base)[:, None], close[rows] / close[base], 1.0)
             found[rows] = stated * np.nan_to_num(growth, nan=1.0) * (close[rows] > 0)
     totals = found.sum(axis=1, keepdims=True)

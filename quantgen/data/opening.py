@@ -4,6 +4,7 @@ import os
 import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
@@ -13,13 +14,15 @@ import pandas as pd
 from quantgen import storage
 from quantgen.core.scratch import Scratch, Tiles
 from quantgen.data import store as stores
+from quantgen.data.actions import ACTION_KINDS
+from quantgen.data.adjustment import Rescaling
 from quantgen.data.bar_ends import bar_ends
 from quantgen.data.exchanges import market_of
 from quantgen.data.fundamentals import computed_fields
 from quantgen.data.fx import counted_in
 from quantgen.data.index_weights import INDEX_WEIGHT
 from quantgen.data.ingest import quality
-from quantgen.data.ingest.building import build_panel
+from quantgen.data.ingest.building import build_panel, panel_and_rescaling
 from quantgen.data.ingest.continuous_symbols import CONTRACT_ID
 from quantgen.data.ingest.records import TABLES, Dataset, Prices
 from quantgen.data.ingest.terms import STOCK, asset_classes, kinds_of, settle_terms
@@ -34,6 +37,7 @@ from quantgen.data.sectors import sectors_of
 from quantgen.data.store_bars import StoredBars, microseconds
 from quantgen.data.universe import members
 from quantgen.errors import DataError, InputError, check_choice, check_number, listing, suggestion
+from quantgen.tables.headers import role_of
 from quantgen.tables.issues import Issues, warn_once
 
 _BEHIND_CLOSES = ("close", "adj_close", "returns", VENDOR_RETURN, CONTRACT_ID)
@@ -61,7 +65,7 @@ def open_store(
 
     Args:
         start, end: the first and last date, inclusive. The files of other dates are not read.
-        symbols, fields: by default all. The closes always come.
+        symbols, fields: by default all. The closes always come, with any splits and dividends.
         market, jumps: as for `qg.load`.
         on_disk: keep the fields in working files, so that formulas and backtests go through them in blocks, with the
             same results. By default if loading would take more than half of the free memory.
@@ -127,7 +131,7 @@ def _named(kind: str, given: Iterable[str] | str, known: Iterable[str]) -> pd.In
 
 def _fields(given: Iterable[str] | str, stored: list[str]) -> list[str]:
     names = _named("field", given, [*stored, "close", "raw_close", "returns"])
-    return [name for name in stored if name in names or name in _BEHIND_CLOSES]
+    return [name for name in stored if name in names or name in _BEHIND_CLOSES or role_of(name, ACTION_KINDS)]
 
 
 def _for_symbols(tables: Dataset, stored: pd.Index, symbols: pd.Index) -> Dataset:
@@ -141,7 +145,15 @@ def _for_symbols(tables: Dataset, stored: pd.Index, symbols: pd.Index) -> Datase
         if (table := getattr(tables, name)) is not None and "symbol" in table:
             table = table[~table["symbol"].isin(others)].reset_index(drop=True)
             changes[name] = table if len(table) or name == "actions" else None
+    if len(others) and (lists := tables.universe) is not None:
+        wanted = set(symbols)
+        kept = [[name in wanted for name in names] for names in lists["symbols"]]
+        changes["universe"] = lists.assign(**{name: _among(lists[name], kept) for name in lists.columns.drop("date")})
     return replace(tables, quotes={name: unit for name, unit in tables.quotes.items() if name not in others}, **changes)
+
+
+def _among(lists: pd.Series, kept: list[list[bool]]) -> list[Any]:
+    return [list(compress(each, flags)) if np.ndim(each) else each for each, flags in zip(lists, kept, strict=True)]
 
 
 def _has_contracts(tables: Dataset, symbols: pd.Index) -> bool:
@@ -163,8 +175,8 @@ def _on_disk(tables: Dataset, bars: StoredBars, wanted: _Wanted, jumps: str, scr
         # A note spares each strip its own verdict on survivors.
         plain = Dataset(None, market, actions=tables.actions, notes=("",), stamped=tables.stamped)
         for prices in _raw_strips(bars, wanted, strips, scratch):
-            panel = build_panel(replace(plain, prices=prices, rescaled=tables.rescaled), Issues(), jumps)
-            found.append(_Findings.of(panel, found[0].dates if found else panel.dates))
+            panel, signs = panel_and_rescaling(replace(plain, prices=prices, rescaled=tables.rescaled), Issues(), jumps)
+            found.append(_Findings.of(panel, signs, found[0].dates if found else panel.dates))
             yield {name: values[:, :-1] for name, values in panel.arrays.items()}
 
     fields, dates = gathered(scratch, strips, built()), found[0].dates
@@ -195,7 +207,7 @@ def _on_disk(tables: Dataset, bars: StoredBars, wanted: _Wanted, jumps: str, scr
         delistings=pd.concat([each.delistings for each in found]).sort_values(["date", "symbol"], ignore_index=True),
         issues=_merged([*(each.issues for each in found), issues.frame()], symbols),
         notes=notes,
-        rescaled=any(each.rescaled for each in found),
+        rescaled=_is_rescaled([each.signs for each in found if each.signs], dates) or bool(tables.rescaled),
     )
     whole.computed = computed
     records = Records(
@@ -239,11 +251,11 @@ class _Findings(NamedTuple):
     issues: pd.DataFrame
     delistings: pd.DataFrame
     listings: pd.DataFrame | None
-    rescaled: bool
+    signs: Rescaling | None
     traded: np.ndarray
 
     @classmethod
-    def of(cls, panel: Panel, dates: pd.DatetimeIndex) -> "_Findings":
+    def of(cls, panel: Panel, signs: Rescaling | None, dates: pd.DatetimeIndex) -> "_Findings":
         if not panel.dates.equals(dates):
             day = panel.dates.symmetric_difference(dates)[0]
             raise DataError(f"The bars at {day} cannot be kept on disk: all their closes are faulty. Correct one.")
@@ -257,7 +269,16 @@ class _Findings(NamedTuple):
         issues, more = issues[shown], more[shown].where(is_run, 0)
         issues["detail"] = issues["detail"].mask(more > 0, issues["detail"] + ", and " + more.astype("str") + " more")
         traded = np.array([np.fmax.reduce(close), np.fmax.reduce(lately)])
-        return cls(dates, issues, panel.delistings, records_of(panel).listings, panel.rescaled, traded)
+        return cls(dates, issues, panel.delistings, records_of(panel).listings, signs, traded)
+
+
+def _is_rescaled(strips: list[Rescaling], dates: pd.DatetimeIndex) -> bool:
+    """One verdict on all the symbols, without the one that stands for others."""
+    if not strips:
+        return False
+    *by_symbol, unexplained = zip(*strips, strict=True)
+    bare, unproven, splits = (np.concatenate([each[:-1] for each in part]) for part in by_symbol)
+    return Rescaling(bare, unproven, splits, any(unexplained)).is_likely(dates)
 
 
 def _merged(issues: list[pd.DataFrame], symbols: pd.Index) -> pd.DataFrame:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from quantgen import storage
@@ -13,13 +14,13 @@ from quantgen.data import store as stores
 from quantgen.data.ingest.building import build_panel
 from quantgen.data.ingest.currencies import divided_by, last_quotes, unstated_units, with_listed_units
 from quantgen.data.ingest.pipeline import Request, read_dataset, with_market
-from quantgen.data.ingest.records import TABLES, Dataset
+from quantgen.data.ingest.records import TABLES, Dataset, Prices
 from quantgen.data.ingest.terms import STOCK, kinds_of
 from quantgen.data.markets import NO_MARKET
 from quantgen.data.merging import ONE_SIZE, merge_prices
 from quantgen.data.panel import Panel
 from quantgen.data.references import on_stored_basis, with_details
-from quantgen.data.store_bars import StoredBars
+from quantgen.data.store_bars import StoredBars, microseconds
 from quantgen.errors import DataError, InputError, check_options, listing
 from quantgen.tables import Source
 from quantgen.tables.issues import Issues, warn_once
@@ -104,7 +105,7 @@ def append(
         old = with_listed_units(stored, incoming.instruments, issues)
         units = unstated_units(old, incoming)
         old, incoming = divided_by(old, units, issues), divided_by(incoming, unstated_units(incoming, old), issues)
-        new, revisions = _merge_tables(old, incoming)
+        new, revisions = _merge_tables(old, incoming, bars)
         added, rebased = 0, pd.Series(dtype=float, name="factor")
         factors = rebased
         if incoming.prices is not None:
@@ -178,14 +179,26 @@ def _read_for(folder: Path, incoming: Dataset) -> tuple[Dataset, StoredBars, boo
         # Rolls are worked out from the first contract on, and a change of unit reaches every bar.
         has_rolls = any(each is not None for data in (tables, incoming) for each in (data.contracts, data.rolls))
         is_rescaled = with_listed_units(near, incoming.instruments, Issues()).prices is not near.prices
-        if parts != bars.parts and (has_rolls or is_rescaled or len(unstated_units(near, incoming))):
+        needs_all = has_rolls or is_rescaled or len(unstated_units(near, incoming))
+        if parts != bars.parts and (needs_all or _may_need_earlier_factors(near.prices, incoming.prices, bars)):
             return replace(tables, prices=bars.read(bars.parts)), bars, False
         return near, bars, parts != bars.parts
 
     return stores.read_with(folder, (incoming.market or NO_MARKET) if incoming.market_stated else None, read)
 
 
-def _merge_tables(old: Dataset, incoming: Dataset) -> tuple[Dataset, list[pd.DataFrame]]:
+def _may_need_earlier_factors(near: Prices | None, incoming: Prices | None, bars: StoredBars) -> bool:
+    """Whether bars may fall in a hole of the adjusted closes. The factor there is the last before it, however far."""
+    if near is None or incoming is None or not {"close", "adj_close"} <= near.fields.keys():
+        return False
+    if microseconds(incoming.dates)[0] < bars.parts[-2:][0].first:
+        return True
+    columns = near.symbols.isin(incoming.symbols)
+    priced, adjusted = (near.fields[name][:, columns] > 0 for name in ("close", "adj_close"))
+    return bool((priced & ~adjusted & np.logical_or.accumulate(adjusted[::-1])[::-1]).any())
+
+
+def _merge_tables(old: Dataset, incoming: Dataset, bars: StoredBars) -> tuple[Dataset, list[pd.DataFrame]]:
     """The stored dataset with the new attached tables, each left as the same object if it does not change."""
     if old.currency and incoming.currency not in (None, old.currency):
         raise DataError(f"The store's account is in {old.currency}. Pass currency={incoming.currency!r} to qg.load.")
@@ -208,7 +221,9 @@ def _merge_tables(old: Dataset, incoming: Dataset) -> tuple[Dataset, list[pd.Dat
             elif name == "contracts":
                 new = _in_stored_zone(stored, new)
             elif name == "sectors" and "date" in stored and "date" not in new:  # they are today's
-                last = max(each.prices.dates[-1].tz_localize(None) for each in (old, incoming) if each.prices)
+                known = [bars.dates(bars.parts[-1:])] if bars.parts else []
+                known += [incoming.prices.dates] if incoming.prices else []
+                last = max(dates[-1].tz_localize(None) for dates in known)
                 new = new.assign(date=max([last.normalize(), *stored["date"].dropna()]))
             both = pd.concat([stored, new], ignore_index=True)
             groups = both.groupby([key for key in _KEYS[name] if key in both], dropna=False)

@@ -233,3 +233,29 @@ def test_refusals(store, tmp_path):
     qg.data.append(tmp_path, prices, instruments={"OIL": {"kind": "future", "multiplier": 1000}})
     with pytest.raises(DataError, match="Futures.*cannot be kept on disk"):
         open_store(tmp_path, on_disk=True)
+
+
+def test_symbols_outside_the_universe_can_be_opened_and_other_members_are_not_missed(tmp_path):
+    close = qg.datasets.simulate(symbols=4, days=30)["close"].set_axis(list("ABCD"), axis=1)
+    qg.data.append(tmp_path, close, universe=pd.DataFrame({"date": close.index[0], "symbol": [*"ABC"], "weight": 0.3}))
+    for on_disk in (False, True):
+        assert not open_store(tmp_path, symbols="D", on_disk=on_disk).universe.any(axis=None)
+        part = open_store(tmp_path, symbols=["A", "D"], on_disk=on_disk)
+        assert part.universe.all().tolist() == [True, False]
+        assert "member without prices" not in set(part.issues["kind"])
+
+
+@pytest.mark.parametrize("ratio", [1, 2])
+def test_a_vendors_splits_and_dividends_count_whichever_fields_or_strips_are_read(tmp_path, ratio):
+    total = qg.datasets.simulate(symbols=4, days=60)["close"]
+    split, dividend, step = total * 0 + 1, total * 0, total * 0 + 1
+    split.iloc[40, 0], dividend.iloc[20] = ratio, total.iloc[19] * 0.02
+    step.iloc[20] = 0.98
+    close = total * (step / split).cumprod()
+    qg.data.append(tmp_path, {"close": close, "adj_close": total, "dividend": dividend, "split": split, "x": total})
+    whole, short = qg.load(tmp_path), qg.Strategy({total.columns[1]: -0.5}, rebalance="weekly")
+    assert whole.rescaled == (ratio == 1)
+    for part in (open_store(tmp_path, fields="close"), open_store(tmp_path, on_disk=True, block=60)):
+        assert part.rescaled == whole.rescaled
+        result = qg.backtest(short, part)
+        assert result.equity.equals(qg.backtest(short, whole).equity) and result.flows["dividends"].sum() < 0

@@ -9,6 +9,7 @@ import pytest
 
 from quantgen import QuantgenWarning
 from quantgen.data import Market, append, datasets, load, revisions, store_bars
+from quantgen.data.store import read_store
 from quantgen.errors import DataError, InputError
 from tests.data.samples import DAYS, append_faulty, assert_same_panel, assert_values, bars, closes, load_faulty, write
 
@@ -297,3 +298,22 @@ def test_adjusted_closes_that_start_late_gain_no_false_return_from_an_append(sto
     append_faulty(store, bars(close=[98, 99, 100], adj_close=[NAN, 79.2, 80]))
     append_faulty(store, bars(2, close=[100, 101], adj_close=[80, 80.8]))
     assert_values(load_faulty(store)["close"], [98, 99, 100, 101])
+
+
+@pytest.mark.parametrize("rows", [slice(9, 11), slice(15, 17)])
+def test_bare_closes_in_a_hole_of_the_adjusted_ones_keep_the_factor_before_it(store, monkeypatch, rows):
+    small_parts(monkeypatch, 3)
+    close = np.arange(100.0, 118)
+    append_faulty(store, bars(close=close, adj_close=close * np.r_[0.8, 0.8, [NAN] * 15, 0.88]))
+    before = load_faulty(store)
+    append_faulty(store, bars(rows.start, close=close[rows]))
+    assert_values(load_faulty(store)["close"], before["close"].squeeze())
+
+
+def test_undated_sectors_count_from_the_stores_last_bar_even_with_earlier_prices(store, monkeypatch):
+    small_parts(monkeypatch, 3)
+    dated = pd.DataFrame({"date": DAYS[:1], "symbol": "A", "sector": "Old"})
+    append(store, closes(A=np.arange(100.0, 118)), sectors=dated)
+    append_faulty(store, closes(B=[10, 11]), sectors={"A": "New", "B": "New"})
+    sectors = read_store(store).sectors
+    assert set(sectors["date"][sectors["sector"] == "New"]) == {DAYS[17]}

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from quantgen.data.actions import adjust, delistings
+from quantgen.data.adjustment import Rescaling
 from quantgen.data.bar_ends import BarEnds, bar_ends
 from quantgen.data.delistings import reused_tickers, start_afresh, without_joins
 from quantgen.data.fundamentals import computed_fields
@@ -29,6 +30,11 @@ from quantgen.tables.issues import Issues
 
 def build_panel(dataset: Dataset, issues: Issues, jumps: str = "refuse") -> Panel:
     """The panel of a dataset, with `issues` and all that is found on the way. `jumps` is the option of `qg.load`."""
+    return panel_and_rescaling(dataset, issues, jumps)[0]
+
+
+def panel_and_rescaling(dataset: Dataset, issues: Issues, jumps: str) -> tuple[Panel, Rescaling | None]:
+    """The same, with the signs behind its `rescaled` unless the dataset settles that."""
     if dataset.prices is None:
         raise DataError("There are no prices: the source is None, or a store that nothing was appended to.")
     market = dataset.market
@@ -41,7 +47,7 @@ def build_panel(dataset: Dataset, issues: Issues, jumps: str = "refuse") -> Pane
         detail = "pass stamped='start' or stamped='end' to say which day of its period a bar's date is"
         issues.add("layout", f"took dates as each bar's {ends.stamped or 'end'}", detail)
     terms = settle_terms(dataset, traded.symbols, ends, issues)
-    stocks, rescaled = adjust(given, dataset.actions, moments.normalize(), issues)
+    stocks, signs = adjust(given, dataset.actions, moments.normalize(), issues)
     leavers, listings = delistings(stocks, dataset.actions, moments[-1]), None
     if "returns" not in stocks.fields:
         stocks, stated = follow_vendor(stocks, market, issues)
@@ -51,8 +57,8 @@ def build_panel(dataset: Dataset, issues: Issues, jumps: str = "refuse") -> Pane
     notes = dataset.notes
     if not notes and quality.only_survivors(stocks, issues):
         notes = (quality.SURVIVORS_NOTE,)
-    if dataset.rescaled is not None or "returns" in prices.fields:
-        rescaled = bool(dataset.rescaled)
+    is_settled = dataset.rescaled is not None or "returns" in prices.fields
+    rescaled = bool(dataset.rescaled) if is_settled else signs.is_likely(given.dates)
     _check_coverage(dataset, prices, terms, issues)
     prices, payments = _with_funding(dataset, prices, ends, issues)
 
@@ -93,7 +99,7 @@ def build_panel(dataset: Dataset, issues: Issues, jumps: str = "refuse") -> Pane
     panel, fields = panel.amended(records=records, ends=ends, terms=terms), prices.fields
     if (returns := futures.traded_returns(prices, held)) is not None:
         fields = fields | {"returns": returns}
-    return without_joins(adopt(panel, fields, computed))
+    return without_joins(adopt(panel, fields, computed)), None if is_settled else signs
 
 
 def _as_traded(dataset: Dataset, prices: Prices, issues: Issues) -> tuple[Prices, pd.Series | None, futures.Held]:

@@ -456,6 +456,8 @@ def _refuse_unknown_bars(
         for four in itertools.combinations([sample.numbers(column) for column in numeric[:7]], 4):
             ordered = sorted(four, key=lambda values: np.nansum(values))
             low, high = ordered[0], ordered[3]
+            if not np.fmax.reduce(low) > np.fmin.reduce(low) > 0:  # as in a table of splits or dividends
+                continue
             # Four stocks can keep their order too, but the dearest does not then fall to where the cheapest has been.
             suspect |= bracketed(high, low, *ordered[1:3]) and bool(
                 np.nanmin(high) <= np.nanmax(low) and np.nanmedian(high / low) < 1.1 and np.any(high > low)
