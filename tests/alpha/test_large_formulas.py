@@ -56,6 +56,15 @@ def test_many_live_values_give_the_same_scores_in_little_memory(panel, cramped, 
     assert peak < room
 
 
+def test_formulas_that_are_scored_together_take_no_more(panel, cramped):
+    formulas = {k: formula(f"ts_mean(close, {{}}) * {k}", TWICE) for k in (2, 3)}
+    expected = {k: each(panel) for k, each in formulas.items()}
+    cramped()
+    for k, scores in engine.shared_scores(formulas, panel):
+        np.testing.assert_array_equal(scores, expected.pop(k))
+    assert not expected
+
+
 def test_one_that_needs_all_symbols_and_all_its_values_at_once_is_refused(panel, cramped):
     cramped()
     with pytest.raises(FormulaError, match=r"keeps 6\d values of 200 dates x 75 symbols at once"):

@@ -17,6 +17,10 @@ SHAPES = [
     "ts_mean(close, {} / {}) ** ({} - {}) * adv20",
     "ts_median(close, {}, min_periods={}) + ts_median(close, {})",
     'symbol("600519", delta(close, {})) / field("x {}") + True + 1_000 + .5 + {}',
+    "# {}-day\nts_mean(close, {}) > 1e9",
+    'symbol("600519", volume) > 1e9 + 1_000_000_001 * {}',
+    'field("市值") * {} + 1e+{} - 1e3 * delay(close, {})',
+    'field("市值") * {} - 1e3 * delay(close, {}) + True',
     'symbol("A", delta(close, {})) * -{}',
 ]
 

@@ -215,6 +215,9 @@ def program_scores(program: Program, panel: Panel, *, calendar: bool = False) ->
 def shared_scores(formulas: Mapping[int, Formula], panel: Panel) -> Iterator[tuple[int, np.ndarray]]:
     """Each formula's key and its scores, which last until the next are asked for. What they share is computed once."""
     program, keys = merged([formula.parsed for formula in formulas.values()]), dict[int, list[int]]()
+    if not is_roomy(program, panel.shape):
+        yield from ((key, formula_scores(formula, panel)) for key, formula in formulas.items())
+        return
     for key, result in zip(formulas, program.results, strict=True):
         keys.setdefault(result, []).append(key)
     for result, scores in program_scores(program, panel):

@@ -229,7 +229,7 @@ class Parser:
             case ast.Constant(value=int() | float() as number):
                 if abs(number) > sys.float_info.max:
                     raise self.error(node, "This number is too large.")
-                value = self.number(float(number), written=self.expanding is None)
+                value = self.number(float(number), node if self.expanding is None else None)
             case ast.Call(func=ast.Name(id=name)):
                 value = self.call(node, name)
             case ast.BinOp() if type(node.op) in _SYMBOLS:
@@ -255,8 +255,8 @@ class Parser:
         self.depth -= 1
         return value
 
-    def number(self, value: float, *, written: bool = False) -> float:
-        """Every number comes through here. `written` ones stand in the user's own text."""
+    def number(self, value: float, written: ast.expr | None = None) -> float:
+        """Every number comes through here, with its node if it is `written` in the user's own text."""
         return value
 
     def name(self, node: ast.Name) -> Value:

@@ -11,7 +11,6 @@ from quantgen.alpha.formula.parser import Parser, Value, as_constant, folded, is
 from quantgen.alpha.formula.program import NUMBER, Place, Program, Step, last_uses
 
 _NUMBERS = re.compile(r"([0-9](?<![\w.].)(?:(?<!0)[0-9]{1,15})?(?:\.[0-9]+)?(?:e-[0-9]+)?)(?![\w.])")
-_MARK = 10**9  # a template is parsed with this, plus its position, in the place of each number
 
 
 def parse_one(text: str) -> Program:
@@ -24,7 +23,7 @@ def parse_one(text: str) -> Program:
         return program
     program = parse([text])
     if len(known) < 2:
-        known.append(_Template.of(words, program) if known else None)
+        known.append(_Template.of(tidy, program) if known else None)
     return program
 
 
@@ -37,26 +36,26 @@ def _known(*shape: str | int) -> "list[_Template | None]":
 class _Template(Parser):
     """A parser whose floats are not numbers but positions in a list of them, which starts with the text's own."""
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, text: str) -> None:
         super().__init__()
-        self._count, self._met = count, list[float]()
+        # By line and bytes within it, as `ast` counts.
+        spans = [
+            (number, *(len(line[:end].encode()) for end in found.span()))
+            for number, line in enumerate(text.split("\n"), 1)
+            for found in _NUMBERS.finditer(line)
+        ]
+        self._count = len(spans)
+        self._unmet: dict[Any, float] = {span: float(slot) for slot, span in enumerate(spans)}
         self._slots: dict[tuple[Any, ...], float] = {}
         self._values: list[Any] = []
         self._work: list[tuple[int, Callable[[Any, Any], Any], int, int]] = []
 
     @classmethod
-    def of(cls, words: list[str], parsed: Program) -> "_Template | None":
-        """From the text between the numbers. None unless those are just the numbers that Python reads."""
-        template = cls(len(words) - 1)
-        marks = range(_MARK, _MARK + len(words) - 1)
-        try:
-            result = template.formula("".join(map("{}{}".format, words, [*marks, ""])))
-        except ValueError:  # as when the marks make it too long
-            return None
-        if sorted(template._met) != list(marks):
-            return None
-        template._finish(result, parsed)
-        return template
+    def of(cls, text: str, parsed: Program) -> "_Template | None":
+        """From a text that has been parsed. None if any of its digits only look like a number, as in a comment."""
+        template = cls(text)
+        template._finish(template.formula(text), parsed)
+        return None if template._unmet else template
 
     def _finish(self, result: int, parsed: Program) -> None:
         self._result, self._parsed = result, parsed
@@ -85,11 +84,9 @@ class _Template(Parser):
         fields, symbols = self._parsed.places, self._parsed.symbol_places
         return Program(ordered, results, last_use, _in_text(fields, text), symbols and _in_text(symbols, text))
 
-    def number(self, value: float, *, written: bool = False) -> float:
-        if not written:
-            return self._slot((repr(value),), value)
-        self._met.append(value)
-        return value - _MARK
+    def number(self, value: float, written: ast.expr | None = None) -> float:
+        span = written and (written.lineno, written.col_offset, written.end_col_offset)
+        return self._unmet.pop(span) if span in self._unmet else self._slot((repr(value),), value)
 
     def constant(self, node: ast.AST, parameter: Parameter, value: Value, window: int) -> float:
         if parameter.kind == "min_periods" and value == window:
