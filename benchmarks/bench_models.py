@@ -1,6 +1,6 @@
-"""Peak memory of a whole process that fits the default tabular models on 2,520 simulated days.
+"""Peak memory of a whole process that fits the tabular models on 2,520 simulated days.
 
-The whole market takes some minutes, and 23 GB of temporary files.
+The whole market takes some minutes, and 14 GB of temporary files.
 """
 
 import os
@@ -15,20 +15,24 @@ from benchmarks.harness import ROOT, Row
 import psutil
 
 # Memory does not grow with the number of trees, and time does.
-FITS = [("XGBoost(trees=30, patience=None)", 500), ("Ridge()", 500), ("XGBoost(trees=3, patience=None)", 5_000)]
+FITS = {
+    "XGBoost, 500 symbols": ("XGBoost(trees=30, patience=None)", 500),
+    "Ridge, 500 symbols": ("Ridge()", 500),
+    "XGBoost on Alpha158, 5,000 symbols": ("XGBoost(features=qg.alpha.alpha158, trees=3, patience=None)", 5_000),
+}
 
 
 def run() -> Iterator[Row]:
-    for model, symbols in FITS:
+    for name, (model, symbols) in FITS.items():
         code = f"import quantgen as qg; qg.models.{model}.fit(qg.datasets.simulate(symbols={symbols}, days=2520))"
-        yield Row(f"fit {model.partition('(')[0]}, {symbols:,} symbols, peak memory", peak_megabytes(code), unit="MB")
+        yield Row(f"fit {name}, peak memory", peak_megabytes(code), unit="MB")
 
 
 def peak_megabytes(code: str) -> float:
     """Sampled from outside, since a child inherits the system's own high-water mark."""
     # On every core, as users run it: more threads hold more blocks at once.
     environment = {name: value for name, value in os.environ.items() if name != "QUANTGEN_THREADS"}
-    child, peak = psutil.Popen([sys.executable, "-c", code], cwd=ROOT, env=environment), 0
+    child, peak = psutil.Popen([sys.executable, "-W", "ignore", "-c", code], cwd=ROOT, env=environment), 0
     while child.poll() is None:
         peak = max(peak, child.memory_info().rss)
         time.sleep(0.01)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import NamedTuple, cast, overload
+from typing import Any, NamedTuple, cast, overload
 
 import numpy as np
 import pandas as pd
@@ -182,7 +182,11 @@ def evaluate(
         return None if isinstance(one, str | Formula | pd.DataFrame) else target.noted_scores(one, name, check=check)
 
     if is_one_signal(signal):
-        return measure(signal_name(signal), signal, None, target.other_horizons)
+        result = measure(signal_name(signal), signal, None, target.other_horizons)
+        if not isinstance(signal, str | Formula):
+            return result
+        # A formula can be scored again, so a result that is kept need not hold its ranks.
+        return replace(result, _decay=partial(_decay_anew, signal, panel, horizon, fill, start, end))
     signals = signal if isinstance(signal, Mapping) else named_signals(cast(Iterable[Signal], signal))
     if not signals:
         raise InputError("There are no signals to evaluate.")
@@ -235,6 +239,12 @@ def _decay(known: dict[int, np.ndarray], ranks: np.ndarray, others: LabelRanks) 
     tests = {horizon: mean_test(rank_ics[horizon], horizon=horizon) for horizon in sorted(rank_ics)}
     rows = [(test.mean, test.margin, test.t_stat, test.p_value) for test in tests.values()]
     return pd.DataFrame(rows, pd.Index(list(tests), name="horizon"), ["rank_ic", "margin", "t_stat", "p_value"])
+
+
+def _decay_anew(formula: str | Formula, panel: Panel, *span: Any) -> pd.DataFrame:
+    target = Target(panel, *span)
+    ranks = doubled_ranks(target.scores(formula, signal_name(formula), check=False))
+    return _decay({target.horizon: ic.spearman(ranks, target.ranks)}, ranks, target.other_horizons)
 
 
 def _formula_notes(signal: Signal | pd.DataFrame, panel: Panel) -> tuple[str, ...]:

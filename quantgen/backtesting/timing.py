@@ -52,7 +52,8 @@ class Timer:
         benchmark, periods = setup.benchmark, len(idle.run.returns)
         self._timing = None
         if benchmark.in_step and benchmark.shared is None and periods > 2 and not suspects_of(setup.panel):
-            self._timing = Timing.like(idle.run, setup.venue.decision_bars(setup.rebalance or strategy.rebalance))
+            decides = setup.venue.decision_bars(setup.rebalance or strategy.rebalance)
+            self._timing = Timing.like(setup.ledger, idle.run, decides)
         self._riskless = readonly(np.zeros(periods) + setup.riskless_returns(periods))
         self._edges = np.arange(BLOCKS + 1) * periods // BLOCKS
         traded = [note for note in idle.notes if note != NOTHING_TRADED]
@@ -75,7 +76,8 @@ class Timer:
                 sum_returns(returns, self._riskless, self._setup.benchmark.returns, self._edges, sums, group * WIDTH)
         ran = dict(zip(TOTALS, totals[:, : len(keys)], strict=True))
         is_solvent = ran["drawdown"] > -0.999  # nearer to ruin, rounding could decide it
-        sound = np.flatnonzero((ran["sound"] > 0) & is_solvent & (ran["first"] < len(self._riskless) - 2))
+        is_sound = (ran["sound"] > 0) & ((ran["gross"] == ran["net"]) | (not self._timing.long_only))
+        sound = np.flatnonzero(is_sound & is_solvent & (ran["first"] < len(self._riskless) - 2))
         with np.errstate(all="ignore"):
             figures, tracks, exact = self._summarise({name: row[sound] for name, row in ran.items()}, sums[:, sound])
         rows = zip(*(column.tolist() for column in figures.values()), strict=True)

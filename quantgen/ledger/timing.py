@@ -5,10 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from quantgen.core.jit import readonly
+from quantgen.data.instruments import applied_actions, mixes_markets
 from quantgen.ledger.kernels import timing
 from quantgen.ledger.kernels.fast_path import is_plain
 from quantgen.ledger.kernels.timing import TOTALS as TOTALS
 from quantgen.ledger.result import Run
+from quantgen.ledger.run import Ledger
 
 
 @dataclass(frozen=True)
@@ -20,13 +22,15 @@ class Timing:
     slippage: float
     financed: bool
     capital: float
+    long_only: bool  # where dividends are recorded, a short pays them in cash, which only the ledger does
 
     @classmethod
-    def like(cls, run: Run, decision_bars: np.ndarray) -> "Timing | None":
-        """On the terms and bars of this run. None if they need more than costs in proportion to value."""
+    def like(cls, ledger: Ledger, run: Run, decision_bars: np.ndarray) -> "Timing | None":
+        """On the terms and bars of this ledger's run. None if they need more than costs in proportion to value."""
         tape, terms, span = run.tape, run.terms, run.bars
-        has_events = len(run.records.flows) or run.levels is not None or (tape.delisting_bar >= 0).any()
-        if tape.close.shape[1] > 1 or has_events or not is_plain(tape, terms):
+        if tape.close.shape[1] > 1 or ledger.stops or (tape.delisting_bar >= 0).any() or not is_plain(tape, terms):
+            return None
+        if (has_events := len(run.records.flows) > 0) and not _passes_longs_by(ledger):
             return None
         fill, close = tape.fill[span, 0], tape.close[span, 0]
         priced = np.isfinite(close) & (close > 0)
@@ -46,7 +50,7 @@ class Timing:
         if len(terms.borrow):
             bars[:, timing.BORROW] = terms.borrow[0] * tape.nights[span]
         financed = len(terms.interest) + len(terms.borrow) > 0
-        return cls(readonly(bars), terms.lag, float(terms.slippage[0]), financed, run.capital)
+        return cls(readonly(bars), terms.lag, float(terms.slippage[0]), financed, run.capital, has_events)
 
     def trade(self, weights: np.ndarray, returns: np.ndarray, totals: np.ndarray, column: int) -> None:
         """Trade eight columns of weights, and fill eight columns of the `TOTALS`.
@@ -56,3 +60,10 @@ class Timing:
         terms = self.bars, self.lag, self.slippage, self.financed, self.capital
         timing.trade_symbol(weights, *terms, returns, totals, column)
         timing.read_marks(returns, len(self.bars), self.capital, totals, column)
+
+
+def _passes_longs_by(ledger: Ledger) -> bool:
+    """Whether its only events are dividends that are reinvested, and splits that leave no fraction of a share."""
+    panel = ledger.venue.panel
+    is_bare = ledger.deposits is None and ledger.specs(0) is None and not mixes_markets(panel)
+    return is_bare and ledger.dividends == "reinvest" and not (applied_actions(panel)["split"] % 1).any()

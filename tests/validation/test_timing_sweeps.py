@@ -1,5 +1,7 @@
 """Sweeps on one symbol are traded side by side. Each row is checked against that point's own backtest."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -81,6 +83,16 @@ def test_only_a_point_that_would_trade_in_a_gap_or_a_halt_needs_its_own_backtest
 )
 def test_terms_beyond_plain_costs_go_through_the_ledger(panel, options, monkeypatch):
     assert backtests_behind(panel, GRID | {"n": [5]}, monkeypatch, **options) == 5
+
+
+@pytest.mark.parametrize(("split", "dividends", "alone"), [(2, "reinvest", 2), (1.5, "reinvest", 5), (2, "cash", 5)])
+def test_recorded_actions_need_the_ledger_only_where_they_move_cash(panel, split, dividends, alone, monkeypatch):
+    traded = {name: panel[name] / np.where(DATES[222] > DATES, 1, split)[:, None] for name in ("open", "close")}
+    actions = pd.DataFrame({"date": DATES[30::48], "symbol": panel.symbols[0], "dividend": 0.2, "split": 1.0})
+    actions.loc[4, "split"] = split
+    with warnings.catch_warnings(action="ignore"):
+        paying = qg.load(traded, actions=actions)
+    assert backtests_behind(paying, GRID | {"n": [5]}, monkeypatch, dividends=dividends) == alone
 
 
 def test_a_row_does_not_depend_on_its_neighbours(panel):

@@ -172,6 +172,8 @@ def read_inputs(features: Any, defaults: Mapping[str, str] | None, panel: Panel)
     """The default formulas that a fit chose, if it did, or else the user's features."""
     if defaults is not None:
         return DefaultInputs(defaults, panel)
+    if features is alpha158:
+        return DefaultInputs(alpha158_formulas(), panel)
     given = features.items() if isinstance(features, Mapping) else ()
     leading = takewhile(lambda pair: isinstance(pair[1], Formula) and is_default(pair[0], str(pair[1]), panel), given)
     if len(formulas := {name: str(formula) for name, formula in leading}) < _FEWEST_SHARING:
