@@ -77,7 +77,7 @@ def adjust(
     prices, by_vendor = vendor_adjusted(prices, issues)
     fields = dict(prices.fields)
     traded = fields.get("raw_close", fields["close"])
-    adjusted, priced = by_vendor.any(axis=0), ~np.isnan(traded).all(axis=0)
+    adjusted, priced = np.asarray(by_vendor.any(axis=0)), ~np.isnan(traded).all(axis=0)
     unproven, found_adjusted = adjusted & (not names_traded), True
     splits = splits_shown(prices) if unproven.any() else np.zeros(len(adjusted), np.intp)
     if actions is not None and (actions.empty or (actions["kind"] != "delisting").any()):
