@@ -222,6 +222,9 @@ def test_memory_grows_by_a_small_row_a_trial_and_the_file_by_its_series(tmp_path
         finally:
             tracemalloc.stop()
 
+    # Both runs then hold one whole batch of unwritten series at their peaks, however fast they go.
+    monkeypatch.setattr("quantgen.validation.study_database._BATCH", 100)
+    monkeypatch.setattr("quantgen.validation.study_database._BATCH_SECONDS", float("inf"))
     peak(2)
     assert peak(500) - peak(100) < 400 * 3000  # one daily series is 16,000 bytes
     assert (tmp_path / "500.db").stat().st_size < 500 * (1500 + 4 * 2000)
