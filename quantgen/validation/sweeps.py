@@ -21,7 +21,7 @@ from quantgen.data.panel import describe_time
 from quantgen.errors import InputError, check_call, listing, warn
 from quantgen.ledger.costs import Costs, Rate
 from quantgen.ledger.stops import Stops
-from quantgen.metrics.overfitting import Track, deflate
+from quantgen.metrics.overfitting import BLOCKS, Track, deflate
 from quantgen.validation.points import Job, Outcome, Point, Row, Runner, is_formula
 from quantgen.validation.study import Study
 from quantgen.validation.trials import (
@@ -33,13 +33,14 @@ from quantgen.validation.trials import (
 _CELLS_WORTH_THREADS = 50_000
 # The points of a batch share their formulas' steps, of which each may keep an array or two alive.
 _BATCH, _TIMING_BATCH, _CELLS_IN_A_BATCH, _BATCHES_PER_THREAD = 32, 1024, 2**24, 4
+_NO_TRACK = Track(0, math.nan, math.nan, math.nan, math.nan, np.zeros((BLOCKS, 3)))  # only counts as a trial
 
 
 class _Table:
     """The rows so far, packed, since they are all that grows with the grid."""
 
     def __init__(self) -> None:
-        self.tracks: list[Track | None] = []
+        self._tracks = array("d")
         self._points: list[Point] = []
         self._kinds: dict[str, type] = {}
         self._numbers = array("d")
@@ -50,7 +51,17 @@ class _Table:
         self._points.append(row.point)
         self._numbers.extend(row.figures.values())
         self._words.extend(map(sys.intern, row.words))
-        self.tracks.append(row.track)
+        *moments, blocks = row.track or _NO_TRACK
+        self._tracks.extend(moments)
+        self._tracks.frombytes(blocks.tobytes())
+
+    def __len__(self) -> int:
+        return len(self._points)
+
+    @property
+    def tracks(self) -> list[Track]:
+        rows, count = np.reshape(self._tracks, (len(self), -1)), len(Track._fields) - 1
+        return list(map(Track, *rows[:, :count].T.tolist(), rows[:, count:].reshape(len(self), BLOCKS, -1)))
 
     def frame(self, standings: pd.DataFrame, dates: pd.DatetimeIndex) -> pd.DataFrame:
         numbers = np.reshape(self._numbers, (len(self._points), -1))
@@ -139,7 +150,7 @@ def sweep(
                 raise outcome
             table.add(outcome)
             problems = problems or outcome.problems
-    if not table.tracks:
+    if not table:
         raise InputError("The grid has no points.")
     for problem in problems:
         warn(problem)
