@@ -100,8 +100,10 @@ def scores_of(signal: Signal, panel: Panel, *, check: bool, rows: slice | None =
 def held_over(scores: np.ndarray, panel: Panel) -> np.ndarray:
     """The scores with each member's last one while its market is shut."""
     carried = over_holidays(scores, panel)
-    if carried is scores or (universe := members(panel)) is None:
-        return scores if carried is scores else readonly(carried)
+    if carried is scores:
+        return scores
+    if (universe := members(panel)) is None:
+        return readonly(carried)
     return readonly(by_dates(panel, lambda rows: masked(carried[rows], universe[rows])))
 
 

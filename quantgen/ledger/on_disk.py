@@ -2,15 +2,10 @@
 
 from typing import Any
 
-import numpy as np
-
 from quantgen.core.scratch import Scratch
-from quantgen.data.on_disk import blocks_of, by_rows
 from quantgen.ledger.books import Books
 from quantgen.ledger.kernels import state
 from quantgen.ledger.kernels.state import Plan
-from quantgen.ledger.result import Run
-from quantgen.ledger.view import whole_where_near
 
 
 class BooksInBlocks(Books):
@@ -36,25 +31,3 @@ class BooksInBlocks(Books):
             if self._is_plain:
                 super().finish(rows, plan)
         self.advance(2 * bars.stop, plan)
-
-
-class RunOnDisk(Run):
-    """Its tables of bars x symbols are made in blocks too, and kept in files."""
-
-    @property
-    def weights(self) -> np.ndarray:
-        values, equity = self.values, self.solvent_equity[:, None]
-        return by_rows(self.panel, len(values), lambda rows: values[rows] / equity[rows])
-
-    def shares(self, bars: int | slice) -> np.ndarray:
-        if not isinstance(bars, slice) or self.terms.lot < 1:
-            return super().shares(bars)
-        shares = self.details.shares[bars]
-        return by_rows(self.panel, len(shares), lambda rows: whole_where_near(shares[rows]))
-
-    @property
-    def borrow_paid(self) -> np.ndarray:
-        paid, nights, values = np.zeros(len(self.account.units)), self.tape.nights[self.bars][1:], self.values[:-1]
-        for rows in blocks_of(self.panel) if len(self.terms.borrow) else ():
-            paid -= nights[rows] @ np.minimum(values[rows], 0) * self.terms.borrow
-        return paid

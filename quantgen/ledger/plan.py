@@ -124,7 +124,7 @@ def candidate_scores(scores: np.ndarray, panel: Panel, bars: np.ndarray) -> np.n
 
 def frame_decisions(weights: pd.DataFrame | pd.Series, panel: Panel, span: slice) -> Decisions:
     """Decisions from target weights by date and symbol, at the bars within `span`."""
-    if weights.size and weights.to_numpy().dtype == bool:
+    if weights.size and weights.iloc[:1].to_numpy().dtype == bool:
         raise InputError(
             "The table of weights holds True and False. For entries and exits use qg.Strategy.from_signals; "
             "for weights of 1 and 0, multiply it by 1.0."

@@ -10,6 +10,7 @@ import pandas as pd
 from quantgen.core.jit import readonly
 from quantgen.data import Panel
 from quantgen.data.instruments import derivatives, held_contracts
+from quantgen.data.on_disk import blocks_of, by_rows
 from quantgen.data.panel import describe_time
 from quantgen.errors import DataError, InputError
 from quantgen.ledger.events import last_bars, listed
@@ -150,18 +151,25 @@ class Run:
     @property
     def weights(self) -> np.ndarray:
         """Positions as shares of equity, bars x symbols."""
-        return self.values / self.solvent_equity[:, None]
+        values, equity = self.values, self.solvent_equity[:, None]
+        return by_rows(self.panel, len(values), lambda rows: values[rows] / equity[rows])
 
     def shares(self, bars: int | slice) -> np.ndarray:
         """Positions in real shares at these of the panel's bars."""
-        return whole_where_near(self.details.shares[bars]) if self.terms.lot >= 1 else self.details.shares[bars]
+        shares = self.details.shares[bars]
+        if self.terms.lot < 1:
+            return shares
+        return by_rows(self.panel, len(shares), lambda rows: whole_where_near(shares[rows]))
 
     @property
     def borrow_paid(self) -> np.ndarray:
         """The borrow fees of each symbol."""
         if not len(self.terms.borrow):
             return np.zeros(len(self.account.units))
-        return -(self.tape.nights[self.bars][1:] @ np.minimum(self.values[:-1], 0)) * self.terms.borrow
+        paid, nights, values = np.zeros(len(self.account.units)), self.tape.nights[self.bars][1:], self.values[:-1]
+        for rows in blocks_of(self.panel):
+            paid -= nights[rows] @ np.minimum(values[rows], 0) * self.terms.borrow
+        return paid
 
     @property
     def fills(self) -> dict[str, np.ndarray]:

@@ -19,7 +19,7 @@ from quantgen.ledger.kernels import state
 from quantgen.ledger.kernels.state import Account, Events, Plan, StopTerms, Tape, Terms
 from quantgen.ledger.kernels.stops import arm_stop, learn_distances, stop_groups
 from quantgen.ledger.market import NOTHING, Venue
-from quantgen.ledger.on_disk import BooksInBlocks, RunOnDisk
+from quantgen.ledger.on_disk import BooksInBlocks
 from quantgen.ledger.plan import Decisions
 from quantgen.ledger.result import BLOCK_REASONS, Run
 from quantgen.ledger.specs import specs_of
@@ -87,7 +87,7 @@ class Ledger:
                 return self.run(decisions, capital, first=first, opening=opening)
             plan = whole
         books.finish(bars, plan)
-        return (RunOnDisk if disk_of(self.venue.panel) else Run)(
+        return Run(
             panel=self.venue.panel,
             tape=self.tape,
             terms=self.terms,
