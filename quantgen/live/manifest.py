@@ -40,7 +40,8 @@ from quantgen.live.targets import parts_of
 from quantgen.live.vouching import explain
 from quantgen.models.model import Model
 from quantgen.portfolio.rule import is_compiled
-from quantgen.validation.fold_cache import StoredFold, model_checksum
+from quantgen.validation.fingerprints import model_checksum
+from quantgen.validation.fold_cache import StoredFold
 
 _LIBRARIES = ("quantgen", "numpy", "pandas", "numba", "pyarrow", "scipy", "sklearn", "skfolio", "xgboost", "torch")
 

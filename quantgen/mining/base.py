@@ -26,7 +26,7 @@ from quantgen.models.feature_library import alpha158_features, default_features
 from quantgen.models.model import Model, checksum
 from quantgen.models.return_model import ReturnModel
 from quantgen.models.tabular.model import TabularModel
-from quantgen.validation.fold_cache import model_checksum
+from quantgen.validation.fingerprints import model_checksum
 
 COMBINERS = {"ridge": "Ridge", "xgboost": "XGBoost"}
 FOLDS = 4

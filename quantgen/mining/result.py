@@ -23,7 +23,7 @@ from quantgen.mining.settings import Setup
 from quantgen.models.model import checksum
 from quantgen.models.return_model import ReturnModel
 from quantgen.validation import Study
-from quantgen.validation.fold_cache import model_checksum
+from quantgen.validation.fingerprints import model_checksum
 from quantgen.validation.trials import Group
 
 if TYPE_CHECKING:

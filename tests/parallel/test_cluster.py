@@ -178,6 +178,16 @@ def test_walk_forward_folds_are_fitted_there_and_cached_here(client, panel, arri
     assert len(tasks) == 6
 
 
+def test_a_walk_forward_that_is_a_feature_keeps_all_its_folds(client, panel, tmp_path):
+    def scores(folder, executor):
+        inner = qg.WalkForward(Ridge(features=["signal"]), train="6m", retrain="1m", cache=tmp_path / folder)
+        return qg.WalkForward(Ridge(features=[inner, "returns"]), train="1y", executor=executor)(panel)
+
+    assert_same(scores("there", client), scores("here", None))
+    here, there = (sorted(path.name for path in (tmp_path / folder).iterdir()) for folder in ("here", "there"))
+    assert there == here and here[-1].startswith(f"{panel.dates[-1]:%Y-%m}")
+
+
 def test_a_walk_forward_within_a_sweep_runs_inline_and_off_the_disk(client, panel, tmp_path):
     def make(train):
         return qg.Strategy(qg.WalkForward(MODEL, train=train, cache=tmp_path / "folds", executor=client))
