@@ -189,19 +189,19 @@ class GainSearch(Search):
         for position, (member, gain) in enumerate(zip(self.pool.members, self.pool.gains(), strict=True)):
             lines[member] = regression.signal(self.pool.fixed + position), gain.sign * gain.gain
         luck = self.pool.standard.luck(self._asked)
-        started: list[Field] = []
+        started: list[tuple[Field, float]] = []
 
         def heat(field: Field) -> Heat:
-            started.append(field)
             for candidate in field.formulas:
                 candidate.tier = kinds.OUTRUN
             scores, held = lines[field.parent] if field.parent else (None, 0.0)
             legs = [Leg(each, residuals[each], None if scores is None else scores[spans[each]]) for each in spans]
-            return Heat([each.parsed for each in field.formulas.values()], legs, max(luck, abs(held)), held)
+            started.append((field, least := max(luck, abs(held))))
+            return Heat([each.parsed for each in field.formulas.values()], legs, least, held)
 
         results, winners = list(workers(map(heat, fields))), {}
-        for field, (at, gain) in sorted(zip(started, results, strict=True), key=lambda pair: pair[0].order):
-            if gain > _WORTH_SCORING * max(luck, abs(lines[field.parent][1]) if field.parent else 0.0):
+        for (field, least), (at, gain) in sorted(zip(started, results, strict=True), key=lambda pair: pair[0][0].order):
+            if gain > _WORTH_SCORING * least:
                 winner, formula = [*field.formulas.items()][at]
                 winner.tier, winners[winner] = kinds.REJECTED, formula  # until it has passed the checks
         return winners

@@ -58,7 +58,7 @@ def imap(function: Callable[[Item], Outcome], items: Iterable[Item], at_once: in
     """
     threads = thread_count() if at_once is None else min(thread_count(), at_once)
     remaining = iter(items)
-    first = list(itertools.islice(remaining, 2 * threads))
+    first = list(itertools.islice(remaining, 2))
     if threads == 1 or len(first) < 2:
         yield from (function(item) for item in itertools.chain(first, remaining))
         return
@@ -68,7 +68,7 @@ def imap(function: Callable[[Item], Outcome], items: Iterable[Item], at_once: in
         return pool.submit(copy_context().run, function, item)
 
     try:
-        pending = deque(submit(item) for item in first)
+        pending = deque(submit(item) for item in itertools.islice(itertools.chain(first, remaining), 2 * threads))
         while pending:
             outcome = pending.popleft().result()
             pending.extend(submit(item) for item in itertools.islice(remaining, 1))

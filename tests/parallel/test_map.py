@@ -35,6 +35,16 @@ def test_an_endless_input_is_read_only_as_needed():
     assert next(source) < 20
 
 
+def test_work_begins_while_later_items_are_being_made():
+    begun = threading.Event()
+
+    def items():
+        yield from range(2)
+        yield begun.wait(30)
+
+    assert list(parallel.imap(lambda item: (begun.set(), item)[1], items())) == [0, 1, True]
+
+
 def test_an_error_reaches_the_caller():
     with pytest.raises(ZeroDivisionError):
         parallel.map(lambda n: 1 / n, range(-5, 5))
