@@ -321,9 +321,9 @@ class BacktestResult(Result):
         return pd.Series(values.copy(), self._dates.view(), name=name, copy=False)
 
     def _frame(self, values: np.ndarray) -> pd.DataFrame:
-        return pd.DataFrame(
-            values, self._dates.view(), self.setup.panel.symbols.view(), copy=not disk_of(self.setup.panel)
-        )
+        panel = self.setup.panel
+        own = values if disk_of(panel) else values.copy()  # pandas' own copy would also turn it, at five times the cost
+        return pd.DataFrame(own, self._dates.view(), panel.symbols.view(), copy=False)
 
 
 @cache

@@ -122,6 +122,15 @@ def where(typing: Any, mask: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
+def any_of(typing: Any, mask: Any) -> Any:
+    """Whether the mask holds in any lane."""
+    bits = ir.IntType(WIDTH)
+    return types.boolean(mask), _lowering(
+        lambda builder, x: builder.icmp_unsigned("!=", builder.bitcast(x, bits), bits(0))
+    )
+
+
+@intrinsic
 def total(typing: Any, lanes: Any) -> Any:
     """The sum of the lanes."""
 

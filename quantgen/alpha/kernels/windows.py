@@ -215,12 +215,12 @@ def fill_forward(out: np.ndarray, columns: tuple[int, int], x: np.ndarray, limit
 def hold(out: np.ndarray, columns: tuple[int, int], entries: np.ndarray, exits: np.ndarray) -> None:
     """1 from an entry until an exit, else 0; NaN until `entries` has a value. Both at once, or NaN, change nothing."""
     for i in range(columns[0], columns[1], WIDTH):
-        held = started = splat(0.0)
+        held, offset = splat(0.0), splat(-np.inf)  # which is stored as NaN, until an entry makes it 0
         for t in range(len(entries)):
-            enters, leaves = load(entries, t, i) != 0.0, load(exits, t, i) != 0.0
-            held = where(enters, where(leaves, held, 1.0), where(leaves, 0.0, held))
-            started = where(known(load(entries, t, i)), 1.0, started)
-            store(out, t, i, where(started > 0.0, held, np.nan))
+            entry = load(entries, t, i)
+            change = where(entry != 0.0, 1.0, 0.0) - where(load(exits, t, i) != 0.0, 1.0, 0.0)
+            held, offset = least(greatest(held + change, 0.0), 1.0), greatest(entry * 0.0, offset)
+            store(out, t, i, held + offset)
 
 
 @kernel(allocates=False)

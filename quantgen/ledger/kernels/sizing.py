@@ -76,7 +76,7 @@ def open_orders(
     Returns equity, the sum of the targets that cost cash, and whether a share that is held or wanted has no price.
     """
     settle_all(t, tape.fill, account, account.specs)
-    held = net = unpriced = 0.0
+    held, net, unpriced = 0.0, 0.0, 0
     for i in range(len(account.units)):
         quote, units, weight = tape.fill[t, i], account.units[i], plan.weights[row, i]
         account.price[i] = price = latest_price(quote, account.price[i])
@@ -84,8 +84,8 @@ def open_orders(
         orders.target[i] = weight = weight if weight == weight else 0.0
         held += paid_for(i, value, account.specs)
         net += paid_for(i, weight, account.specs)
-        unpriced += 0.0 if is_price(quote) else abs(weight) + abs(units)
-    return account.cash[0] + held, net, unpriced > 0.0
+        unpriced += (not is_price(quote)) & (abs(weight) + abs(units) > 0.0)
+    return account.cash[0] + held, net, unpriced > 0
 
 
 @kernel(inline=True, allocates=False)

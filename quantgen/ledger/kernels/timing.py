@@ -3,18 +3,13 @@
 It keeps totals in place of a journal, and gives up on an account that the fast path would hand to the ledger.
 """
 
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba import types
 
 from quantgen.alpha.kernels.simd import (
-    WIDTH,
     absolute,
+    any_of,
     get,
     greatest,
-    intrinsic,
     known,
     least,
     load_raw,
@@ -30,16 +25,6 @@ from quantgen.ledger.kernels.sizing import DUST
 FILL, CLOSE, SKIP, BLOCKED, BUY_FEE, SELL_FEE, EARNED, PAID, BORROW = range(9)
 TOTALS = ("first", "sound", "turnover", "costs", "interest", "fills", "equity", "drawdown", "gross", "net")
 _FIRST, _EQUITY = TOTALS.index("first"), TOTALS.index("equity")
-
-
-@intrinsic
-def any_of(typing: Any, mask: Any) -> Any:
-    """Whether the mask holds in any lane."""
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.icmp_unsigned("!=", builder.bitcast(values[0], ir.IntType(WIDTH)), ir.IntType(WIDTH)(0))
-
-    return types.boolean(mask), lower
 
 
 @kernel(allocates=False)
