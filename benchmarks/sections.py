@@ -5,6 +5,7 @@ SECTIONS = {
     "Signals": ["operators", "rank_ic", "alpha158"],
     "Loading": ["load", "store"],
     "A second core": ["cores"],
+    "The limit of memory speed": ["memory"],
     "Ten times the size": ["scale"],
     "Optimised portfolios": ["optimiser"],
     "Models": ["mtmd", "models"],
