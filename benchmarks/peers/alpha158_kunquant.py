@@ -47,6 +47,7 @@ def measure(lanes: int) -> tuple[float, dict[str, np.ndarray]]:
     return min(times), kept
 
 
-has_avx512 = np._core._multiarray_umath.__cpu_features__.get("AVX512F")
-seconds, values = min(map(measure, [8, 16] if has_avx512 else [None]), key=lambda outcome: outcome[0])
+has = np._core._multiarray_umath.__cpu_features__
+widths = [8, 16] if has.get("AVX512F") else [8] if has.get("AVX2") else [4]
+seconds, values = min(map(measure, widths), key=lambda outcome: outcome[0])
 np.savez(folder / "features.npz", seconds=seconds, **values)

@@ -191,7 +191,7 @@ def alpha158(panel: Panel, *, executor: parallel.Executor = None) -> FeatureSet:
         executor: a dask.distributed Client, to compute them on its workers. Sending them back takes longer than
             computing them here: see docs/guide/scaling.md.
     """
-    _check_bars(panel, "Alpha158")
+    check_bars(panel, "Alpha158")
     return FormulaFeatures(alpha158_formulas(), panel, executor=executor)
 
 
@@ -207,7 +207,7 @@ def alpha360(panel: Panel) -> FeatureSet:
     They run from CLOSE59, the oldest, to VOLUME0, so a block reshapes to dates x symbols x 6 x 60. Nothing is stored.
     Without a `vwap` field the typical price stands in, with a warning. Bars are counted as in `alpha158`.
     """
-    _check_bars(panel, "Alpha360")
+    check_bars(panel, "Alpha360")
     prices = read_fields(parse(["close", "open", "high", "low", "vwap"]), panel)
     series = {name: (values, panel.array("close")) for name, values in prices.items()}
     volume = panel.array("volume")
@@ -262,7 +262,8 @@ def _rolling_formulas(days: int) -> dict[str, str]:
     }
 
 
-def _check_bars(panel: Panel, name: str) -> None:
+def check_bars(panel: Panel, name: str) -> None:
+    """Refuse a panel without opens, highs, lows and volumes, which the feature set of this name needs."""
     check_panel(panel)
     if lacking := [field for field in ("open", "high", "low", "volume") if field not in panel]:
         raise DataError(f"{name} needs whole bars, and the panel lacks the fields: {listing(lacking)}.")

@@ -8,7 +8,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.neighbors import KNeighborsRegressor
 
 import quantgen as qg
-from quantgen.errors import InputError
+from quantgen.errors import DataError, InputError
 from quantgen.models import Labels, Network, Ridge, Sklearn, Training, XGBoost, default_features
 from quantgen.models.tabular.inputs import DefaultInputs
 from tests.models.test_networks import Linear
@@ -140,6 +140,16 @@ def test_default_features_in_stretches_equal_their_formulas_on_the_whole_panel()
     expected = np.stack([qg.Formula(text)(panel).to_numpy()[rows] for text in formulas.values()], axis=1)
     assert np.isfinite(expected[2:]).any(axis=(0, 2)).all()
     np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore:The panel has no vwap")
+def test_alpha158_in_stretches_takes_the_bars_that_it_takes_whole():
+    whole = Ridge(features=lambda panel: qg.alpha.alpha158(panel)).fit(PANEL, check=False)
+    with pytest.warns(qg.QuantgenWarning, match="typical price"):
+        streamed = Ridge(features=qg.alpha.alpha158).fit(PANEL)
+    assert_frame_equal(streamed(PANEL), whole(PANEL))
+    with pytest.raises(DataError, match="Alpha158 needs whole bars"):
+        streamed(qg.Panel({"close": PANEL["close"]}))
 
 
 def test_a_formula_that_all_symbols_share_is_not_ranked_away():

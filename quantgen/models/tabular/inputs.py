@@ -16,6 +16,7 @@ from quantgen.alpha.features import (
     alpha158,
     alpha158_formulas,
     alpha360,
+    check_bars,
     counted_bars,
     counts_calendar,
     parsed_set,
@@ -83,7 +84,7 @@ class DefaultInputs:
         first = {name: formulas[name] for name in takewhile(alpha158_formulas().__contains__, formulas)}
         groups = first, {name: text for name, text in formulas.items() if name not in first}
         self._groups = [(group, parsed_set(tuple(group.values()))) for group in groups if group]
-        check_fields([field for _, program in self._groups for field in program.fields], panel)
+        self.fields = [field for _, program in self._groups for field in program.fields]
 
     def map(self, function: OnBlock[Outcome], rows: np.ndarray) -> Iterator[Outcome]:
         """`function` of each block of `rows`, in order and on threads."""
@@ -171,8 +172,11 @@ Inputs: TypeAlias = DefaultInputs | OwnInputs | ExtendedInputs
 def read_inputs(features: Any, defaults: Mapping[str, str] | None, panel: Panel) -> Inputs:
     """The default formulas that a fit chose, if it did, or else the user's features."""
     if defaults is not None:
-        return DefaultInputs(defaults, panel)
+        chosen = DefaultInputs(defaults, panel)
+        check_fields(chosen.fields, panel)
+        return chosen
     if features is alpha158:
+        check_bars(panel, "Alpha158")
         return DefaultInputs(alpha158_formulas(), panel)
     given = features.items() if isinstance(features, Mapping) else ()
     leading = takewhile(lambda pair: isinstance(pair[1], Formula) and is_default(pair[0], str(pair[1]), panel), given)
