@@ -6,6 +6,7 @@
 from benchmarks.harness import Row  # isort: skip
 
 import gc
+import itertools
 import logging
 import os
 import sys
@@ -23,7 +24,7 @@ import quantgen as qg
 from quantgen.core.hashing import digest_of
 
 DAYS = 2_520
-REPEATS = 2  # the first also loads each process's modules and kernels
+REPEATS = 2  # in a row, since the first also loads modules and kernels, and pays for new memory
 BASE = ["returns", "ts_mean(returns, 20)", "ts_std(returns, 20)"]  # as in bench_mining
 
 
@@ -76,7 +77,7 @@ def run(names: Iterable[str] = JOBS) -> Iterator[Row]:
             panel = qg.datasets.simulate(symbols=job.symbols, days=DAYS, signal=0.05)
             ways = {"one thread": (1, None), "two threads": (2, None), "two Dask workers": (1, client)}
             seconds, digests = dict.fromkeys(ways, np.inf), set()
-            for way in [*ways] * REPEATS:
+            for way, _ in itertools.product(ways, range(REPEATS)):
                 os.environ["QUANTGEN_THREADS"] = str(ways[way][0])
                 taken, digest = timed(partial(job.work, panel, ways[way][1]), job.numbers)
                 seconds[way] = min(seconds[way], taken)
