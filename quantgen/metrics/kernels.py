@@ -129,7 +129,8 @@ def overfit_share(sums: np.ndarray) -> float:
     whole, running = np.zeros((3, trials)), np.zeros((half, 3, trials))
     for block in range(blocks):
         _add(whole, whole, sums[block])
-    inside, outside = np.empty(trials), np.empty(trials)
+    # In single precision, so that trials that differ on a half only by rounding tie there.
+    inside, outside = np.empty(trials, np.float32), np.empty(trials, np.float32)
     # Choices go in dictionary order, so most of the running sums carry over. Those with block 0 are half of all,
     # and each stands for its complement too.
     chosen = np.arange(half)

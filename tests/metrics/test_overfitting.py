@@ -69,6 +69,15 @@ def test_pbo_is_that_of_the_full_returns(seed, blocks, trials, periods):
     assert metrics.overfitting_probability(returns, blocks=blocks) == pytest.approx(expected)
 
 
+def test_rounding_breaks_no_tie_in_pbo():
+    rng = np.random.default_rng(0)
+    returns = np.repeat(rng.normal(0, 0.01, (160, 1)), 5, axis=1)
+    returns[:40] = rng.normal(0, 0.01, (40, 5))  # the trials hold the same position on all later dates
+    rounded = returns * (1 + 1e-15 * rng.normal(size=returns.shape))
+    expected = naive.overfitting_probability(returns, 8)
+    assert metrics.overfitting_probability(rounded, blocks=8) == pytest.approx(expected)
+
+
 def test_pbo_is_a_half_on_noise_and_zero_under_a_dominant_trial():
     noise = np.random.default_rng(0).normal(0, 0.01, (200, 320, 20))
     assert np.mean([metrics.overfitting_probability(each) for each in noise]) == pytest.approx(0.5, abs=0.05)
