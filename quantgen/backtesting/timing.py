@@ -11,7 +11,7 @@ from quantgen.alpha.formula.engine import shared_scores
 from quantgen.alpha.kernels.cross_section import copy_in_tiles
 from quantgen.alpha.kernels.simd import WIDTH, scratch
 from quantgen.backtesting.assumptions import NOTHING_TRADED
-from quantgen.backtesting.engine import Backtester
+from quantgen.backtesting.engine import Backtester, held_over
 from quantgen.backtesting.strategy import Strategy
 from quantgen.backtesting.summary import years_between
 from quantgen.backtesting.timing_sums import SUMS, sum_returns
@@ -69,7 +69,7 @@ class Timer:
         keys, filled = list[int](), readonly(weights)
         for key, scores in shared_scores(formulas, self._setup.panel):
             group, lane = divmod(len(keys), WIDTH)
-            weights[lane] = scores[bars, 0]
+            weights[lane] = held_over(scores, self._setup.panel)[bars, 0]
             keys.append(key)
             if lane == WIDTH - 1 or len(keys) == len(formulas):
                 self._timing.trade(copy_in_tiles(filled), returns, totals, group * WIDTH)

@@ -78,6 +78,13 @@ def test_only_a_point_that_would_trade_in_a_gap_or_a_halt_needs_its_own_backtest
     assert 0 < backtests_behind(qg.Panel(fields), GRID, monkeypatch) < 15
 
 
+def test_a_score_is_held_over_a_missing_minute(panel, monkeypatch):
+    times = pd.date_range("2024-01-02 00:01", periods=400, freq="min", tz="UTC")
+    close = panel["close"].set_axis(times).mask(pd.Series(times.minute == 30, times), axis=0)
+    gapped, grid = qg.Panel({"close": close}, stamped="end"), {"formula": FORMULAS[:2], "n": [4, 9]}
+    assert backtests_behind(gapped, grid, monkeypatch, rebalance="30min", costs=qg.Costs()) == 0
+
+
 @pytest.mark.parametrize(
     "options", [{"costs": qg.Costs(min_fee=1)}, {"stops": qg.Stops(loss=0.02)}, {"deposits": RATES * 1e6}]
 )
