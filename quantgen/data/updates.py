@@ -1,7 +1,9 @@
 """Adding to a store."""
 
 import os
+from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -101,40 +103,10 @@ def append(
         raise InputError(f"The store {folder} has no prices yet, so the first append needs a source.")
 
     with storage.lock(folder / ".lock"):
-        stored, bars, is_partial = _read_for(folder, incoming)
-        old = with_listed_units(stored, incoming.instruments, issues)
-        units = unstated_units(old, incoming)
-        old, incoming = divided_by(old, units, issues), divided_by(incoming, unstated_units(incoming, old), issues)
-        new, revisions = _merge_tables(old, incoming, bars)
-        added, rebased = 0, pd.Series(dtype=float, name="factor")
-        factors = rebased
-        if incoming.prices is not None:
-            kinds = kinds_of(new, incoming.prices.symbols)
-            merged = merge_prices(
-                old.prices, incoming.prices, as_traded=as_traded, derivatives=kinds.index[kinds != STOCK]
-            )
-            added = merged.added + _bars_among(new.contracts) - _bars_among(old.contracts)
-            new, factors = replace(new, prices=merged.prices), merged.rebased
-            rebased = merged.rebased.div(units, fill_value=1.0).rename("factor") if len(units) else merged.rebased
-            new = replace(new, rescaled=True) if merged.restated and old.prices is not merged.prices else new
-            revisions.append(merged.revised)
-            detail = "append a few stored days again, or a split or dividend since then goes unseen"
-            issues.add("no overlap", "appended", detail, symbol=merged.unchecked)
-        revised = pd.concat([pd.DataFrame(columns=list(_REVISED_TYPES)), *revisions], ignore_index=True).astype(
-            _REVISED_TYPES
-        )
-        details = [f"{each.field} {each.old:.10g} is now {each.new:.10g}" for each in revised.itertuples()]
-        issues.add("revised", "replaced", details, date=revised["date"], symbol=revised["symbol"])
-        new = with_market(new, request)
-        # Built before anything is written, so that a store always loads.
-        checked = replace(new, prices=bars.near(new.prices, incoming.prices)) if is_partial and new.prices else new
-        found = _about(build_panel(checked, Issues()).issues, incoming)
-        change = None
-        if new.prices is not None and new.prices is not stored.prices:
-            touched = incoming.prices if incoming.prices and old.prices is stored.prices else new.prices
-            change = bars.change(new.prices, touched.dates, factors)
-        revision = stores.write_store(folder, stored, new, change, _log(folder, revised, rebased))
-    report = Appended(revision, added, revised, rebased, pd.concat([issues.frame(), found], ignore_index=True))
+        write = partial(_write, folder, incoming, request, as_traded)
+        if (report := write(deepcopy(issues), whole=False)) is None:
+            report = write(issues, whole=True)
+    assert report is not None
     warn_once(report.issues, "the issues of what append() returns")
     return report
 
@@ -165,7 +137,61 @@ def check_folder(folder: Path) -> None:
         raise InputError(f"{folder} holds other files and is not a store. Name a new or empty folder.")
 
 
-def _read_for(folder: Path, incoming: Dataset) -> tuple[Dataset, StoredBars, bool]:
+def _write(
+    folder: Path, incoming: Dataset, request: Request, as_traded: bool, issues: Issues, *, whole: bool
+) -> Appended | None:
+    """Merge, check and write. None, with nothing written, where the check needs the `whole` store."""
+    stored, bars, is_partial = _read_for(folder, incoming, whole)
+    old = with_listed_units(stored, incoming.instruments, issues)
+    units = unstated_units(old, incoming)
+    old, incoming = divided_by(old, units, issues), divided_by(incoming, unstated_units(incoming, old), issues)
+    new, revisions = _merge_tables(old, incoming, bars)
+    added, rebased = 0, pd.Series(dtype=float, name="factor")
+    factors = rebased
+    if incoming.prices is not None:
+        kinds = kinds_of(new, incoming.prices.symbols)
+        merged = merge_prices(old.prices, incoming.prices, as_traded=as_traded, derivatives=kinds.index[kinds != STOCK])
+        added = merged.added + _bars_among(new.contracts) - _bars_among(old.contracts)
+        new, factors = replace(new, prices=merged.prices), merged.rebased
+        rebased = merged.rebased.div(units, fill_value=1.0).rename("factor") if len(units) else merged.rebased
+        new = replace(new, rescaled=True) if merged.restated and old.prices is not merged.prices else new
+        revisions.append(merged.revised)
+        detail = "append a few stored days again, or a split or dividend since then goes unseen"
+        issues.add("no overlap", "appended", detail, symbol=merged.unchecked)
+    revised = pd.concat([pd.DataFrame(columns=list(_REVISED_TYPES)), *revisions], ignore_index=True).astype(
+        _REVISED_TYPES
+    )
+    details = [f"{each.field} {each.old:.10g} is now {each.new:.10g}" for each in revised.itertuples()]
+    issues.add("revised", "replaced", details, date=revised["date"], symbol=revised["symbol"])
+    new = with_market(new, request)
+    # Built before anything is written, so that a store always loads.
+    if is_partial and new.prices:
+        found = _issues_if_sound(replace(new, prices=bars.near(new.prices, incoming.prices)), incoming)
+    else:
+        found = _about(build_panel(new, Issues()).issues, incoming)
+    if found is None:
+        return None
+    change = None
+    if new.prices is not None and new.prices is not stored.prices:
+        touched = incoming.prices if incoming.prices and old.prices is stored.prices else new.prices
+        change = bars.change(new.prices, touched.dates, factors)
+    revision = stores.write_store(folder, stored, new, change, _log(folder, revised, rebased))
+    return Appended(revision, added, revised, rebased, pd.concat([issues.frame(), found], ignore_index=True))
+
+
+def _issues_if_sound(part: Dataset, incoming: Dataset) -> pd.DataFrame | None:
+    """The issues of the new bars. None where part of a store cannot tell whether all of it would load."""
+    try:
+        panel = build_panel(part, Issues())
+    except DataError:  # such as for a share of bad bars that is smaller in the whole
+        return None
+    found = _about(panel.issues, incoming)
+    adds_to_share = ((found["kind"] == "outside range") & found["action"].str.match("close|high")).any()
+    has_no_members = panel.universe is not None and not panel.universe.to_numpy().any()
+    return None if adds_to_share or has_no_members else found
+
+
+def _read_for(folder: Path, incoming: Dataset, whole: bool) -> tuple[Dataset, StoredBars, bool]:
     """The store under the stated market, with the prices that this append bears on; and whether it has more."""
     manifest, name = stores.read_manifest(folder), incoming.market.name if incoming.market else NO_MARKET
     if incoming.market_stated and (record := manifest["market"]) and record["name"] not in (name, NO_MARKET):
@@ -174,7 +200,7 @@ def _read_for(folder: Path, incoming: Dataset) -> tuple[Dataset, StoredBars, boo
         raise DataError(ONE_SIZE)
 
     def read(tables: Dataset, bars: StoredBars) -> tuple[Dataset, StoredBars, bool]:
-        parts = bars.needed_for(incoming.prices)
+        parts = bars.parts if whole else bars.needed_for(incoming.prices)
         near = replace(tables, prices=bars.read(parts))
         # Rolls are worked out from the first contract on, and a change of unit reaches every bar.
         has_rolls = any(each is not None for data in (tables, incoming) for each in (data.contracts, data.rolls))

@@ -274,6 +274,35 @@ def test_a_store_in_many_parts_is_the_store_in_one(tmp_path, monkeypatch, seed):
         assert_values(panel["raw_close"], close)
 
 
+def with_stray_closes(days, stray):
+    """All bars but the last, and the last. At the `stray` ones the close is a quarter above the range."""
+    close = pd.DataFrame({"A": 100 + np.arange(days) / 10}, pd.bdate_range("2024-01-01", periods=days))
+    level = close.mul(np.where(np.isin(np.arange(days), stray), 0.8, 1), axis=0)
+    fields = {"close": close, "high": level * 1.01, "low": level * 0.99}
+    return [{name: each[rows] for name, each in fields.items()} for rows in (slice(-1), slice(-1, None))]
+
+
+def test_an_append_is_not_refused_for_what_only_the_latest_parts_would_be(store, monkeypatch):
+    small_parts(monkeypatch, 30)
+    history, today = with_stray_closes(301, range(275, 300))
+    append_faulty(store, history)
+    assert append_faulty(store, today).added == 1
+    assert len(load_faulty(store).dates) == 301
+
+
+def test_an_append_that_would_stop_the_whole_store_from_loading_is_refused(store, monkeypatch):
+    small_parts(monkeypatch, 30)
+    history, today = with_stray_closes(97, [*range(19), 96])
+    append_faulty(store, history)
+    before = contents(store)
+    with pytest.raises(DataError, match="outside the bar's low and high on 20 bars"):
+        append_faulty(store, today)
+    ended = pd.DataFrame({"symbol": ["AA"], "start": ["2024-01-01"], "end": ["2024-01-10"]})
+    with pytest.raises(DataError, match="No member of the universe has prices"):
+        append_faulty(store, universe=ended)
+    assert contents(store) == before
+
+
 def test_an_append_opens_and_replaces_only_the_latest_parts_even_for_a_rebasing(store, monkeypatch):
     small_parts(monkeypatch, 3)
     close = np.arange(100.0, 118)

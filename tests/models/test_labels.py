@@ -143,7 +143,7 @@ def test_default_features_in_stretches_equal_their_formulas_on_the_whole_panel()
 
 
 @pytest.mark.filterwarnings("ignore:The panel has no vwap")
-def test_alpha158_in_stretches_takes_the_bars_that_it_takes_whole():
+def test_a_model_on_alpha158_needs_the_fields_that_alpha158_does():
     whole = Ridge(features=lambda panel: qg.alpha.alpha158(panel)).fit(PANEL, check=False)
     with pytest.warns(qg.QuantgenWarning, match="typical price"):
         streamed = Ridge(features=qg.alpha.alpha158).fit(PANEL)
