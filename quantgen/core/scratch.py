@@ -1,5 +1,6 @@
 """Arrays in temporary files, for work that is larger than memory. The system removes a file once nothing uses it."""
 
+import errno
 import mmap
 import os
 import tempfile
@@ -71,8 +72,10 @@ class Scratch:
         try:
             yield
         except OSError as error:
+            too_many = "Each result that you keep holds some: keep fewer, or raise ulimit -n."
+            advice = too_many if error.errno == errno.EMFILE else "Give another scratch=."
             raise QuantgenError(
-                f"Cannot write working files in {self.folder}: {error.strerror or error}. Give another scratch=."
+                f"Cannot write working files in {self.folder}: {error.strerror or error}. {advice}"
             ) from error
 
     def _mapped(self, file: IO[bytes], dtype: DTypeLike) -> np.ndarray:
