@@ -54,7 +54,7 @@ def regress(y: np.ndarray, x: np.ndarray) -> tuple[float, float, float]:
     gaps_y -= slope * gaps_x
     residual = math.sqrt(_dot(gaps_y, gaps_y) / (count - 2)) if count > 2 else 0.0
     intercept = mean_y - slope * mean_x
-    error = residual * math.sqrt(1.0 / count + mean_x**2 / scatter)
+    error = residual * math.sqrt(1.0 / count + mean_x * mean_x / scatter)
     return intercept, slope, intercept / error if residual > _NO_SPREAD else np.nan
 
 
