@@ -13,33 +13,42 @@ from quantgen.book.feeds.columns import NO_TIME
 from quantgen.errors import DataError
 from quantgen.tables import Table
 from quantgen.tables.dates import Times
+from quantgen.tables.headers import role_of
 
+DAY_NAMES = "date tradedate tradingday tradingdate 日期 交易日"
+_CLOCK_LIMIT = 240_000_000  # 24:00:00.000
+_EPOCHS = 5e17, 5e18  # 1985 and 2128, in nanoseconds
 _DAY = 86_400
 _COMPACT = re.compile(r"(19|20)\d\d(0\d|1[0-2])[0-3]\d[0-2]\d[0-5]\d[0-5]\d(\d{3})?")  # 20240109093000
 _MOST_DAYS = 10_000  # a larger number is a date, such as 20240102 or a spreadsheet's 45293
 
 
 def stamps(table: Table, position: int) -> tuple[np.ndarray, str]:
-    """A column as nanoseconds, with NO_TIME for what is none, and the zone to show them in."""
-    zone, column = table.options.timezone, table.columns[position]
-    if table.kind(position) == "number" and _COMPACT.fullmatch(table.cell(position, 0)):
+    """A column as nanoseconds, with NO_TIME for what is none, and the zone to show them in.
+
+    Times of day, and counts or durations of under a day, are placed on the table's column of days.
+    """
+    zone, column, kind = table.options.timezone, table.columns[position], table.kind(position)
+    if kind == "number" and _COMPACT.fullmatch(table.cell(position, 0)):
         return _placed(table.times(position), zone), zone or "UTC"
-    if table.kind(position) == "number":
-        whole = (
-            columns.exact_times(column) if not columns.is_text(column) or "." not in table.cell(position, 0) else None
-        )
-        if whole is not None and (earliest := int(whole.min())) != NO_TIME:
-            per_unit = _unit(float(earliest), default=1)
-            return whole if per_unit == 1 else columns.in_nanoseconds(whole, per_unit), zone or "UTC"
-        numbers = table.numbers(position)
-        per_unit = _unit(np.nanmin(numbers, initial=np.inf), default=1 if whole is not None else 10**9)
-        if whole is None or ((whole == NO_TIME) & np.isfinite(numbers)).any():
-            # Rounded to what a float of that size can hold, so that 0.001 s is a millisecond.
-            grain = 1000 if np.nanmax(np.abs(numbers), initial=0) * per_unit > 1e15 else 1
-            return columns.in_nanoseconds(columns.scaled(numbers, per_unit / grain), grain), zone or "UTC"
-        return columns.in_nanoseconds(whole, per_unit), zone or "UTC"
+    days = _named_days(table, position) if kind in ("number", "clock") else []
+    if kind == "number":
+        counted = _counted(table, position, days)
+        if days and (latest := counted.max()) < _EPOCHS[0]:
+            is_span = pa.types.is_duration(column.type) or latest >= _CLOCK_LIMIT
+            if is_span and latest <= _DAY * 10**9:
+                counted = _after_midnight(_dated(table, days[0]).times(days[0]), counted.view("m8[ns]"), zone)
+            elif may_be_clock(table, position):
+                return stamps_on_days(table, days[0], position, seconds=False)
+        return counted, zone or "UTC"
     stated = getattr(column.type, "tz", None)
-    days = table.spare_dates([position]) if table.kind(position) == "clock" else []
+    if kind == "clock" and (days := days or table.spare_dates([position])):
+        table = _dated(table, days[0])
+    elif kind == "clock" and not table.options.date_format:
+        raise DataError(
+            f"{table.file}: {table.names[position]!r} holds times of day such as {table.cell(position, 0)}, and no "
+            "column has the day. Add one named date."
+        )
     if (walled := _wall_times(table, position, days) if days or (zone and not stated) else None) is not None:
         wall, offset = walled
         rounded = _placed(Times(np.arange(len(wall)), wall.astype("M8[us]"), offset), zone)
@@ -49,6 +58,61 @@ def stamps(table: Table, position: int) -> tuple[np.ndarray, str]:
         rounded = _placed(table.times(days[0], clock=position) if days else table.times(position), zone)
         time = rounded if time is None else np.where(rounded == NO_TIME, rounded, rounded + time % 1000)
     return time, zone or stated or "UTC"
+
+
+def may_be_clock(table: Table, position: int) -> bool:
+    """Whether a column holds times of day, or plain numbers that are small enough to spell them, as 93003500 does."""
+    if table.kind(position) != "number" or pa.types.is_duration(table.columns[position].type):
+        return table.kind(position) == "clock"
+    return bool(np.nanmax(table.numbers(position)) < _CLOCK_LIMIT)
+
+
+def _named_days(table: Table, clock: int) -> list[int]:
+    named = (column for column, name in enumerate(table.names) if role_of(name, {"day": DAY_NAMES}))
+    return [column for column in named if column != clock and table.kind(column) in ("date", "number")]
+
+
+def _dated(table: Table, day: int) -> Table:
+    """The table with dates for days that are merely numbered, which count from 1970-01-01."""
+    if table.kind(day) != "number" or np.nanmax(counts := table.numbers(day)) >= _MOST_DAYS:
+        return table
+    cells = list(table.columns)
+    cells[day] = pa.array(pd.to_datetime(counts, unit="D"))
+    return replace(table, columns=cells)
+
+
+def _counted(table: Table, position: int, days: list[int]) -> np.ndarray:
+    """Nanoseconds from durations, or from numbers whose unit is told from their size."""
+    column = table.columns[position]
+    whole = columns.exact_times(column) if not columns.is_text(column) or "." not in table.cell(position, 0) else None
+    if whole is not None and pa.types.is_duration(column.type):
+        return whole
+    if whole is not None and (earliest := int(whole.min())) != NO_TIME:
+        per_unit = _unit(float(earliest), default=1)
+        if per_unit == 1 or (days and whole.max() <= _DAY * 10**9 and _misses(table, days[0], earliest * per_unit)):
+            return whole  # early in a day, its nanoseconds are the size of seconds or milliseconds since 1970
+        return columns.in_nanoseconds(whole, per_unit)
+    numbers = table.numbers(position)
+    per_unit = _unit(np.nanmin(numbers, initial=np.inf), default=1 if whole is not None else 10**9)
+    if whole is None or ((whole == NO_TIME) & np.isfinite(numbers)).any():
+        # Rounded to what a float of that size can hold, so that 0.001 s is a millisecond.
+        grain = 1000 if np.nanmax(np.abs(numbers), initial=0) * per_unit > 1e15 else 1
+        return columns.in_nanoseconds(columns.scaled(numbers, per_unit / grain), grain)
+    return columns.in_nanoseconds(whole, per_unit)
+
+
+def _misses(table: Table, day: int, time: int) -> bool:
+    """Whether a column of dates has none within a week of a time."""
+    if _dated(table, day) is not table:
+        return False
+    return not (abs(table.times(day).wall - np.datetime64(time // 1000, "us")) <= np.timedelta64(7, "D")).any()
+
+
+def _after_midnight(days: Times, passed: np.ndarray, zone: str | None) -> np.ndarray:
+    """Nanoseconds from each row's day and its time of day, which is a timedelta64[ns]."""
+    wall = days.wall[days.codes].astype("M8[D]") + passed.astype("m8[us]")
+    rounded = _placed(Times(np.arange(len(wall)), wall, days.offset[days.codes]), zone)
+    return np.where(rounded == NO_TIME, rounded, rounded + passed.view(np.int64) % 1000)
 
 
 def _wall_times(table: Table, position: int, days: list[int]) -> tuple[np.ndarray, np.ndarray] | None:
@@ -76,28 +140,23 @@ def _wall_times(table: Table, position: int, days: list[int]) -> tuple[np.ndarra
 
 
 def stamps_on_days(table: Table, day: int, clock: int, *, seconds: bool) -> tuple[np.ndarray, str]:
-    """The same from days and times of day, which are spelled as on a clock or else count `seconds` from midnight.
-
-    Days that are merely numbered count from 1970-01-01.
-    """
-    zone, cells = table.options.timezone, list(table.columns)
-    if table.kind(day) == "number" and np.nanmax(counts := table.numbers(day)) < _MOST_DAYS:
-        cells[day] = pa.array(pd.to_datetime(counts, unit="D"))
-    if table.kind(clock) == "number":
-        passed = table.numbers(clock) if seconds else _clock_seconds(table.numbers(clock))
-        if (wrong := (passed < 0) | (passed > _DAY) | (np.isnan(passed) & ~np.isnan(table.numbers(clock)))).any():
-            row = wrong.argmax()
-            raise DataError(
-                f"{table.file}, row {table.rows[row]}: {table.names[clock]} is {table.cell(clock, row)}, which is no "
-                f"{'count of seconds after midnight' if seconds else 'sure time of day, such as 93003 or 93003000'}. "
-                "A column that is named seconds counts them, and one named time is read as on a clock."
-            )
-        days = replace(table, columns=cells).times(day)
-        wall = days.wall[days.codes].astype("M8[D]") + np.rint(passed * 1e6).astype("m8[us]")
-        times = Times(np.arange(len(wall)), wall, days.offset[days.codes])
-    else:
-        times = replace(table, columns=cells).times(day, clock=clock)
-    return _placed(times, zone), zone or "UTC"
+    """`stamps` of days and times of day, which are spelled as on a clock or else count `seconds` from midnight."""
+    zone, table = table.options.timezone, _dated(table, day)
+    if table.kind(clock) != "number":
+        return _placed(table.times(day, clock=clock), zone), zone or "UTC"
+    if pa.types.is_duration(table.columns[clock].type):
+        return stamps(table, clock)
+    passed = table.numbers(clock) if seconds else _clock_seconds(table.numbers(clock))
+    if (wrong := (passed < 0) | (passed > _DAY) | (np.isnan(passed) & ~np.isnan(table.numbers(clock)))).any():
+        row = wrong.argmax()
+        raise DataError(
+            f"{table.file}, row {table.rows[row]}: {table.names[clock]} is {table.cell(clock, row)}, which is no "
+            f"{'count of seconds after midnight' if seconds else 'sure time of day, such as 93003 or 93003000'}. "
+            "Convert it with pd.to_timedelta. In snapshots, a column that is named seconds also counts them."
+        )
+    return _after_midnight(
+        table.times(day), np.rint(passed * 1e6).astype("m8[us]").astype("m8[ns]"), zone
+    ), zone or "UTC"
 
 
 def _clock_seconds(numbers: np.ndarray) -> np.ndarray:
@@ -119,4 +178,5 @@ def _placed(times: Times, zone: str | None) -> np.ndarray:
 
 def _unit(earliest: float, default: int) -> int:
     """Nanoseconds in the unit that puts a time between 1985 and 2128."""
-    return next((per_unit for per_unit in (1, 10**3, 10**6, 10**9) if 5e17 <= earliest * per_unit < 5e18), default)
+    low, high = _EPOCHS
+    return next((per_unit for per_unit in (1, 10**3, 10**6, 10**9) if low <= earliest * per_unit < high), default)

@@ -17,7 +17,7 @@ from quantgen.tables.headers import key, multiplier, role_of
 
 _NAMES = {
     "time": generic.NAMES["time"].removesuffix(" date") + " updatetime 时间",
-    "day": "date tradedate tradingday tradingdate 日期 交易日",
+    "day": clocks.DAY_NAMES,
     "seconds": "secs secondsaftermidnight",
     "milliseconds": "updatemillisec millisec",
     "symbol": generic.NAMES["symbol"] + " securityid stockid",
@@ -173,7 +173,7 @@ def _times(table: Table, roles: dict[str, int]) -> tuple[np.ndarray, str] | None
         return clocks.stamps_on_days(table, day, roles["seconds"], seconds=True)
     if time is None:
         return None if day is None else clocks.stamps(table, day)
-    is_clock = table.kind(time) == "clock" or (table.kind(time) == "number" and np.nanmax(table.numbers(time)) < 24e7)
+    is_clock = clocks.may_be_clock(table, time)
     if is_clock and day is not None:
         return clocks.stamps_on_days(table, day, time, seconds=False)
     if is_clock and table.kind(time) == "number":
