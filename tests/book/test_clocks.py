@@ -14,6 +14,7 @@ CLOCKS = {
     "text": TIMES.dt.strftime("%H:%M:%S"),
     "typed": TIMES.dt.time,
     "number": [93000, 155901, 3102],
+    "number as floats": [93000.0, 155901.0, 3102.0],
     "nanoseconds": PASSED.dt.as_unit("ns").astype("int64"),
     "since 1970": TIMES.dt.tz_localize(ZONE).dt.as_unit("ms").astype("int64"),
     **{unit: PASSED.dt.as_unit(unit) for unit in ("s", "ms", "us", "ns")},
@@ -40,6 +41,24 @@ def test_every_spelling_gives_the_same_times(read, clock):
 def test_events_may_count_seconds_after_midnight():
     found = events(date=DAYS["number"], time=PASSED.dt.total_seconds() + 0.25)
     assert found.tolist() == (TIMES + pd.Timedelta("250ms")).dt.tz_localize(ZONE).tolist()
+
+
+@pytest.mark.parametrize("read", [events, snapshots])
+def test_awkward_days_and_clocks(read):
+    def last(**times):
+        return str(read(**times).iloc[-1].tz_localize(None))
+
+    for day in ("06/03/2024", 202406, "2024-07-01"):
+        assert last(date=[day] * 3, time=CLOCKS["since 1970"]) == "2024-06-04 00:31:02"
+    day, changing = ["2024-06-03"] * 3, pd.DatetimeIndex(["2024-03-10"] * 3, tz=ZONE)
+    assert last(date=day, time=[80000.0, 81500.0, 83000.0]) == "2024-06-03 08:30:00"
+    assert last(date=day, time=pd.to_timedelta([22, 23, 25], "h")) == "2024-06-04 01:00:00"
+    assert last(date=day, time=["09:30:00.123456789"] * 3) == "2024-06-03 09:30:00.123456789"
+    for clock in (["18:00:00"] * 3, pd.to_timedelta([18] * 3, "h"), [180000, 180000, 180000]):
+        assert last(date=changing, time=clock) == "2024-03-10 18:00:00"
+    for unknown in (34_200_000_000, 93_000_000_000_000):
+        with pytest.raises(DataError, match="whose unit cannot be told"):
+            read(date=day, time=[unknown] * 3)
 
 
 @pytest.mark.parametrize("first", [1, 1800])

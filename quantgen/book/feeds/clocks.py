@@ -13,7 +13,7 @@ from quantgen.book.feeds.columns import NO_TIME
 from quantgen.errors import DataError
 from quantgen.tables import Table
 from quantgen.tables.dates import Times
-from quantgen.tables.headers import role_of
+from quantgen.tables.headers import match
 
 DAY_NAMES = "date tradedate tradingday tradingdate 日期 交易日"
 _CLOCK_LIMIT = 240_000_000  # 24:00:00.000
@@ -26,24 +26,18 @@ _MOST_DAYS = 10_000  # a larger number is a date, such as 20240102 or a spreadsh
 def stamps(table: Table, position: int) -> tuple[np.ndarray, str]:
     """A column as nanoseconds, with NO_TIME for what is none, and the zone to show them in.
 
-    Times of day, and counts or durations of under a day, are placed on the table's column of days.
+    Times of day, durations and counts since midnight are placed on the table's column of days.
     """
     zone, column, kind = table.options.timezone, table.columns[position], table.kind(position)
     if kind == "number" and _COMPACT.fullmatch(table.cell(position, 0)):
         return _placed(table.times(position), zone), zone or "UTC"
     days = _named_days(table, position) if kind in ("number", "clock") else []
     if kind == "number":
-        counted = _counted(table, position, days)
-        if days and (latest := counted.max()) < _EPOCHS[0]:
-            is_span = pa.types.is_duration(column.type) or latest >= _CLOCK_LIMIT
-            if is_span and latest <= _DAY * 10**9:
-                counted = _after_midnight(_dated(table, days[0]).times(days[0]), counted.view("m8[ns]"), zone)
-            elif may_be_clock(table, position):
-                return stamps_on_days(table, days[0], position, seconds=False)
-        return counted, zone or "UTC"
+        return _numbers_on_days(table, days[0], position) if days else (_counted(table, position), zone or "UTC")
     stated = getattr(column.type, "tz", None)
     if kind == "clock" and (days := days or table.spare_dates([position])):
         table = _dated(table, days[0])
+        zone = table.options.timezone
     elif kind == "clock" and not table.options.date_format:
         raise DataError(
             f"{table.file}: {table.names[position]!r} holds times of day such as {table.cell(position, 0)}, and no "
@@ -68,20 +62,24 @@ def may_be_clock(table: Table, position: int) -> bool:
 
 
 def _named_days(table: Table, clock: int) -> list[int]:
-    named = (column for column, name in enumerate(table.names) if role_of(name, {"day": DAY_NAMES}))
-    return [column for column in named if column != clock and table.kind(column) in ("date", "number")]
+    """The columns of days, the best name first."""
+    found = {column: match(name, {"day": DAY_NAMES}) for column, name in enumerate(table.names) if column != clock}
+    ranks = {column: role[1] for column, role in found.items() if role and table.kind(column) in ("date", "number")}
+    return sorted(ranks, key=ranks.__getitem__)
 
 
 def _dated(table: Table, day: int) -> Table:
-    """The table with dates for days that are merely numbered, which count from 1970-01-01."""
-    if table.kind(day) != "number" or np.nanmax(counts := table.numbers(day)) >= _MOST_DAYS:
-        return table
-    cells = list(table.columns)
-    cells[day] = pa.array(pd.to_datetime(counts, unit="D"))
-    return replace(table, columns=cells)
+    """The table with plain dates as its days. Those that are merely numbered count from 1970-01-01."""
+    cells, options = list(table.columns), table.options
+    if (stated := getattr(cells[day].type, "tz", None)) and options.timezone in (None, stated):
+        # Midnight's offset is not the whole day's when the clocks change.
+        cells[day], options = pc.local_timestamp(cells[day]), replace(options, timezone=stated)
+    elif table.kind(day) == "number" and np.nanmax(counts := table.numbers(day)) < _MOST_DAYS:
+        cells[day] = pa.array(pd.to_datetime(counts, unit="D"))
+    return replace(table, columns=cells, options=options)
 
 
-def _counted(table: Table, position: int, days: list[int]) -> np.ndarray:
+def _counted(table: Table, position: int) -> np.ndarray:
     """Nanoseconds from durations, or from numbers whose unit is told from their size."""
     column = table.columns[position]
     whole = columns.exact_times(column) if not columns.is_text(column) or "." not in table.cell(position, 0) else None
@@ -89,9 +87,7 @@ def _counted(table: Table, position: int, days: list[int]) -> np.ndarray:
         return whole
     if whole is not None and (earliest := int(whole.min())) != NO_TIME:
         per_unit = _unit(float(earliest), default=1)
-        if per_unit == 1 or (days and whole.max() <= _DAY * 10**9 and _misses(table, days[0], earliest * per_unit)):
-            return whole  # early in a day, its nanoseconds are the size of seconds or milliseconds since 1970
-        return columns.in_nanoseconds(whole, per_unit)
+        return whole if per_unit == 1 else columns.in_nanoseconds(whole, per_unit)
     numbers = table.numbers(position)
     per_unit = _unit(np.nanmin(numbers, initial=np.inf), default=1 if whole is not None else 10**9)
     if whole is None or ((whole == NO_TIME) & np.isfinite(numbers)).any():
@@ -101,18 +97,33 @@ def _counted(table: Table, position: int, days: list[int]) -> np.ndarray:
     return columns.in_nanoseconds(whole, per_unit)
 
 
-def _misses(table: Table, day: int, time: int) -> bool:
-    """Whether a column of dates has none within a week of a time."""
-    if _dated(table, day) is not table:
-        return False
-    return not (abs(table.times(day).wall - np.datetime64(time // 1000, "us")) <= np.timedelta64(7, "D")).any()
+def _numbers_on_days(table: Table, day: int, clock: int) -> tuple[np.ndarray, str]:
+    """`stamps` of numbers beside a column of days. Those whose size does not tell their meaning are refused."""
+    if pa.types.is_duration(table.columns[clock].type):
+        return _after_midnight(table, day, _counted(table, clock))
+    numbers = table.numbers(clock)
+    largest = np.nanmax(numbers)
+    if 1 <= largest <= _DAY and (numbers % 1 > 0).any():
+        return _after_midnight(table, day, columns.scaled(numbers, 1e9, NO_TIME))
+    if largest < _CLOCK_LIMIT:
+        return stamps_on_days(table, day, clock, seconds=False)
+    if largest <= _DAY * 1e9 and np.nanmedian(numbers) >= _EPOCHS[1] / 1e6:  # too large for milliseconds since 1970
+        return _after_midnight(table, day, columns.scaled(numbers, 1, NO_TIME))
+    if (counted := _counted(table, clock)).max() < _EPOCHS[0]:
+        raise DataError(
+            f"{table.file}: {table.names[clock]!r} holds numbers such as {table.cell(clock, 0)}, whose unit cannot be "
+            f"told. If they count from the midnight of {table.names[day]!r}, convert them with pd.to_timedelta."
+        )
+    return counted, table.options.timezone or "UTC"
 
 
-def _after_midnight(days: Times, passed: np.ndarray, zone: str | None) -> np.ndarray:
-    """Nanoseconds from each row's day and its time of day, which is a timedelta64[ns]."""
-    wall = days.wall[days.codes].astype("M8[D]") + passed.astype("m8[us]")
+def _after_midnight(table: Table, day: int, passed: np.ndarray) -> tuple[np.ndarray, str]:
+    """`stamps` of each row's day and its nanoseconds on the clock since midnight."""
+    table = _dated(table, day)
+    days, zone = table.times(day), table.options.timezone
+    wall = days.wall[days.codes].astype("M8[D]") + passed.view("m8[ns]").astype("m8[us]")
     rounded = _placed(Times(np.arange(len(wall)), wall, days.offset[days.codes]), zone)
-    return np.where(rounded == NO_TIME, rounded, rounded + passed.view(np.int64) % 1000)
+    return np.where(rounded == NO_TIME, rounded, rounded + passed % 1000), zone or "UTC"
 
 
 def _wall_times(table: Table, position: int, days: list[int]) -> tuple[np.ndarray, np.ndarray] | None:
@@ -141,10 +152,7 @@ def _wall_times(table: Table, position: int, days: list[int]) -> tuple[np.ndarra
 
 def stamps_on_days(table: Table, day: int, clock: int, *, seconds: bool) -> tuple[np.ndarray, str]:
     """`stamps` of days and times of day, which are spelled as on a clock or else count `seconds` from midnight."""
-    zone, table = table.options.timezone, _dated(table, day)
-    if table.kind(clock) != "number":
-        return _placed(table.times(day, clock=clock), zone), zone or "UTC"
-    if pa.types.is_duration(table.columns[clock].type):
+    if table.kind(clock) != "number" or pa.types.is_duration(table.columns[clock].type):
         return stamps(table, clock)
     passed = table.numbers(clock) if seconds else _clock_seconds(table.numbers(clock))
     if (wrong := (passed < 0) | (passed > _DAY) | (np.isnan(passed) & ~np.isnan(table.numbers(clock)))).any():
@@ -154,9 +162,7 @@ def stamps_on_days(table: Table, day: int, clock: int, *, seconds: bool) -> tupl
             f"{'count of seconds after midnight' if seconds else 'sure time of day, such as 93003 or 93003000'}. "
             "Convert it with pd.to_timedelta. In snapshots, a column that is named seconds also counts them."
         )
-    return _after_midnight(
-        table.times(day), np.rint(passed * 1e6).astype("m8[us]").astype("m8[ns]"), zone
-    ), zone or "UTC"
+    return _after_midnight(table, day, columns.in_nanoseconds(columns.scaled(passed, 1e6), 1000))
 
 
 def _clock_seconds(numbers: np.ndarray) -> np.ndarray:
