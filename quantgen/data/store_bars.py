@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 
 from quantgen.data.ingest.records import Prices, cells
-from quantgen.data.memory import check_fits
+from quantgen.data.memory import available_bytes, bytes_to_load, check_fits
 from quantgen.tables.dates import distinct
 
 PART_CELLS = 2**17
@@ -74,6 +74,11 @@ class StoredBars:
         """The dates in these parts."""
         found = [_dates(_open(self.folder / part.file).read(["date"]))[1] for part in parts]
         return found[0].append(found[1:])
+
+    def fit_in_memory(self) -> bool:
+        """Whether there is room to read them all and merge others into them."""
+        symbols, fields = self.names()
+        return 2 * bytes_to_load(len(self.dates(self.parts)), len(symbols), len(fields)) <= available_bytes()
 
     def read(self, parts: Sequence[Part]) -> Prices | None:
         """All that is in these parts, or None if there are none."""

@@ -140,7 +140,7 @@ def check_folder(folder: Path) -> None:
 def _write(
     folder: Path, incoming: Dataset, request: Request, as_traded: bool, issues: Issues, *, whole: bool
 ) -> Appended | None:
-    """Merge, check and write. None, with nothing written, where the check needs the `whole` store."""
+    """Merge, check and write. None, with nothing written, where the check needs the `whole` store and it fits."""
     stored, bars, is_partial = _read_for(folder, incoming, whole)
     old = with_listed_units(stored, incoming.instruments, issues)
     units = unstated_units(old, incoming)
@@ -165,12 +165,12 @@ def _write(
     issues.add("revised", "replaced", details, date=revised["date"], symbol=revised["symbol"])
     new = with_market(new, request)
     # Built before anything is written, so that a store always loads.
-    if is_partial and new.prices:
-        found = _issues_if_sound(replace(new, prices=bars.near(new.prices, incoming.prices)), incoming)
-    else:
-        found = _about(build_panel(new, Issues()).issues, incoming)
+    checked = replace(new, prices=bars.near(new.prices, incoming.prices)) if is_partial and new.prices else new
+    found = _issues_if_sound(checked, incoming) if checked is not new else None
     if found is None:
-        return None
+        if checked is not new and bars.fit_in_memory():
+            return None
+        found = _about(build_panel(checked, Issues()).issues, incoming)
     change = None
     if new.prices is not None and new.prices is not stored.prices:
         touched = incoming.prices if incoming.prices and old.prices is stored.prices else new.prices
