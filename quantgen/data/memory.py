@@ -14,6 +14,11 @@ def bytes_to_load(dates: int, symbols: int, fields: int) -> int:
     return 8 * dates * symbols * (fields + _WORKING_ARRAYS)
 
 
+def fits_with_room(dates: int, symbols: int, fields: int) -> bool:
+    """Whether loading such a panel leaves half of the free memory to work in."""
+    return 2 * bytes_to_load(dates, symbols, fields) <= available_bytes()
+
+
 def check_fits(dates: int, symbols: int, fields: int) -> None:
     """Raise, with the size needed, if a dense panel of this shape and the arrays that check it exceed free memory."""
     needed = bytes_to_load(dates, symbols, fields)

@@ -29,7 +29,7 @@ from quantgen.data.ingest.terms import STOCK, asset_classes, kinds_of, settle_te
 from quantgen.data.ingest.vendor_returns import VENDOR_RETURN
 from quantgen.data.likely_splits import JUMP_RULES
 from quantgen.data.markets import NO_MARKET, DateLike, Market
-from quantgen.data.memory import available_bytes, bytes_to_load
+from quantgen.data.memory import fits_with_room
 from quantgen.data.on_disk import Disk, DiskPanel, gathered, kept_on
 from quantgen.data.panel import Computed, Panel, Records, records_of
 from quantgen.data.references import references_at
@@ -91,7 +91,7 @@ def open_store(
             all_fields if fields is None else _fields(fields, all_fields),
         )
         tables, issues = _for_symbols(tables, all_symbols, wanted.symbols), Issues()
-        is_large = 2 * bytes_to_load(*map(len, wanted)) > available_bytes()
+        is_large = not fits_with_room(*map(len, wanted))
         if on_disk or (on_disk is None and is_large and not _has_contracts(tables, wanted.symbols)):
             return _on_disk(tables, bars, wanted, jumps, space)
         panel = build_panel(replace(tables, prices=bars.read_some(*wanted)), issues, jumps)

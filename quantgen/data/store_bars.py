@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 
 from quantgen.data.ingest.records import Prices, cells
-from quantgen.data.memory import available_bytes, bytes_to_load, check_fits
+from quantgen.data.memory import check_fits, fits_with_room
 from quantgen.tables.dates import distinct
 
 PART_CELLS = 2**17
@@ -77,8 +77,7 @@ class StoredBars:
 
     def fit_in_memory(self) -> bool:
         """Whether there is room to read them all and merge others into them."""
-        symbols, fields = self.names()
-        return 2 * bytes_to_load(len(self.dates(self.parts)), len(symbols), len(fields)) <= available_bytes()
+        return fits_with_room(len(self.dates(self.parts)), *map(len, self.names()))
 
     def read(self, parts: Sequence[Part]) -> Prices | None:
         """All that is in these parts, or None if there are none."""

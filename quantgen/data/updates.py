@@ -166,11 +166,16 @@ def _write(
     new = with_market(new, request)
     # Built before anything is written, so that a store always loads.
     checked = replace(new, prices=bars.near(new.prices, incoming.prices)) if is_partial and new.prices else new
-    found = _issues_if_sound(checked, incoming) if checked is not new else None
-    if found is None:
-        if checked is not new and bars.fit_in_memory():
+    try:
+        panel = build_panel(checked, Issues())
+    except DataError:  # such as for a share of bad bars that is smaller in the whole
+        if is_partial and bars.fit_in_memory():
             return None
-        found = _about(build_panel(checked, Issues()).issues, incoming)
+        raise
+    found = _about(panel.issues, incoming)
+    if is_partial and _may_spoil_the_whole(panel, found) and bars.fit_in_memory():
+        return None
+    del panel
     change = None
     if new.prices is not None and new.prices is not stored.prices:
         touched = incoming.prices if incoming.prices and old.prices is stored.prices else new.prices
@@ -179,16 +184,11 @@ def _write(
     return Appended(revision, added, revised, rebased, pd.concat([issues.frame(), found], ignore_index=True))
 
 
-def _issues_if_sound(part: Dataset, incoming: Dataset) -> pd.DataFrame | None:
-    """The issues of the new bars. None where part of a store cannot tell whether all of it would load."""
-    try:
-        panel = build_panel(part, Issues())
-    except DataError:  # such as for a share of bad bars that is smaller in the whole
-        return None
-    found = _about(panel.issues, incoming)
+def _may_spoil_the_whole(part: Panel, found: pd.DataFrame) -> bool:
+    """Whether all of a store might not load, though this part does. `found` has the issues of the new bars."""
     adds_to_share = ((found["kind"] == "outside range") & found["action"].str.match("close|high")).any()
-    has_no_members = panel.universe is not None and not panel.universe.to_numpy().any()
-    return None if adds_to_share or has_no_members else found
+    has_no_members = part.universe is not None and not part.universe.to_numpy().any()
+    return bool(adds_to_share or has_no_members)
 
 
 def _read_for(folder: Path, incoming: Dataset, whole: bool) -> tuple[Dataset, StoredBars, bool]:

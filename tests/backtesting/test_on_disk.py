@@ -206,7 +206,7 @@ def test_part_of_a_store_is_read_from_its_own_files_alone(store, monkeypatch):
 
 @intraday_only
 def test_a_store_that_is_too_large_goes_on_disk_by_itself(store, monkeypatch):
-    monkeypatch.setattr("quantgen.data.opening.available_bytes", lambda: 1000)
+    monkeypatch.setattr("quantgen.data.memory.available_bytes", lambda: 1000)
     before = sorted(store[0].iterdir())
     assert disk_of(open_store(store[0])) is not None
     assert sorted(store[0].iterdir()) == before

@@ -308,8 +308,7 @@ def test_a_store_that_does_not_fit_in_memory_is_judged_by_its_latest_parts(store
     history, today = with_stray_closes(301, [300])
     append_faulty(store, history)
     monkeypatch.setattr("quantgen.data.memory._ALWAYS_FITS", 0)
-    for module in ("memory", "store_bars"):
-        monkeypatch.setattr(f"quantgen.data.{module}.available_bytes", lambda: 12_000)
+    monkeypatch.setattr("quantgen.data.memory.available_bytes", lambda: 12_000)
     assert append_faulty(store, today).added == 1
     restated = {name: each[-40:] for name, each in with_stray_closes(301, range(301))[0].items()}
     with pytest.raises(DataError, match="outside the bar's low and high"):
