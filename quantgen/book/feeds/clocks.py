@@ -46,11 +46,11 @@ def stamps(table: Table, position: int) -> tuple[np.ndarray, str]:
     if (walled := _wall_times(table, position, days) if days or (zone and not stated) else None) is not None:
         wall, offset = walled
         rounded = _placed(Times(np.arange(len(wall)), wall.astype("M8[us]"), offset), zone)
-        return np.where(rounded == NO_TIME, rounded, rounded + wall.view(np.int64) % 1000), zone or "UTC"
+        return _with_nanoseconds(rounded, wall.view(np.int64)), zone or "UTC"
     time = None if days or table.options.date_format else columns.exact_times(column)
     if time is None or (zone and not stated):
         rounded = _placed(table.times(days[0], clock=position) if days else table.times(position), zone)
-        time = rounded if time is None else np.where(rounded == NO_TIME, rounded, rounded + time % 1000)
+        time = rounded if time is None else _with_nanoseconds(rounded, time)
     return time, zone or stated or "UTC"
 
 
@@ -123,7 +123,7 @@ def _after_midnight(table: Table, day: int, passed: np.ndarray) -> tuple[np.ndar
     days, zone = table.times(day), table.options.timezone
     wall = days.wall[days.codes].astype("M8[D]") + passed.view("m8[ns]").astype("m8[us]")
     rounded = _placed(Times(np.arange(len(wall)), wall, days.offset[days.codes]), zone)
-    return np.where(rounded == NO_TIME, rounded, rounded + passed % 1000), zone or "UTC"
+    return _with_nanoseconds(rounded, passed), zone or "UTC"
 
 
 def _wall_times(table: Table, position: int, days: list[int]) -> tuple[np.ndarray, np.ndarray] | None:
@@ -154,8 +154,9 @@ def stamps_on_days(table: Table, day: int, clock: int, *, seconds: bool) -> tupl
     """`stamps` of days and times of day, which are spelled as on a clock or else count `seconds` from midnight."""
     if table.kind(clock) != "number" or pa.types.is_duration(table.columns[clock].type):
         return stamps(table, clock)
-    passed = table.numbers(clock) if seconds else _clock_seconds(table.numbers(clock))
-    if (wrong := (passed < 0) | (passed > _DAY) | (np.isnan(passed) & ~np.isnan(table.numbers(clock)))).any():
+    numbers = table.numbers(clock)
+    passed = numbers if seconds else _clock_seconds(numbers)
+    if (wrong := (passed < 0) | (passed > _DAY) | (np.isnan(passed) & ~np.isnan(numbers))).any():
         row = wrong.argmax()
         raise DataError(
             f"{table.file}, row {table.rows[row]}: {table.names[clock]} is {table.cell(clock, row)}, which is no "
@@ -180,6 +181,11 @@ def _clock_seconds(numbers: np.ndarray) -> np.ndarray:
 
 def _placed(times: Times, zone: str | None) -> np.ndarray:
     return columns.in_nanoseconds(times.local(zone or "UTC").as_unit("us").asi8[times.codes], 1000)
+
+
+def _with_nanoseconds(rounded: np.ndarray, exact: np.ndarray) -> np.ndarray:
+    """Times that `_placed` cut to microseconds, with the digits that they lost."""
+    return np.where(rounded == NO_TIME, rounded, rounded + exact % 1000)
 
 
 def _unit(earliest: float, default: int) -> int:
