@@ -12,8 +12,9 @@ from quantgen.data.ingest import vendors
 from quantgen.data.ingest.column_names import BAR_FIELDS, NAMES, PERIOD_SUFFIX
 from quantgen.data.ingest.contracts import read_labels
 from quantgen.data.ingest.currencies import currency_column, in_major_units, read_quotes
-from quantgen.data.ingest.layouts import NotPrices, Shape, find_shape, side_by_side
+from quantgen.data.ingest.layouts import NotPrices, Shape, find_shape
 from quantgen.data.ingest.records import Bars
+from quantgen.data.ingest.tidying import side_by_side
 from quantgen.errors import DataError
 from quantgen.tables import File, Table, read_tables
 from quantgen.tables.dates import Times
