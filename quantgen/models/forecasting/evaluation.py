@@ -15,7 +15,7 @@ from quantgen.data.markets import to_timestamp
 from quantgen.errors import InputError, check_choice, check_number
 from quantgen.metrics.significance import mean_test
 from quantgen.models.forecasting.forecasters import BASES, base_quantiles, modelled
-from quantgen.models.forecasting.inputs import History
+from quantgen.models.forecasting.history import History
 from quantgen.models.forecasting.settings import Settings
 from quantgen.models.forecasting.stacking import combine, fallbacks_of, fit_ensemble, pinball
 from quantgen.models.forecasting.transforms import SHORTEST, outcomes, usual_change

@@ -12,7 +12,7 @@ import pandas as pd
 from quantgen import parallel
 from quantgen.core.jit import readonly
 from quantgen.models.forecasting import transforms
-from quantgen.models.forecasting.inputs import History
+from quantgen.models.forecasting.history import History
 from quantgen.models.forecasting.kernels import arima, grid_squares, smooth
 from quantgen.models.forecasting.transforms import LARGEST_ERROR, lagged, mean_of, outcomes, running, usual_change
 

@@ -13,7 +13,8 @@ from quantgen.core.glossary import labelled
 from quantgen.errors import DataError, InputError, check_choice, check_number, listing, warn
 from quantgen.models.forecasting.evaluation import ForecastEvaluation, first_test_row, roll
 from quantgen.models.forecasting.forecasters import BASES, Plan, base_quantiles, modelled
-from quantgen.models.forecasting.inputs import History, Layout, wide_frames
+from quantgen.models.forecasting.history import History
+from quantgen.models.forecasting.inputs import Layout, wide_frames
 from quantgen.models.forecasting.settings import Settings
 from quantgen.models.forecasting.stacking import AXES, combine, fallbacks_of, fit_ensemble
 from quantgen.models.forecasting.volatility import VolatilityForecast

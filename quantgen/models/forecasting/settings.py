@@ -9,7 +9,7 @@ import numpy as np
 
 from quantgen.errors import InputError, check_choice, check_number
 from quantgen.models.forecasting.forecasters import Plan
-from quantgen.models.forecasting.inputs import History
+from quantgen.models.forecasting.history import History
 from quantgen.models.forecasting.stacking import AXES
 from quantgen.models.forecasting.transforms import SHORTEST
 from quantgen.models.model import Model

@@ -16,7 +16,7 @@ from scipy.special import softmax
 from quantgen.core.jit import readonly
 from quantgen.models.forecasting import transforms
 from quantgen.models.forecasting.forecasters import BASES, Plan, base_quantiles, fit_bases, modelled
-from quantgen.models.forecasting.inputs import History
+from quantgen.models.forecasting.history import History
 from quantgen.models.forecasting.kernels import stack_loss
 
 AXES = ("series", "step", "quantile")

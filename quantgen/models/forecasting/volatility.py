@@ -14,7 +14,7 @@ from quantgen.data import Panel
 from quantgen.errors import InputError, check_choice, check_number
 from quantgen.ledger.schedule import decision_mask
 from quantgen.models.forecasting.forecasters import base_quantiles, modelled
-from quantgen.models.forecasting.inputs import History
+from quantgen.models.forecasting.history import History
 from quantgen.models.forecasting.settings import Settings
 from quantgen.models.forecasting.stacking import combine, fit_ensemble
 

@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose
 import quantgen as qg
 from quantgen.errors import InputError
 from quantgen.models import Forecaster
-from quantgen.models.forecasting.inputs import History, Layout, wide_frames
+from quantgen.models.forecasting.history import History
+from quantgen.models.forecasting.inputs import Layout, wide_frames
 from tests.models.forecasting.samples import mixed
 
 WIDE = mixed(20).set_axis(pd.Index(range(2001, 2021), name="year"))
